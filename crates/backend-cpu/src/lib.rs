@@ -1,0 +1,1 @@
+//! Internal to Lockstep: the CPU backend and the reference for every op.

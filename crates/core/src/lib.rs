@@ -1,0 +1,1 @@
+//! Internal to Lockstep: the device interface, model graphs and the scheduler.

@@ -1,0 +1,1 @@
+//! Internal to Lockstep: downloads into the Hugging Face cache.

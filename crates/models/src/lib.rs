@@ -1,0 +1,1 @@
+//! Internal to Lockstep: checkpoint readers and model architectures.

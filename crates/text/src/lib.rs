@@ -1,0 +1,1 @@
+//! Internal to Lockstep: tokenizers, chat templates and stop strings.

@@ -1,0 +1,1 @@
+//! Internal to Lockstep: the WGSL sources.
