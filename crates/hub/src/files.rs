@@ -1,0 +1,36 @@
+//! Which files make up a model. Downloading and the completeness check both take their names from here.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+
+use crate::names::is_file_name;
+
+pub(crate) const CONFIG: &str = "config.json";
+pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
+pub(crate) const TOKENIZER: &str = "tokenizer.json";
+pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+pub(crate) const TEMPLATE: &str = "chat_template.jinja";
+pub(crate) const TEMPLATE_JSON: &str = "chat_template.json";
+/// Preferred to the index where a repository has both, as in transformers.
+pub(crate) const WEIGHTS: &str = "model.safetensors";
+pub(crate) const INDEX: &str = "model.safetensors.index.json";
+
+/// The small files that are needed where they exist.
+pub(crate) const OPTIONAL: [&str; 6] =
+    [GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG, "special_tokens_map.json", TEMPLATE, TEMPLATE_JSON];
+
+/// The shards that an index names, each a safetensors file beside it, or what is wrong with the index.
+pub(crate) fn shards(index: &[u8]) -> Result<BTreeSet<String>, String> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: BTreeMap<String, String>,
+    }
+    let index: Index = serde_json::from_slice(index).or(Err("is not JSON with a weight_map"))?;
+    let shards: BTreeSet<String> = index.weight_map.into_values().collect();
+    match shards.iter().find(|name| !is_file_name(name) || !name.ends_with(".safetensors")) {
+        Some(name) => Err(format!("names {name:?}, which is not a safetensors file beside it")),
+        None if shards.is_empty() => Err("names no shards".into()),
+        None => Ok(shards),
+    }
+}
