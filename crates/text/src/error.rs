@@ -1,0 +1,78 @@
+//! The crate's one error type. Each message stands alone: it names the file, the cause and what to do.
+
+use std::{io, path::PathBuf};
+
+/// Why a tokenizer or a chat template could not be loaded or used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The model's folder has no `tokenizer.json`.
+    #[error(
+        "{path} is missing; download the model again or, if it has only tokenizer.model or vocab.json, \
+         convert it with transformers' `AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR)`"
+    )]
+    MissingTokenizer {
+        /// Where the file was expected.
+        path: PathBuf,
+    },
+    /// A file exists but cannot be read.
+    #[error("cannot read {path}: {cause}; check the file and its permissions")]
+    Read {
+        /// The file.
+        path: PathBuf,
+        /// What the system reported.
+        cause: io::Error,
+    },
+    /// A file does not hold what its name promises.
+    #[error("{path} is not valid: {cause}; repair the file or download the model again")]
+    Invalid {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// The tokenizer turns tokens into text in a way that is not implemented.
+    #[error("{path} has an unsupported decoder step, {step}; use a model with a byte-level or SentencePiece tokenizer")]
+    UnsupportedDecoder {
+        /// The tokenizer's file.
+        path: PathBuf,
+        /// The step, as the file spells it.
+        step: String,
+    },
+    /// The tokenizer has no tokens for a text.
+    #[error("{path} cannot encode this text: {cause}; change the text or send token ids")]
+    Encode {
+        /// The tokenizer's file.
+        path: PathBuf,
+        /// What the tokenizer reported.
+        cause: String,
+    },
+    /// The chat template does not compile.
+    #[error("the chat template in {path} is not valid: {cause}; put a corrected one in chat_template.jinja")]
+    TemplateSyntax {
+        /// The template's file.
+        path: PathBuf,
+        /// The fault and its line.
+        cause: String,
+    },
+    /// The chat template called `raise_exception`.
+    #[error("the model's chat template refuses these messages: {reason}")]
+    TemplateRefused {
+        /// The template's own words.
+        reason: String,
+    },
+    /// The chat template failed on these messages, or ran out of its budget of work.
+    #[error("the chat template in {path} failed: {cause}; check that the messages and tools have the form it expects")]
+    TemplateFailed {
+        /// The template's file.
+        path: PathBuf,
+        /// The fault and its line.
+        cause: String,
+    },
+}
+
+impl Error {
+    pub(crate) fn invalid(path: impl Into<PathBuf>, cause: impl ToString) -> Self {
+        Self::Invalid { path: path.into(), cause: cause.to_string() }
+    }
+}

@@ -1,0 +1,116 @@
+//! Text to token ids, and a token id to bytes. A text is never truncated, padded or given a second BOS.
+
+mod load;
+mod spelling;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use crate::Error;
+use crate::config::{Config, token_text};
+pub(crate) use spelling::Opening;
+use spelling::Spelling;
+
+/// A model's tokenizer.
+pub struct Tokenizer {
+    path: PathBuf,
+    inner: tokenizers::Tokenizer,
+    spelling: Spelling,
+    special: HashMap<u32, String>,
+    eos_token_id: Option<u32>,
+    vocab_size: usize,
+    max_token_bytes: usize,
+}
+
+impl Tokenizer {
+    /// Loads `tokenizer.json`, amended by the configs beside it as transformers' `AutoTokenizer` amends it.
+    pub fn from_dir(dir: &Path) -> Result<Self, Error> {
+        let path = dir.join("tokenizer.json");
+        let config = Config::from_dir(dir)?;
+        let inner = load::load(&path, &config)?;
+        let spelling = Spelling::of(&inner, &path)?;
+        let added = inner.get_added_vocabulary().get_added_tokens_decoder();
+        let special = added.iter().filter(|(_, token)| token.special).map(|(&id, token)| (id, token.content.clone()));
+        let special: HashMap<_, _> = special.collect();
+
+        let mut vocab_size = 0;
+        let mut max_token_bytes = special.values().map(String::len).max().unwrap_or(0);
+        for (token, id) in inner.get_vocab(true) {
+            vocab_size = vocab_size.max(id as usize + 1);
+            // Spelling out every token would slow loading, and only one that is written longer can raise the maximum.
+            if token.len() >= max_token_bytes {
+                max_token_bytes = max_token_bytes.max(spelling.bytes(token).len());
+            }
+        }
+        if vocab_size == 0 {
+            return Err(Error::invalid(path, "its vocabulary is empty"));
+        }
+        let eos_token_id = config.fields.get("eos_token").and_then(token_text).and_then(|eos| inner.token_to_id(eos));
+        Ok(Self { path, inner, spelling, special, eos_token_id, vocab_size, max_token_bytes })
+    }
+
+    /// Encodes `text`. With `add_special_tokens`, BOS is added only if the text does not start with it.
+    pub fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, Error> {
+        let encoding = (self.inner.encode_fast(text, add_special_tokens))
+            .map_err(|cause| Error::Encode { path: self.path.clone(), cause: cause.to_string() })?;
+        // The mask is 1 for what the post-processor added and 0 for what the text spelled.
+        let ids = encoding.get_ids();
+        let doubled = matches!((ids, encoding.get_special_tokens_mask()), ([a, b, ..], [1, 0, ..]) if a == b);
+        Ok(ids[usize::from(doubled)..].to_vec())
+    }
+
+    /// The highest token id plus one.
+    pub fn vocab_size(&self) -> usize {
+        self.vocab_size
+    }
+
+    /// The bytes that a token stands for in the middle of a text, which need not be valid UTF-8.
+    ///
+    /// A special token gives its text, and an id outside the vocabulary gives nothing.
+    pub fn token_bytes(&self, id: u32) -> Vec<u8> {
+        self.spell(id, Spelling::bytes)
+    }
+
+    /// The token that the tokenizer's configs call `eos_token`. The model's configs may name more.
+    pub fn eos_token_id(&self) -> Option<u32> {
+        self.eos_token_id
+    }
+
+    /// The length of the longest [`token_bytes`](Self::token_bytes).
+    ///
+    /// A token covers more input than this only where the tokenizer shortens text, as by collapsing spaces.
+    pub fn max_token_bytes(&self) -> usize {
+        self.max_token_bytes
+    }
+
+    pub(crate) fn is_special(&self, id: u32) -> bool {
+        self.special.contains_key(&id)
+    }
+
+    pub(crate) fn contains(&self, id: u32) -> bool {
+        self.inner.id_to_token(id).is_some()
+    }
+
+    pub(crate) fn opening(&self) -> Opening {
+        self.spelling.opening
+    }
+
+    /// The bytes of a text's first token under [`Opening::BareFirstToken`].
+    pub(crate) fn bare_token_bytes(&self, id: u32) -> Vec<u8> {
+        self.spell(id, Spelling::bare_bytes)
+    }
+
+    fn spell(&self, id: u32, how: fn(&Spelling, String) -> Vec<u8>) -> Vec<u8> {
+        match self.special.get(&id) {
+            Some(text) => text.clone().into_bytes(),
+            None => self.inner.id_to_token(id).map(|token| how(&self.spelling, token)).unwrap_or_default(),
+        }
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tokenizer").field("path", &self.path).finish_non_exhaustive()
+    }
+}
