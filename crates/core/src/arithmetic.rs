@@ -1,0 +1,66 @@
+//! The constants that fix every summation order.
+//!
+//! Each depends on a weight's shape or on an absolute position, and never on the step. That is why a sequence's
+//! logits do not change with chunking, batch mates or thread count. docs/arithmetic.md gives the orders in full.
+
+use std::ops::Range;
+
+/// Consecutive terms of a matrix product that are stored, and loaded, together.
+pub const CHUNK: usize = 8;
+
+/// A matrix product sums this many segments of its depth apart, then adds the sums in order.
+pub const SEGMENTS: usize = 8;
+
+/// Attention updates its running softmax once for each block of this many positions.
+pub const BLOCK: usize = 64;
+
+/// Block `b` of a context belongs to split `b % SPLITS`. Splits are summed apart, then merged in order.
+pub const SPLITS: usize = 8;
+
+/// Stands for minus infinity, which shader compilers may assume never occurs.
+pub const LOWEST: f32 = -1e30;
+
+/// The chunks that make up one segment of a product with `depth` terms. Late segments may be short or empty.
+pub fn segment_chunks(depth: usize, segment: usize) -> Range<usize> {
+    let chunks = depth.div_ceil(CHUNK);
+    let length = chunks.div_ceil(SEGMENTS);
+    (segment * length).min(chunks)..((segment + 1) * length).min(chunks)
+}
+
+/// How many splits hold a position up to and including `position`.
+pub fn splits_at(position: usize) -> usize {
+    (position / BLOCK + 1).min(SPLITS)
+}
+
+/// Rounds to 12 significant bits, ties away from zero.
+///
+/// Such an operand times an f16 or bf16 number is exact in f32, so it makes no difference whether a compiler fuses
+/// the multiplication with the addition that follows.
+#[inline(always)]
+pub fn round_operand(x: f32) -> f32 {
+    f32::from_bits(x.to_bits().wrapping_add(0x800) & !0xfff)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn segments_cover_the_depth_once_and_in_order() {
+        for depth in 1..700usize {
+            let chunks: Vec<usize> = (0..SEGMENTS).flat_map(|segment| segment_chunks(depth, segment)).collect();
+            assert_eq!(chunks, (0..depth.div_ceil(CHUNK)).collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn a_rounded_operand_times_a_half_is_exact() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..10_000 {
+            let x = random.f32() * 200.0 - 100.0;
+            let (operand, weight) = (round_operand(x), half::f16::from_f32(random.f32()).to_f32());
+            assert!((operand - x).abs() <= x.abs() / 4096.0);
+            assert_eq!(f64::from(operand * weight), f64::from(operand) * f64::from(weight));
+        }
+    }
+}

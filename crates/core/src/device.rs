@@ -1,0 +1,87 @@
+//! What a backend provides. Queues, bind groups, threads and packed layouts never leave it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Fusion, Outcome, PAGE_TOKENS, Program, Step};
+
+/// Something that can run programs.
+pub trait Device: Send {
+    /// The backend and the hardware, for people to read.
+    fn name(&self) -> String;
+
+    /// The fusions that this device has kernels for.
+    fn fusions(&self) -> &'static [Fusion];
+
+    /// How much of `program` this device has room for.
+    fn capacity(&self, program: &Program) -> Capacity;
+
+    /// Packs the weights, allocates the cache and scratch, and prepares the kernels. An op that the device lacks is
+    /// an error, never a fallback. Dropping the executor frees everything.
+    fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executor>, DeviceError>;
+}
+
+/// A program on a device, with its KV pool.
+pub trait Executor: Send {
+    /// Starts a step. Steps run in the order submitted.
+    fn submit(&mut self, step: &Step) -> Result<(), DeviceError>;
+
+    /// Waits for the oldest step not yet waited for, and returns one outcome for each of its draws.
+    fn wait(&mut self) -> Result<Vec<Outcome>, DeviceError>;
+
+    /// Submits a step and waits for it.
+    fn run(&mut self, step: &Step) -> Result<Vec<Outcome>, DeviceError> {
+        self.submit(step)?;
+        self.wait()
+    }
+}
+
+/// The sizes that an executor is built for, and that the scheduler plans within.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    /// Tokens in one step.
+    pub step_tokens: usize,
+    /// Draws in one step. Each needs a row of logits.
+    pub step_draws: usize,
+    /// Tokens in one sequence.
+    pub context: usize,
+    /// Pages in the KV pool.
+    pub pages: usize,
+}
+
+impl Limits {
+    /// Tokens that the KV pool holds.
+    pub fn cache_tokens(&self) -> usize {
+        self.pages * PAGE_TOKENS
+    }
+}
+
+/// A device's room for one program.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    /// Bytes free for weights and cache together, where the device can tell.
+    pub free_memory: Option<u64>,
+    /// The most that the KV pool should take unless the user asks for more.
+    pub default_cache_bytes: u64,
+    /// The greatest value that each limit may have.
+    pub ceiling: Limits,
+}
+
+/// Why a device could not do what was asked.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum DeviceError {
+    /// The device does not exist or would not open.
+    #[error("{0}")]
+    Unavailable(String),
+    /// An allocation failed.
+    #[error("the device ran out of memory for {0}")]
+    OutOfMemory(String),
+    /// The program needs something that the backend does not have.
+    #[error("this device cannot run {0}")]
+    Unsupported(String),
+    /// A step broke the executor's limits. This is a bug in whatever planned it.
+    #[error("invalid step: {0}")]
+    InvalidStep(&'static str),
+    /// The device failed. The executor is of no further use, but a new one may be loaded.
+    #[error("the device failed: {0}")]
+    Lost(String),
+}

@@ -1,0 +1,120 @@
+//! A lowered graph. Only lowering makes one, so backends can rely on its shapes.
+
+use std::ops::Index;
+
+use super::{CacheLayer, Heads, Op, RotaryId, Weight};
+use crate::{Limits, Matrix, PAGE_TOKENS, Rotary, ids::index_type};
+
+index_type! {
+    /// A scratch buffer of a program.
+    Buffer
+}
+
+/// What the rows of a value stand for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rows {
+    /// One for each token of the step.
+    Tokens,
+    /// One for each draw of the step.
+    Draws,
+}
+
+impl Rows {
+    /// The most rows that a step can have.
+    pub fn limit(self, limits: &Limits) -> usize {
+        match self {
+            Rows::Tokens => limits.step_tokens,
+            Rows::Draws => limits.step_draws,
+        }
+    }
+}
+
+/// The shape of a value or buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// What each row stands for.
+    pub rows: Rows,
+    /// Numbers in a row.
+    pub width: usize,
+}
+
+/// An op and where its result goes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Node<V = Buffer> {
+    /// The op.
+    pub op: Op<V>,
+    /// Never one of the op's inputs.
+    pub output: V,
+}
+
+/// Nodes to run in order, with everything that they name. Index it by buffer, weight, rotary table or cache layer.
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub(super) nodes: Vec<Node>,
+    pub(super) buffers: Vec<Shape>,
+    pub(super) weights: Vec<Matrix>,
+    pub(super) rotaries: Vec<Rotary>,
+    pub(super) layers: Vec<Heads>,
+    pub(super) vocabulary: usize,
+}
+
+impl Program {
+    /// The nodes, in order.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The shape of each buffer.
+    pub fn buffers(&self) -> &[Shape] {
+        &self.buffers
+    }
+
+    /// Each rotary table.
+    pub fn rotaries(&self) -> &[Rotary] {
+        &self.rotaries
+    }
+
+    /// The heads of each cache layer.
+    pub fn layers(&self) -> &[Heads] {
+        &self.layers
+    }
+
+    /// The buffer that ends up with one row of logits for each draw.
+    pub fn logits(&self) -> Buffer {
+        self.nodes[self.nodes.len() - 1].output
+    }
+
+    /// Token ids below this can be embedded.
+    pub fn vocabulary(&self) -> usize {
+        self.vocabulary
+    }
+
+    /// The size of all weights as stored.
+    pub fn weight_bytes(&self) -> u64 {
+        self.weights.iter().map(Matrix::size).sum()
+    }
+
+    /// The size of one page in all layers, at 16 bits a number.
+    pub fn page_bytes(&self) -> u64 {
+        let numbers: usize = self.layers.iter().map(|heads| heads.kv * (heads.key_width + heads.value_width)).sum();
+        (2 * PAGE_TOKENS * numbers) as u64
+    }
+
+    /// The size of all buffers under `limits`.
+    pub fn scratch_bytes(&self, limits: &Limits) -> u64 {
+        self.buffers.iter().map(|shape| 4 * shape.width as u64 * shape.rows.limit(limits) as u64).sum()
+    }
+}
+
+macro_rules! index_program {
+    ($($id:ty => $field:ident: $output:ty),*) => {$(
+        impl Index<$id> for Program {
+            type Output = $output;
+
+            fn index(&self, id: $id) -> &$output {
+                &self.$field[id.index()]
+            }
+        }
+    )*};
+}
+index_program!(Buffer => buffers: Shape, Weight => weights: Matrix, RotaryId => rotaries: Rotary, CacheLayer => layers: Heads);

@@ -1,0 +1,98 @@
+//! What the scheduler is asked to do, and what it reports back.
+
+use crate::{Drawn, Filters, SequenceId, TokenId};
+
+/// One sequence to generate. The caller has checked its token ids and the ranges of its settings.
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    /// The tokens to continue.
+    pub prompt: Vec<TokenId>,
+    /// How tokens are chosen.
+    pub sampling: Sampling,
+    /// Stop after this many tokens, or at the end of the context. Zero only scores the prompt.
+    pub max_tokens: usize,
+    /// Stop tokens are banned until this many tokens have been generated.
+    pub min_tokens: usize,
+    /// Generating one of these ends the sequence.
+    pub stop_tokens: Vec<TokenId>,
+    /// Report each generated token's log-probability, with this many alternatives.
+    pub logprobs: Option<u8>,
+    /// The same for each token of the prompt after the first.
+    pub prompt_logprobs: Option<u8>,
+    /// Report the logits behind each reported token.
+    pub logits: bool,
+}
+
+impl Job {
+    /// Whether a scheduler with this context would accept the job.
+    pub fn check(&self, context: usize) -> Result<(), Refusal> {
+        match self.prompt.len() {
+            0 => Err(Refusal::EmptyPrompt),
+            length if length + self.max_tokens.min(1) > context => Err(Refusal::PromptTooLong),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// How a job's tokens are chosen.
+#[derive(Clone, Debug)]
+pub struct Sampling {
+    /// `None` is greedy.
+    pub filters: Option<Filters>,
+    /// With a token's position, this decides all of its randomness.
+    pub seed: u64,
+    /// Divides positive logits, and multiplies negative ones, of tokens in the prompt or the reply.
+    pub repetition_penalty: f32,
+    /// Subtracted from the logits of tokens in the reply.
+    pub presence_penalty: f32,
+    /// Subtracted once for each time that a token occurs in the reply.
+    pub frequency_penalty: f32,
+    /// Added to single logits.
+    pub logit_bias: Vec<(TokenId, f32)>,
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Sampling {
+            filters: None,
+            seed: 0,
+            repetition_penalty: 1.0,
+            presence_penalty: 0.0,
+            frequency_penalty: 0.0,
+            logit_bias: Vec::new(),
+        }
+    }
+}
+
+/// Why a job was not accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// There is nothing to continue.
+    EmptyPrompt,
+    /// The prompt leaves no room in the context.
+    PromptTooLong,
+}
+
+/// What a step did for one sequence.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Update {
+    /// Whose it is.
+    pub sequence: SequenceId,
+    /// Prompt tokens scored in this step. Each is reported once, even if it is computed again.
+    pub scored: Vec<Drawn>,
+    /// The token generated in this step.
+    pub generated: Option<Drawn>,
+    /// Present if the sequence has ended and left the scheduler.
+    pub ending: Option<Ending>,
+}
+
+/// Why a sequence ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// It generated a stop token.
+    StopToken,
+    /// It reached `max_tokens` or the end of the context.
+    Length,
+    /// Its logits held an infinity or a NaN.
+    NotFinite,
+}
