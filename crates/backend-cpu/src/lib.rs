@@ -1,1 +1,82 @@
-//! Internal to Lockstep: the CPU backend and the reference for every op.
+//! Internal to Lockstep: the CPU backend, and the reference that every backend is tested against.
+//!
+//! [`Cpu`] is the tuned path. [`Reference`] is the same arithmetic in plain loops; with 16-bit weights the two give
+//! the same bits on every instruction set.
+#![allow(unsafe_code)]
+
+mod cache;
+mod executor;
+mod math;
+mod memory;
+mod ops;
+mod pool;
+mod reference;
+mod simd;
+mod weights;
+
+use std::num::NonZeroUsize;
+
+use lockstep_core::{Capacity, Device, DeviceError, Executor, Fusion, Limits, Program};
+pub use memory::free_memory;
+pub use reference::Reference;
+pub use simd::Isa;
+
+/// The processor, with a choice of threads and instruction set.
+#[derive(Clone, Copy, Debug)]
+pub struct Cpu {
+    threads: NonZeroUsize,
+    isa: Isa,
+}
+
+impl Default for Cpu {
+    /// One thread for each physical core that this process may use, and the widest instruction set.
+    fn default() -> Self {
+        let allowed = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
+        let cores = sysinfo::System::physical_core_count().and_then(NonZeroUsize::new).unwrap_or(allowed);
+        Cpu { threads: allowed.min(cores), isa: Isa::available()[0] }
+    }
+}
+
+impl Cpu {
+    /// Uses this many threads, the caller's included.
+    pub fn with_threads(self, threads: NonZeroUsize) -> Self {
+        Cpu { threads, ..self }
+    }
+
+    /// Uses one of [`Isa::available`].
+    pub fn with_isa(self, isa: Isa) -> Self {
+        Cpu { isa, ..self }
+    }
+}
+
+impl Device for Cpu {
+    fn name(&self) -> String {
+        let plural = if self.threads.get() == 1 { "" } else { "s" };
+        format!("CPU, {}, {} thread{plural}", self.isa.name(), self.threads)
+    }
+
+    fn fusions(&self) -> &'static [Fusion] {
+        Fusion::ALL
+    }
+
+    fn capacity(&self, program: &Program) -> Capacity {
+        host_capacity(program)
+    }
+
+    fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executor>, DeviceError> {
+        self.isa.load(program, limits, self.threads)
+    }
+}
+
+/// Pages of the pool become resident only when first used, so a generous default costs nothing until then.
+fn host_capacity(program: &Program) -> Capacity {
+    const FALLBACK_CACHE_BYTES: u64 = 1 << 30;
+    let free_memory = free_memory();
+    let any = u32::MAX as usize;
+    Capacity {
+        free_memory,
+        default_cache_bytes: free_memory
+            .map_or(FALLBACK_CACHE_BYTES, |free| free.saturating_sub(program.weight_bytes()) / 2),
+        ceiling: Limits { step_tokens: 1 << 20, step_draws: 1 << 20, context: any, pages: any },
+    }
+}

@@ -85,3 +85,8 @@ pub enum DeviceError {
     #[error("the device failed: {0}")]
     Lost(String),
 }
+
+impl DeviceError {
+    /// What [`Executor::wait`] returns when there is no step to wait for.
+    pub const NOTHING_SUBMITTED: DeviceError = DeviceError::InvalidStep("there is none to wait for");
+}

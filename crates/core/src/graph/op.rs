@@ -157,7 +157,7 @@ impl<V: Copy> Op<V> {
     }
 
     /// The same op, reading other values.
-    pub(super) fn map_inputs<W>(&self, mut f: impl FnMut(V) -> W) -> Op<W> {
+    pub fn map_inputs<W>(&self, mut f: impl FnMut(V) -> W) -> Op<W> {
         match *self {
             Op::Embed { table } => Op::Embed { table },
             Op::Select { input } => Op::Select { input: f(input) },

@@ -1,0 +1,117 @@
+//! Scalar arithmetic shared by the kernels and the reference.
+//!
+//! Everything is built from correctly rounded operations, with no call to the platform's maths library and no fused
+//! multiply-add. The compiler vectorises loops over these functions without changing a bit.
+
+use lockstep_core::TokenId;
+
+/// Sums over a row run in this many lanes: element `i` goes to lane `i % LANES`.
+pub const LANES: usize = 16;
+
+/// Below this, [`exp`] is zero. That keeps products of probabilities clear of subnormal numbers, which are slow.
+const EXP_FLOOR: f32 = -60.0;
+const EXP_CEILING: f32 = 80.0;
+
+/// `e^x` to within two units in the last place. `exp(0)` is exactly 1.
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    // Adding 1.5 × 2^23 rounds to an integer, and leaves that integer in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    const LN_2_HIGH: f32 = 355.0 / 512.0;
+    const LN_2_LOW: f32 = -2.121_944_4e-4;
+    let bounded = x.clamp(EXP_FLOOR, EXP_CEILING);
+    let shifted = bounded * std::f32::consts::LOG2_E + ROUNDER;
+    let n = shifted - ROUNDER;
+    let r = (bounded - n * LN_2_HIGH) - n * LN_2_LOW;
+    let tail = 0.499_999_94 + r * (0.166_665_21 + r * (0.041_668_39 + r * (0.008_368_71 + r * 0.001_381_461_3)));
+    let power = f32::from_bits((shifted.to_bits() << 23).wrapping_add(1f32.to_bits()));
+    if x < EXP_FLOOR { 0.0 } else { (1.0 + (r + r * r * tail)) * power }
+}
+
+/// `ln((1 + s) / (1 - s))` for `|s| <= 0.18`.
+fn twice_atanh(s: f32) -> f32 {
+    let z = s * s;
+    2.0 * s * (1.0 + z * (1.0 / 3.0 + z * (1.0 / 5.0 + z * (1.0 / 7.0 + z * (1.0 / 9.0)))))
+}
+
+/// The natural logarithm of a positive, normal number.
+pub fn ln(x: f32) -> f32 {
+    let exponent = (x.to_bits() as i32 - std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32) >> 23;
+    let mantissa = f32::from_bits((x.to_bits() as i32 - (exponent << 23)) as u32);
+    exponent as f32 * std::f32::consts::LN_2 + twice_atanh((mantissa - 1.0) / (mantissa + 1.0))
+}
+
+/// `silu(gate) * value`.
+#[inline(always)]
+pub fn silu_gate(gate: f32, value: f32) -> f32 {
+    gate / (1.0 + exp(-gate)) * value
+}
+
+/// Combines the lanes by folding the upper half onto the lower until one is left.
+#[inline(always)]
+pub fn fold_lanes(mut lanes: [f32; LANES], combine: impl Fn(f32, f32) -> f32) -> f32 {
+    for half in [8, 4, 2, 1] {
+        for lane in 0..half {
+            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+        }
+    }
+    lanes[0]
+}
+
+/// The larger of two numbers, in the form that is one instruction.
+#[inline(always)]
+pub fn larger(a: f32, b: f32) -> f32 {
+    if a > b { a } else { b }
+}
+
+/// A token's noise for one draw: uniform between 0 and 1, exclusive, and finest near 0, where the winners are.
+#[inline(always)]
+pub fn uniform(key: [u32; 2], token: TokenId) -> f32 {
+    #[inline(always)]
+    fn scramble(x: u32) -> u32 {
+        let x = (x ^ (x >> 16)).wrapping_mul(0x7feb_352d);
+        let x = (x ^ (x >> 15)).wrapping_mul(0x846c_a68b);
+        x ^ (x >> 16)
+    }
+    let bits = scramble(scramble(token.0 ^ key[0]).wrapping_add(key[1])) >> 1;
+    ((bits as i32 as f32 + 0.5) * (1.0 / 2_147_483_648.0)).min(1.0 - f32::EPSILON)
+}
+
+/// Turns [`uniform`] noise into an exponential waiting time, which is never the smaller of the two.
+///
+/// The token with the greatest weight per waiting time wins a draw, and it does so with probability proportional to
+/// its weight. The race needs no sort or running sum, so its result is the same in any order.
+pub fn waiting_time(uniform: f32) -> f32 {
+    larger(uniform, if uniform < 0.25 { twice_atanh(uniform / (2.0 - uniform)) } else { -ln(1.0 - uniform) })
+}
+
+/// Top-p counts probability in whole units of this fraction, so that its sums are exact in any order.
+pub const MASS_UNITS: f32 = 2_147_483_648.0;
+
+/// The mass that top-p must reach, out of `total`.
+pub fn mass_needed(top_p: f32, total: u32) -> u32 {
+    ((top_p * total as f32) as u32).clamp(1, total)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn relative_error(ours: f32, exact: f64) -> f64 {
+        ((f64::from(ours) - exact) / exact).abs()
+    }
+
+    #[test]
+    fn exp_and_ln_agree_with_the_standard_library() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..100_000 {
+            let x = random.f32() * 140.0 - 60.0;
+            assert!(relative_error(exp(x), f64::from(x).exp()) < 2.4e-7, "exp({x})");
+            assert!(relative_error(ln(exp(x)), f64::from(exp(x)).ln()) < 4e-7, "ln(exp({x}))");
+            let u = (random.f32() * 0.999).powi(4).max(1e-10);
+            assert!(relative_error(waiting_time(u), -f64::from(-u).ln_1p()) < 5e-7, "waiting_time({u})");
+        }
+        assert_eq!([exp(0.0), exp(-61.0), exp(f32::NEG_INFINITY), ln(1.0)], [1.0, 0.0, 0.0, 0.0]);
+        assert!(exp(f32::NAN).is_nan());
+    }
+}

@@ -1,0 +1,329 @@
+//! Paged causal attention with an online softmax.
+//!
+//! Threads: a bundle is up to 24 queries of one span that share a key head, so each block of keys and values is read
+//! once for all of them. With many bundles, a task is a whole bundle. With few, as in decode, a task is one split of a
+//! bundle, and the splits are merged afterwards. The arithmetic is the same either way.
+//!
+//! Order: within a split, blocks go in order. A score sums its dimensions in order, and an output its positions.
+
+use std::ops::Range;
+
+use half::f16;
+use lockstep_core::{
+    Heads, PAGE_TOKENS, PageId, Span, Step,
+    arithmetic::{BLOCK, LOWEST, SPLITS, round_operand, splits_at},
+};
+
+use super::{
+    Input, Machine, Output, maximum, sum,
+    tile::{Parts, Shaped, Tile, with_shape},
+};
+use crate::{
+    cache::Layout,
+    math::{LANES, exp, larger},
+    memory::Shared,
+    simd::{Lanes, Simd},
+};
+
+const BUNDLE_QUERIES: usize = 24;
+/// With at most this many bundles for each thread, splits become tasks.
+const FEW_BUNDLES: usize = 4;
+const BLOCK_PAGES: usize = BLOCK / PAGE_TOKENS;
+const CACHE_LINE: usize = 64;
+
+/// Vectors of scratch that attention needs for these heads.
+pub fn scratch_length(heads: &Heads, threads: usize) -> usize {
+    FEW_BUNDLES * threads * SPLITS * BUNDLE_QUERIES * partial_length(heads)
+}
+
+/// One query's progress through one split is a vector that starts with its running maximum and its sum of weights,
+/// and then its weighted sum of values.
+fn partial_length(heads: &Heads) -> usize {
+    1 + heads.value_width.div_ceil(LANES)
+}
+
+pub struct Attention<'a> {
+    pub queries: Input<'a>,
+    pub scale: f32,
+    pub layout: Layout,
+    pub cache: &'a [Lanes<f16>],
+    pub output: Output<'a>,
+}
+
+struct Bundle<'a> {
+    span: &'a Span,
+    /// The row of the span's first token.
+    first_row: usize,
+    head: usize,
+    /// Queries are numbered by token of the span, and then by head within the group.
+    queries: Range<usize>,
+    group: usize,
+}
+
+impl Bundle<'_> {
+    #[inline(always)]
+    fn position(&self, query: usize) -> usize {
+        self.span.start.index() + query / self.group
+    }
+
+    /// The row that a query is in, and which of that row's heads it is.
+    #[inline(always)]
+    fn source(&self, query: usize) -> (usize, usize) {
+        (self.first_row + query / self.group, self.head * self.group + query % self.group)
+    }
+
+    fn last_position(&self) -> usize {
+        self.position(self.queries.end - 1)
+    }
+}
+
+pub fn run<S: Simd>(machine: &mut Machine<S>, attention: Attention<'_>, step: &Step, scratch: &mut [Lanes]) {
+    let (simd, heads) = (machine.simd, attention.layout.heads);
+    let mut bundles = Vec::new();
+    for (first_row, span) in step.spans_with_rows() {
+        let (group, parts) = (heads.group(), Parts::new(span.tokens.len() * heads.group(), BUNDLE_QUERIES));
+        for head in 0..heads.kv {
+            bundles.extend((0..parts.count).map(|part| Bundle {
+                span,
+                first_row,
+                head,
+                queries: parts.get(part),
+                group,
+            }));
+        }
+    }
+    let (scratch, split_length) = (Shared::new(scratch), BUNDLE_QUERIES * partial_length(&heads));
+    let bundle_length = SPLITS * split_length;
+
+    if bundles.len() > FEW_BUNDLES * machine.pool.threads() {
+        return machine.pool.run(bundles.len(), |task, worker| {
+            // SAFETY: a worker runs one task at a time.
+            let (bundle, partials) = (&bundles[task], unsafe { scratch.part(worker * bundle_length, bundle_length) });
+            attention.sum_splits(simd, bundle, 0..splits_at(bundle.last_position()), partials);
+            attention.merge(simd, bundle, partials);
+        });
+    }
+    let splits = bundles.iter().map(|bundle| splits_at(bundle.last_position())).max().unwrap_or(0);
+    machine.pool.run(bundles.len() * splits, |task, _| {
+        let (bundle, split) = (task % bundles.len(), task / bundles.len());
+        // SAFETY: each task has its own split of its own bundle.
+        let partials = unsafe { scratch.part(bundle * bundle_length + split * split_length, split_length) };
+        attention.sum_splits(simd, &bundles[bundle], split..split + 1, partials);
+    });
+    machine.pool.run(bundles.len(), |task, _| {
+        // SAFETY: each task has its own bundle.
+        attention.merge(simd, &bundles[task], unsafe { scratch.part(task * bundle_length, bundle_length) });
+    });
+}
+
+impl Attention<'_> {
+    /// Fills one run of `partials` for each of `splits`.
+    fn sum_splits<S: Simd>(&self, simd: S, bundle: &Bundle<'_>, splits: Range<usize>, partials: &mut [Lanes]) {
+        let (heads, tiles) = (&self.layout.heads, Parts::new(bundle.queries.len(), S::TILE_ROWS));
+        let (width, length) = (heads.key_width, partial_length(heads));
+        // For each tile, `[dimension][query]`.
+        let mut operands = vec![0.0; bundle.queries.len() * width];
+        for tile in (0..tiles.count).map(|tile| tiles.get(tile)) {
+            for query in tile.clone() {
+                let (row, head) = bundle.source(bundle.queries.start + query);
+                let targets = operands[tile.start * width + query - tile.start..].iter_mut().step_by(tile.len());
+                for (target, x) in targets.zip(&self.queries.row(row)[head * width..][..width]) {
+                    *target = round_operand(x * self.scale);
+                }
+            }
+        }
+
+        let blocks = bundle.last_position() / BLOCK + 1;
+        let pages = |block: usize| bundle.span.pages.chunks(BLOCK_PAGES).nth(block).unwrap_or(&[]);
+        for (split, partials) in splits.zip(partials.chunks_mut(BUNDLE_QUERIES * length)) {
+            for block in (split..blocks).step_by(SPLITS) {
+                for (turn, tile) in (0..tiles.count).map(|tile| tiles.get(tile)).enumerate() {
+                    let next = if block + SPLITS < blocks { block + SPLITS } else { split + 1 };
+                    let work = BlockOfTile {
+                        simd,
+                        attention: self,
+                        bundle,
+                        first_query: bundle.queries.start + tile.start,
+                        operands: &operands[tile.start * width..tile.end * width],
+                        block,
+                        pages: pages(block),
+                        next_pages: if turn == 0 { pages(next) } else { &[] },
+                        partials: &mut partials[tile.start * length..tile.end * length],
+                    };
+                    let wide = tile.len() <= S::WIDE_TILE_ROWS && self.layout.value_panels().is_multiple_of(2);
+                    with_shape(simd, tile.len(), wide, work);
+                }
+            }
+        }
+    }
+
+    fn merge(&self, simd: impl Simd, bundle: &Bundle<'_>, partials: &[Lanes]) {
+        let (width, length) = (self.layout.heads.value_width, partial_length(&self.layout.heads));
+        simd.enable(
+            #[inline(always)]
+            || {
+                for (index, query) in bundle.queries.clone().enumerate() {
+                    let partial = |split: usize| &partials[(split * BUNDLE_QUERIES + index) * length..][..length];
+                    let splits = splits_at(bundle.position(query));
+                    let (mut weights, mut highest, mut total) = ([LOWEST; SPLITS], LOWEST, 0.0);
+                    for (split, weight) in weights[..splits].iter_mut().enumerate() {
+                        *weight = partial(split)[0][0];
+                        highest = larger(highest, *weight);
+                    }
+                    for weight in &mut weights {
+                        *weight = exp(*weight - highest);
+                    }
+                    for (split, weight) in weights[..splits].iter().enumerate() {
+                        total += weight * partial(split)[0][1];
+                    }
+                    let (row, head) = bundle.source(query);
+                    // SAFETY: each head of each row is in one bundle.
+                    let target = unsafe { self.output.columns(row, head * width, width) };
+                    for (panel, target) in target.chunks_mut(LANES).enumerate() {
+                        let mut sum = simd.splat(0.0);
+                        for (split, &weight) in weights[..splits].iter().enumerate() {
+                            sum = simd.add(sum, simd.mul(simd.splat(weight), simd.load(&partial(split)[1 + panel])));
+                        }
+                        let lanes = simd.store(simd.mul(sum, simd.splat(1.0 / total)));
+                        match <&mut Lanes>::try_from(&mut *target) {
+                            Ok(whole) => *whole = lanes,
+                            Err(_) => target.copy_from_slice(&lanes[..target.len()]),
+                        }
+                    }
+                }
+            },
+        );
+    }
+}
+
+/// One tile of queries against one block of positions.
+struct BlockOfTile<'a, S> {
+    simd: S,
+    attention: &'a Attention<'a>,
+    bundle: &'a Bundle<'a>,
+    first_query: usize,
+    operands: &'a [f32],
+    block: usize,
+    pages: &'a [PageId],
+    /// Pages to prefetch meanwhile.
+    next_pages: &'a [PageId],
+    partials: &'a mut [Lanes],
+}
+
+impl<S: Simd> Shaped for BlockOfTile<'_, S> {
+    #[inline(always)]
+    fn run<const ROWS: usize, const WIDE: usize>(mut self) {
+        let mut visible = [0; ROWS];
+        for (row, visible) in visible.iter_mut().enumerate() {
+            *visible = (self.bundle.position(self.first_query + row) + 1).saturating_sub(self.block * BLOCK).min(BLOCK);
+        }
+        // Past the last query's position, a page may hold anything that an earlier owner left.
+        let positions = visible[ROWS - 1];
+        if positions > 0 {
+            let mut scores = self.score::<ROWS, WIDE>(positions);
+            let decay = self.soften(&mut scores, visible);
+            self.weigh::<ROWS, WIDE>(&scores, decay, positions);
+        }
+    }
+}
+
+impl<S: Simd> BlockOfTile<'_, S> {
+    /// The address to prefetch from while working on the block's page `index`.
+    #[inline(always)]
+    fn ahead(&self, index: usize, locate: impl Fn(PageId) -> usize) -> *const u8 {
+        let page = self.next_pages.get(index).unwrap_or(&self.pages[0]);
+        self.attention.cache.as_ptr().wrapping_add(locate(*page)).cast()
+    }
+
+    #[inline(always)]
+    fn score<const ROWS: usize, const WIDE: usize>(&self, positions: usize) -> [[f32; BLOCK]; ROWS] {
+        let (simd, head, Attention { layout, cache, .. }) = (self.simd, self.bundle.head, self.attention);
+        // Heads have an even width, and a cache line is two vectors.
+        let operands = self.operands.as_chunks::<ROWS>().0.as_chunks::<2>().0;
+        let (mut scores, pages) = ([[0.0; BLOCK]; ROWS], positions.div_ceil(PAGE_TOKENS));
+        for first in (0..pages).step_by(WIDE) {
+            let keys: [_; WIDE] = std::array::from_fn(|i| {
+                &cache[layout.keys(self.pages[(first + i).min(pages - 1)], head)..].as_chunks::<2>().0[..operands.len()]
+            });
+            let ahead: [_; WIDE] = std::array::from_fn(|i| self.ahead(first + i, |page| layout.keys(page, head)));
+            let mut tile = Tile::<S, ROWS, WIDE>::zero(simd);
+            for (pair, [even, odd]) in operands.iter().enumerate() {
+                for ahead in ahead {
+                    simd.prefetch(ahead.wrapping_add(pair * CACHE_LINE));
+                }
+                tile.add_term(|row| even[row], keys.map(|keys| &keys[pair][0]));
+                tile.add_term(|row| odd[row], keys.map(|keys| &keys[pair][1]));
+            }
+            for (scores, sums) in scores.iter_mut().zip(tile.sums) {
+                for (page, sum) in sums.into_iter().enumerate() {
+                    scores.as_chunks_mut::<LANES>().0[first + page] = simd.store(sum);
+                }
+            }
+        }
+        scores
+    }
+
+    /// Turns scores into weights, updates each query's maximum and sum, and returns the factor for what it had.
+    #[inline(always)]
+    fn soften<const ROWS: usize>(&mut self, scores: &mut [[f32; BLOCK]; ROWS], visible: [usize; ROWS]) -> Lanes {
+        let (length, opens_split) = (self.partials.len() / ROWS, self.block < SPLITS);
+        let (mut highest, mut decay) = ([LOWEST; ROWS], [0.0; LANES]);
+        for row in 0..ROWS {
+            if visible[row] < BLOCK {
+                scores[row][visible[row]..].fill(LOWEST);
+            }
+            let before = if opens_split { LOWEST } else { self.partials[row * length][0] };
+            highest[row] = larger(before, maximum(&scores[row]));
+            decay[row] = before - highest[row];
+        }
+        for decay in &mut decay {
+            *decay = exp(*decay);
+        }
+        for row in 0..ROWS {
+            for score in &mut scores[row] {
+                *score = round_operand(exp(*score - highest[row]));
+            }
+            let state = &mut self.partials[row * length];
+            let before = if opens_split { 0.0 } else { state[1] * decay[row] };
+            (state[0], state[1]) = (highest[row], before + sum(&scores[row], |weight| weight));
+        }
+        decay
+    }
+
+    #[inline(always)]
+    fn weigh<const ROWS: usize, const WIDE: usize>(
+        &mut self,
+        weights: &[[f32; BLOCK]; ROWS],
+        decay: Lanes,
+        positions: usize,
+    ) {
+        let (simd, head, Attention { layout, cache, .. }) = (self.simd, self.bundle.head, self.attention);
+        let length = self.partials.len() / ROWS;
+        for first in (0..layout.value_panels()).step_by(WIDE) {
+            let mut tile = Tile::<S, ROWS, WIDE>::zero(simd);
+            if self.block >= SPLITS {
+                for (row, sums) in tile.sums.iter_mut().enumerate() {
+                    for (panel, sum) in sums.iter_mut().enumerate() {
+                        *sum = simd
+                            .mul(simd.load(&self.partials[row * length + 1 + first + panel]), simd.splat(decay[row]));
+                    }
+                }
+            }
+            for index in 0..positions.div_ceil(PAGE_TOKENS).min(BLOCK_PAGES) {
+                let values =
+                    &cache[layout.values(self.pages[index], head, first)..].as_chunks::<PAGE_TOKENS>().0[..WIDE];
+                let ahead = self.ahead(index, |page| layout.values(page, head, first));
+                for slot in 0..PAGE_TOKENS.min(positions - index * PAGE_TOKENS) {
+                    simd.prefetch(ahead.wrapping_add(slot * WIDE * CACHE_LINE / 2));
+                    let vectors = std::array::from_fn(|panel| &values[panel][slot]);
+                    tile.add_term(|row| weights[row][index * PAGE_TOKENS + slot], vectors);
+                }
+            }
+            for (row, sums) in tile.sums.into_iter().enumerate() {
+                for (panel, sum) in sums.into_iter().enumerate() {
+                    self.partials[row * length + 1 + first + panel] = simd.store(sum);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Rotates queries and keys, and writes keys and values into their pages.
+
+use half::{f16, slice::HalfFloatSliceExt};
+use lockstep_core::{Heads, PAGE_TOKENS, PageId};
+
+use super::{Input, Machine, Output};
+use crate::{cache::Layout, math::LANES, memory::Shared, simd::Simd};
+
+/// Where a token stands in its sequence and in the pool. No two tokens of a step have the same place.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub position: usize,
+    pub page: PageId,
+}
+
+pub fn run(
+    machine: &mut Machine<impl Simd>,
+    input: Input<'_>,
+    table: &[f32],
+    places: &[Place],
+    (layout, cache): (Layout, &mut [f16]),
+    output: Output<'_>,
+) {
+    let (heads, cache) = (layout.heads, Shared::new(cache));
+    let width = heads.key_width;
+    machine.fill_rows(
+        output,
+        #[inline(always)]
+        |row, queries| {
+            let (source, Place { position, page }) = (input.row(row), places[row]);
+            let (angles, slot) = (&table[position * width..][..width], position % PAGE_TOKENS);
+            for (query, head) in queries.chunks_exact_mut(width).zip(source.chunks_exact(width)) {
+                rotate(head, angles, query);
+            }
+            let (mut wide, mut narrow) = ([0.0; Heads::MAX_WIDTH], [f16::ZERO; Heads::MAX_WIDTH]);
+            for head in 0..heads.kv {
+                rotate(&source[heads.keys_start() + head * width..][..width], angles, &mut wide[..width]);
+                for (dimension, &key) in saturate(&mut wide[..width], &mut narrow).iter().enumerate() {
+                    // SAFETY: this lane is the token's own.
+                    unsafe { cache.part((layout.keys(page, head) + dimension) * LANES + slot, 1)[0] = key };
+                }
+                let values = &mut wide[..heads.value_width];
+                values.copy_from_slice(&source[heads.values_start() + head * heads.value_width..][..heads.value_width]);
+                for (panel, values) in saturate(values, &mut narrow).chunks(LANES).enumerate() {
+                    // SAFETY: this vector is the token's own.
+                    unsafe { cache.part((layout.values(page, head, panel) + slot) * LANES, values.len()) }
+                        .copy_from_slice(values);
+                }
+            }
+        },
+    );
+}
+
+#[inline(always)]
+fn rotate(head: &[f32], angles: &[f32], target: &mut [f32]) {
+    let half = head.len() / 2;
+    let (low, high, cosines, sines) = (&head[..half], &head[half..][..half], &angles[..half], &angles[half..][..half]);
+    let (new_low, new_high) = target[..2 * half].split_at_mut(half);
+    for i in 0..half {
+        new_low[i] = low[i] * cosines[i] - high[i] * sines[i];
+        new_high[i] = high[i] * cosines[i] + low[i] * sines[i];
+    }
+}
+
+/// Rounds to f16, stopping at its largest number instead of overflowing.
+#[inline(always)]
+fn saturate<'a>(wide: &mut [f32], narrow: &'a mut [f16]) -> &'a [f16] {
+    const LARGEST: f32 = f16::MAX.to_f32_const();
+    for x in wide.iter_mut() {
+        *x = x.clamp(-LARGEST, LARGEST);
+    }
+    narrow[..wide.len()].convert_from_f32_slice(wide);
+    &narrow[..wide.len()]
+}

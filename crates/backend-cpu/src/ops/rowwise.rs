@@ -1,0 +1,58 @@
+//! The ops that make each row from one row: embedding, selection, normalisation and maps.
+
+use lockstep_core::TokenId;
+
+use super::{Input, Machine, Output, sum};
+use crate::{
+    math::{self, LANES},
+    simd::{Number, Simd},
+    weights::{Packed, Weights},
+};
+
+/// Reads each token's lane out of its panel, so that a tied head needs no second copy of the table.
+pub fn embed<N: Number>(
+    machine: &mut Machine<impl Simd>,
+    weights: &Weights,
+    table: &Packed,
+    tokens: &[TokenId],
+    output: Output<'_>,
+) {
+    let vectors = weights.vectors::<N>(table);
+    machine.fill_rows(output, |row, target| {
+        let (panel, slot) = (tokens[row].index() / LANES, N::slot(tokens[row].index() % LANES));
+        for (target, vector) in target.iter_mut().zip(&vectors[panel * table.panel_length()..]) {
+            *target = vector[slot].widen();
+        }
+    });
+}
+
+pub fn select(machine: &mut Machine<impl Simd>, input: Input<'_>, rows: &[usize], output: Output<'_>) {
+    machine.fill_rows(output, |row, target| target.copy_from_slice(input.row(rows[row])));
+}
+
+pub fn norm(machine: &mut Machine<impl Simd>, input: Input<'_>, gain: &[f32], epsilon: f32, output: Output<'_>) {
+    machine.fill_rows(
+        output,
+        #[inline(always)]
+        |row, target| {
+            let source = input.row(row);
+            let scale = 1.0 / (sum(source, |x| x * x) / source.len() as f32 + epsilon).sqrt();
+            for ((target, x), gain) in target.iter_mut().zip(source).zip(gain) {
+                *target = x * scale * gain;
+            }
+        },
+    );
+}
+
+pub fn add(machine: &mut Machine<impl Simd>, a: Input<'_>, b: Input<'_>, output: Output<'_>) {
+    machine.fill_rows(output, |row, target| {
+        target.iter_mut().zip(a.row(row).iter().zip(b.row(row))).for_each(|(target, (a, b))| *target = a + b);
+    });
+}
+
+pub fn silu_gate(machine: &mut Machine<impl Simd>, input: Input<'_>, output: Output<'_>) {
+    machine.fill_rows(output, |row, target| {
+        let (gates, values) = input.row(row).split_at(target.len());
+        target.iter_mut().zip(gates.iter().zip(values)).for_each(|(target, (&a, &b))| *target = math::silu_gate(a, b));
+    });
+}

@@ -1,0 +1,118 @@
+//! The forward ops, for one row each.
+
+use half::f16;
+use lockstep_core::{
+    Heads,
+    arithmetic::{BLOCK, CHUNK, LOWEST, SEGMENTS, SPLITS, round_operand, segment_chunks, splits_at},
+};
+
+use crate::math::{self, LANES, exp, fold_lanes, larger};
+
+/// What the cache holds for one token of one layer: all heads' keys, and their values.
+pub struct KeyValue {
+    keys: Vec<f32>,
+    values: Vec<f32>,
+}
+
+/// Term `i` goes to lane `i % LANES`, and then the lanes are folded.
+pub fn lane_sum(terms: impl IntoIterator<Item = f32>) -> f32 {
+    let mut lanes = [0.0; LANES];
+    terms.into_iter().enumerate().for_each(|(i, term)| lanes[i % LANES] += term);
+    fold_lanes(lanes, |a, b| a + b)
+}
+
+fn sum_in_order(terms: impl IntoIterator<Item = f32>) -> f32 {
+    terms.into_iter().fold(0.0, |sum, term| sum + term)
+}
+
+pub fn norm(row: &[f32], gain: &[f32], epsilon: f32) -> Vec<f32> {
+    let scale = 1.0 / (lane_sum(row.iter().map(|x| x * x)) / row.len() as f32 + epsilon).sqrt();
+    row.iter().zip(gain).map(|(x, gain)| x * scale * gain).collect()
+}
+
+pub fn linear(row: &[f32], matrix: &[f32], bias: Option<&[f32]>) -> Vec<f32> {
+    let depth = row.len();
+    let product = |weights: &[f32]| {
+        sum_in_order((0..SEGMENTS).map(|segment| {
+            let chunks = segment_chunks(depth, segment);
+            sum_in_order(
+                (chunks.start * CHUNK..depth.min(chunks.end * CHUNK)).map(|k| round_operand(row[k]) * weights[k]),
+            )
+        }))
+    };
+    let sums: Vec<f32> = matrix.chunks(depth).map(product).collect();
+    bias.map(|bias| add(&sums, bias)).unwrap_or(sums)
+}
+
+pub fn add(a: &[f32], b: &[f32]) -> Vec<f32> {
+    a.iter().zip(b).map(|(a, b)| a + b).collect()
+}
+
+pub fn silu_gate(row: &[f32]) -> Vec<f32> {
+    let (gates, values) = row.split_at(row.len() / 2);
+    gates.iter().zip(values).map(|(&gate, &value)| math::silu_gate(gate, value)).collect()
+}
+
+/// `angles` starts at the token's row of the rotary table.
+pub fn rope(row: &[f32], heads: &Heads, angles: &[f32]) -> (Vec<f32>, KeyValue) {
+    let half = heads.key_width / 2;
+    let rotated = |column: usize| {
+        let (cosine, sine) = (angles[column % half], angles[half + column % half]);
+        let partner = if column % heads.key_width < half { -row[column + half] } else { row[column - half] };
+        row[column] * cosine + partner * sine
+    };
+    let cached = |x: f32| f16::from_f32(x.clamp(f16::MIN.to_f32(), f16::MAX.to_f32())).to_f32();
+    let keys = (heads.keys_start()..heads.values_start()).map(rotated).map(cached).collect();
+    let values = row[heads.values_start()..].iter().copied().map(cached).collect();
+    ((0..heads.keys_start()).map(rotated).collect(), KeyValue { keys, values })
+}
+
+/// `context` is every position up to and including the query's own.
+pub fn attention(queries: &[f32], heads: &Heads, scale: f32, context: &[&KeyValue]) -> Vec<f32> {
+    let attend = |(head, query): (usize, &[f32])| {
+        let shared = head / heads.group();
+        let entries: Vec<(f32, &[f32])> = context
+            .iter()
+            .map(|entry| {
+                let terms = query.iter().zip(&entry.keys[shared * heads.key_width..]);
+                let score = sum_in_order(terms.map(|(q, k)| round_operand(q * scale) * k));
+                (score, &entry.values[shared * heads.value_width..][..heads.value_width])
+            })
+            .collect();
+        merge(&(0..splits_at(context.len() - 1)).map(|split| sum_split(&entries, split)).collect::<Vec<_>>())
+    };
+    queries.chunks(heads.key_width).enumerate().flat_map(attend).collect()
+}
+
+struct Partial {
+    highest: f32,
+    total: f32,
+    sums: Vec<f32>,
+}
+
+/// `entries` is each position's score and value.
+fn sum_split(entries: &[(f32, &[f32])], split: usize) -> Partial {
+    let mut partial = Partial { highest: LOWEST, total: 0.0, sums: vec![0.0; entries[0].1.len()] };
+    for block in entries.chunks(BLOCK).skip(split).step_by(SPLITS) {
+        let highest = block.iter().fold(partial.highest, |highest, &(score, _)| larger(highest, score));
+        let decay = exp(partial.highest - highest);
+        let weights: Vec<f32> = block.iter().map(|&(score, _)| round_operand(exp(score - highest))).collect();
+        partial.highest = highest;
+        partial.total = partial.total * decay + lane_sum(weights.iter().copied());
+        for (dimension, sum) in partial.sums.iter_mut().enumerate() {
+            *sum = block
+                .iter()
+                .zip(&weights)
+                .fold(*sum * decay, |sum, ((_, value), weight)| sum + weight * value[dimension]);
+        }
+    }
+    partial
+}
+
+fn merge(partials: &[Partial]) -> Vec<f32> {
+    let highest = partials.iter().fold(LOWEST, |highest, partial| larger(highest, partial.highest));
+    let combine =
+        |part: &dyn Fn(&Partial) -> f32| sum_in_order(partials.iter().map(|p| exp(p.highest - highest) * part(p)));
+    let scale = 1.0 / combine(&|partial| partial.total);
+    (0..partials[0].sums.len()).map(|dimension| combine(&|partial| partial.sums[dimension]) * scale).collect()
+}

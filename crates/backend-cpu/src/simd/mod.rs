@@ -1,0 +1,172 @@
+//! One vector of 16 floats, on every instruction set.
+//!
+//! A vector is one register under AVX-512, two under AVX2 and four under NEON. So packed layouts, kernels and
+//! summation orders are the same everywhere, and only the number of vectors that a kernel keeps in registers differs.
+
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod portable;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use std::num::NonZeroUsize;
+
+use half::{bf16, f16};
+use lockstep_core::{DeviceError, Executor, Limits, Program};
+use portable::Portable;
+
+use crate::{executor::CpuExecutor, math::LANES};
+
+/// The numbers of one vector in memory.
+pub type Lanes<T = f32> = [T; LANES];
+
+/// An instruction set. Holding a value proves that the processor has it.
+pub trait Simd: Copy + Send + Sync + 'static {
+    type Vector: Copy;
+
+    /// The most rows that a register tile one vector wide can have.
+    const TILE_ROWS: usize;
+    /// The most rows that a register tile two vectors wide can have.
+    const WIDE_TILE_ROWS: usize;
+
+    /// Runs `body` with this instruction set enabled. Mark the closure, and all that it calls, `#[inline(always)]`.
+    fn enable<T>(self, body: impl FnOnce() -> T) -> T;
+
+    fn splat(self, x: f32) -> Self::Vector;
+    fn load(self, from: &Lanes) -> Self::Vector;
+    fn load_f16(self, from: &Lanes<f16>) -> Self::Vector;
+    /// Expects the order of [`Number::slot`].
+    fn load_bf16(self, from: &Lanes<bf16>) -> Self::Vector;
+    fn store(self, vector: Self::Vector) -> Lanes;
+    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `a * b + c`, fused or not. For a rounded operand and a 16-bit number the two are the same.
+    fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+
+    /// Asks for a cache line. Any address will do.
+    #[inline(always)]
+    fn prefetch(self, _address: *const u8) {}
+}
+
+/// A type that weights are kept in.
+pub trait Number: bytemuck::Pod + Send + Sync {
+    /// Where in memory a lane's number goes.
+    fn slot(lane: usize) -> usize {
+        lane
+    }
+
+    fn widen(self) -> f32;
+
+    fn load<S: Simd>(simd: S, from: &Lanes<Self>) -> S::Vector;
+}
+
+impl Number for f32 {
+    fn widen(self) -> f32 {
+        self
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(simd: S, from: &Lanes<Self>) -> S::Vector {
+        simd.load(from)
+    }
+}
+
+impl Number for f16 {
+    fn widen(self) -> f32 {
+        self.to_f32()
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(simd: S, from: &Lanes<Self>) -> S::Vector {
+        simd.load_f16(from)
+    }
+}
+
+impl Number for bf16 {
+    /// Lanes `i` and `i + 8` share a 32-bit word, so a shift widens one and a mask the other, with no shuffle.
+    #[inline(always)]
+    fn slot(lane: usize) -> usize {
+        lane % 8 * 2 + lane / 8
+    }
+
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self.to_bits()) << 16)
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(simd: S, from: &Lanes<Self>) -> S::Vector {
+        simd.load_bf16(from)
+    }
+}
+
+/// An instruction set that this processor has.
+#[derive(Clone, Copy, Debug)]
+pub struct Isa(Kind);
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(x86::Avx512),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(x86::Avx2),
+    #[cfg(target_arch = "aarch64")]
+    Neon(neon::Neon),
+    Portable,
+    #[cfg(feature = "wide-tiles")]
+    WideTiles,
+}
+
+impl Isa {
+    /// All that this processor has, fastest first. The last is always the portable one.
+    pub fn available() -> Vec<Isa> {
+        let kinds = [
+            #[cfg(target_arch = "x86_64")]
+            x86::Avx512::detect().map(Kind::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            x86::Avx2::detect().map(Kind::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            Some(Kind::Neon(neon::Neon)),
+            Some(Kind::Portable),
+        ];
+        kinds.into_iter().flatten().map(Isa).collect()
+    }
+
+    /// Portable code with the register tiles of AVX-512, so that any machine can test those shapes.
+    #[cfg(feature = "wide-tiles")]
+    pub const WIDE_TILES: Isa = Isa(Kind::WideTiles);
+
+    /// The usual name.
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx512(_) => "AVX-512",
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx2(_) => "AVX2",
+            #[cfg(target_arch = "aarch64")]
+            Kind::Neon(_) => "NEON",
+            Kind::Portable => "portable",
+            #[cfg(feature = "wide-tiles")]
+            Kind::WideTiles => "portable with wide tiles",
+        }
+    }
+
+    pub(crate) fn load(
+        self,
+        program: &Program,
+        limits: Limits,
+        threads: NonZeroUsize,
+    ) -> Result<Box<dyn Executor>, DeviceError> {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx512(simd) => CpuExecutor::load(simd, program, limits, threads),
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx2(simd) => CpuExecutor::load(simd, program, limits, threads),
+            #[cfg(target_arch = "aarch64")]
+            Kind::Neon(simd) => CpuExecutor::load(simd, program, limits, threads),
+            Kind::Portable => CpuExecutor::load(Portable::<3, 1>, program, limits, threads),
+            #[cfg(feature = "wide-tiles")]
+            Kind::WideTiles => CpuExecutor::load(Portable::<12, 12>, program, limits, threads),
+        }
+    }
+}

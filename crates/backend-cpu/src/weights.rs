@@ -1,0 +1,123 @@
+//! Matrices packed into panels, all in one region and in the order that a step reads them.
+//!
+//! A panel is 16 outputs. It holds one vector for each term of the product, so a kernel reads it front to back with
+//! lanes across outputs. Numbers keep the checkpoint's type. Depth is padded to whole chunks and panels to an even
+//! count, with zeros.
+
+use std::collections::HashMap;
+
+use lockstep_core::{DeviceError, Dtype, Epilogue, Matrix, Op, Program, RowOrder, Weight, arithmetic::CHUNK};
+
+use crate::{
+    math::LANES,
+    memory::{Region, Shared},
+    pool::Pool,
+    simd::{Lanes, Number},
+};
+
+/// Where a matrix lies in the region.
+#[derive(Clone, Copy, Debug)]
+pub struct Packed {
+    pub dtype: Dtype,
+    pub panels: usize,
+    /// Terms in each product, without padding.
+    pub depth: usize,
+    offset: usize,
+}
+
+impl Packed {
+    /// Vectors in one panel.
+    pub fn panel_length(&self) -> usize {
+        self.depth.next_multiple_of(CHUNK)
+    }
+
+    fn bytes(&self) -> usize {
+        self.panels * self.panel_length() * LANES * self.dtype.size()
+    }
+}
+
+pub struct Weights {
+    region: Region,
+    places: HashMap<(Weight, RowOrder), Packed>,
+}
+
+/// A gated product wants each panel of gates followed by the panel of values that it gates.
+pub fn row_order<V>(epilogue: &Epilogue<V>) -> RowOrder {
+    if matches!(epilogue, Epilogue::SiluGate) { RowOrder::Paired(LANES) } else { RowOrder::Stored }
+}
+
+/// Calls a function that is generic over [`Number`] with the type that a [`Dtype`] names.
+macro_rules! with_number {
+    ($dtype:expr, $function:ident($($argument:expr),*)) => {
+        match $dtype {
+            lockstep_core::Dtype::F32 => $function::<f32>($($argument),*),
+            lockstep_core::Dtype::F16 => $function::<half::f16>($($argument),*),
+            lockstep_core::Dtype::Bf16 => $function::<half::bf16>($($argument),*),
+        }
+    };
+}
+pub(crate) use with_number;
+
+impl Weights {
+    pub fn pack(program: &Program, pool: &mut Pool) -> Result<Self, DeviceError> {
+        let (mut places, mut order, mut size) = (HashMap::new(), Vec::new(), 0);
+        for node in program.nodes() {
+            let key = match node.op {
+                Op::Embed { table } => (table, RowOrder::Stored),
+                Op::Linear { matrix, epilogue, .. } => (matrix, row_order(&epilogue)),
+                _ => continue,
+            };
+            places.entry(key).or_insert_with(|| {
+                let matrix = &program[key.0];
+                let panels = key.1.packed_rows(matrix.rows()).div_ceil(LANES).next_multiple_of(2);
+                let packed = Packed { dtype: matrix.dtype(), panels, depth: matrix.columns(), offset: size };
+                size += packed.bytes();
+                order.push(key);
+                packed
+            });
+        }
+        let mut region = Region::new(size, "the weights")?;
+        for key @ (weight, row_order) in order {
+            let (packed, matrix) = (places[&key], &program[weight]);
+            let target = &mut region.get_mut::<u8>()[packed.offset..][..packed.bytes()];
+            with_number!(packed.dtype, pack(matrix, row_order, &packed, target, pool));
+            matrix.release();
+        }
+        Ok(Weights { region, places })
+    }
+
+    pub fn place(&self, weight: Weight, order: RowOrder) -> Packed {
+        self.places[&(weight, order)]
+    }
+
+    /// All panels of a matrix, one after another.
+    pub fn vectors<N: Number>(&self, packed: &Packed) -> &[Lanes<N>] {
+        bytemuck::cast_slice(&self.region.get::<u8>()[packed.offset..][..packed.bytes()])
+    }
+}
+
+fn pack<N: Number>(matrix: &Matrix, order: RowOrder, packed: &Packed, target: &mut [u8], pool: &mut Pool) {
+    let target = Shared::new(bytemuck::cast_slice_mut::<u8, Lanes<N>>(target));
+    let zeros = vec![0; packed.depth * size_of::<N>()];
+    pool.run(packed.panels, |panel, _| {
+        let mut rows = [&zeros[..]; LANES];
+        for lane in 0..LANES {
+            if let Some(row) = order.source(matrix.rows(), panel * LANES + lane) {
+                rows[N::slot(lane)] = matrix.row(row);
+            }
+        }
+        // SAFETY: each task has a panel to itself.
+        let vectors = unsafe { target.part(panel * packed.panel_length(), packed.depth) };
+        // A run of terms at a time, so that the vectors being filled stay in the nearest cache.
+        for (run, vectors) in vectors.chunks_mut(PACK_RUN).enumerate() {
+            for (slot, row) in rows.iter().enumerate() {
+                let numbers = row[run * PACK_RUN * size_of::<N>()..].chunks_exact(size_of::<N>());
+                for (vector, number) in vectors.iter_mut().zip(numbers) {
+                    vector[slot] = bytemuck::pod_read_unaligned(number);
+                }
+            }
+        }
+    });
+}
+
+const PACK_RUN: usize = 256;
