@@ -1,1 +1,30 @@
 //! An LLM inference engine whose replies do not depend on how they were scheduled.
+//!
+//! Load an [`Engine`], [`submit`](Engine::submit) requests to it from any number of threads, and read each
+//! [`Reply`] as it is made. Requests are batched together, and each gets the same bits that it would get alone.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/chat.rs")]
+//! ```
+
+mod builder;
+mod device;
+mod engine;
+mod error;
+mod limits;
+mod prepare;
+mod reply;
+mod request;
+mod sampling;
+mod source;
+mod stream;
+mod worker;
+
+pub use builder::EngineBuilder;
+pub use device::{Device, DeviceInfo, devices};
+pub use engine::{Engine, EngineInfo, Stats};
+pub use error::{Error, ErrorKind};
+pub use reply::{Canceller, Completion, Event, Finish, FinishReason, Reply, Token};
+pub use request::{Message, Request};
+pub use sampling::Sampling;
+pub use source::{Download, pull};

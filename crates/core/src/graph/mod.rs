@@ -118,7 +118,8 @@ impl Graph {
         Ok(Program { nodes, buffers, weights, rotaries, layers, vocabulary })
     }
 
-    fn width(&self, value: Value) -> usize {
+    /// Numbers in each row of `value`.
+    pub fn width(&self, value: Value) -> usize {
         self.shapes[value.index()].width
     }
 

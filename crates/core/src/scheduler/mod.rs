@@ -114,6 +114,11 @@ impl Scheduler {
         updates
     }
 
+    /// The sequences that hold pages.
+    pub fn running(&self) -> Vec<SequenceId> {
+        self.running.iter().map(|sequence| sequence.id).collect()
+    }
+
     /// The current load.
     pub fn load(&self) -> Load {
         Load {

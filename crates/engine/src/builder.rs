@@ -1,0 +1,167 @@
+//! Loading an engine.
+
+use std::{
+    fmt,
+    num::NonZeroUsize,
+    ops::ControlFlow,
+    panic::resume_unwind,
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread,
+};
+
+use lockstep_core::{PAGE_TOKENS, TokenId, scheduler::Scheduler};
+use lockstep_models::{Generation, Model};
+use lockstep_text::{ChatTemplate, Tokenizer};
+
+use crate::{
+    Device, Download, Engine, EngineInfo, Error, ErrorKind, Sampling, device,
+    limits::{self, Needs, Wanted},
+    prepare::Preparer,
+    source::{self, OnDownload},
+    worker::Worker,
+};
+
+const MAX_THREADS: usize = 1024;
+
+/// Settings for an [`Engine`]. Every default fits the model and the device, so any one can be given alone.
+#[must_use]
+pub struct EngineBuilder {
+    model: PathBuf,
+    device: Device,
+    threads: Option<usize>,
+    wanted: Wanted,
+    sampling: Sampling,
+    on_download: Box<OnDownload<'static>>,
+}
+
+impl EngineBuilder {
+    pub(crate) fn new(model: &Path) -> Self {
+        EngineBuilder {
+            model: model.into(),
+            device: Device::Auto,
+            threads: None,
+            wanted: Wanted::default(),
+            sampling: Sampling::default(),
+            on_download: Box::new(|_| ControlFlow::Continue(())),
+        }
+    }
+
+    /// Where to run.
+    pub fn device(self, device: Device) -> Self {
+        EngineBuilder { device, ..self }
+    }
+
+    /// Threads for the CPU backend. The default is one for each physical core.
+    pub fn threads(self, threads: usize) -> Self {
+        EngineBuilder { threads: Some(threads), ..self }
+    }
+
+    /// The most tokens in a prompt and its reply together. The default is the model's own limit, or what the KV cache
+    /// holds if that is less.
+    pub fn max_model_len(mut self, tokens: usize) -> Self {
+        self.wanted.max_model_len = Some(tokens);
+        self
+    }
+
+    /// The most requests worked on at once. Others wait their turn.
+    pub fn max_num_seqs(mut self, sequences: usize) -> Self {
+        self.wanted.max_num_seqs = Some(sequences);
+        self
+    }
+
+    /// The most tokens in one step. Longer prompts are taken in chunks.
+    pub fn max_num_batched_tokens(mut self, tokens: usize) -> Self {
+        self.wanted.max_num_batched_tokens = Some(tokens);
+        self
+    }
+
+    /// Tokens that the KV cache holds, over all requests.
+    pub fn kv_cache_tokens(mut self, tokens: usize) -> Self {
+        self.wanted.kv_cache_tokens = Some(tokens);
+        self
+    }
+
+    /// What requests fall back on, ahead of the checkpoint's `generation_config.json`.
+    pub fn default_sampling(self, sampling: Sampling) -> Self {
+        EngineBuilder { sampling, ..self }
+    }
+
+    /// Reports progress if the model must be downloaded. Returning `Break` stops the download, which the next load
+    /// resumes.
+    pub fn on_download(self, report: impl FnMut(Download<'_>) -> ControlFlow<()> + Send + 'static) -> Self {
+        EngineBuilder { on_download: Box::new(report), ..self }
+    }
+
+    /// Downloads the model unless it is a folder or already cached, and loads it.
+    pub fn load(mut self) -> Result<Engine, Error> {
+        self.sampling.check().map_err(|cause| Error::new(ErrorKind::InvalidSettings, cause))?;
+        let chosen = device::choose(self.device, self.threads.map(checked_threads).transpose()?)?;
+        let folder = source::locate(&self.model, &mut self.on_download)?;
+        let model = Model::open(&folder).map_err(Error::model)?;
+        let sampling = self.sampling.or(suggested_sampling(&model.generation));
+        sampling.check().map_err(|cause| Error::model(format!("in the model's generation_config.json, {cause}")))?;
+
+        let program = model.graph.lower(chosen.backend.fusions()).map_err(Error::model)?;
+        let (vocabulary, weight_bytes, page_bytes) =
+            (program.vocabulary(), program.weight_bytes(), program.page_bytes());
+        let scratch_bytes = &|limits: &_| program.scratch_bytes(limits);
+        let needs = Needs { context: model.context, weight_bytes, page_bytes, scratch_bytes };
+        let (limits, sequences) = limits::fit(self.wanted, &needs, &chosen.backend.capacity(&program))?;
+
+        // The tokenizer takes about as long to read as a small model does to pack.
+        let (worker, text) = thread::scope(|scope| {
+            let text = scope.spawn(|| Ok((Tokenizer::from_dir(&folder)?, ChatTemplate::from_dir(&folder)?)));
+            let loader = Box::new(move || chosen.backend.load(&program, limits));
+            (
+                Worker::start(Scheduler::new(limits, sequences), loader),
+                text.join().unwrap_or_else(|panic| resume_unwind(panic)),
+            )
+        });
+        let (tokenizer, template) = text.map_err(|cause: lockstep_text::Error| Error::model(cause))?;
+
+        let info = EngineInfo {
+            model: self.model.display().to_string(),
+            device: chosen.info,
+            device_reason: chosen.reason.into(),
+            vocab_size: vocabulary,
+            max_model_len: limits.context,
+            kv_cache_tokens: limits.cache_tokens(),
+            kv_bytes_per_token: page_bytes / PAGE_TOKENS as u64,
+            weight_bytes,
+            has_chat_template: template.is_some(),
+            default_sampling: sampling,
+        };
+        let eos_tokens = model.generation.eos_tokens.into_iter().chain(tokenizer.eos_token_id()).map(TokenId);
+        let eos_tokens = eos_tokens.filter(|token| token.index() < vocabulary).collect();
+        let preparer = Preparer {
+            tokenizer: Arc::new(tokenizer),
+            template,
+            eos_tokens,
+            sampling,
+            vocabulary,
+            context: limits.context,
+        };
+        Ok(Engine { info: Arc::new(info), preparer: Arc::new(preparer), worker: Arc::new(worker?) })
+    }
+}
+
+fn checked_threads(threads: usize) -> Result<NonZeroUsize, Error> {
+    NonZeroUsize::new(threads).filter(|_| threads <= MAX_THREADS).ok_or_else(|| {
+        Error::new(ErrorKind::InvalidSettings, format!("--threads is {threads}, and must be from 1 to {MAX_THREADS}"))
+    })
+}
+
+fn suggested_sampling(generation: &Generation) -> Sampling {
+    let Generation { temperature, top_k, top_p, min_p, repetition_penalty, .. } = *generation;
+    Sampling { temperature, top_k, top_p, min_p, repetition_penalty, ..Sampling::default() }
+}
+
+impl fmt::Debug for EngineBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EngineBuilder")
+            .field("model", &self.model)
+            .field("device", &self.device)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,91 @@
+//! The library's one error type.
+
+use std::fmt;
+
+use lockstep_core::DeviceError;
+
+/// A failure. Its message is one line that names the cause and says what to do.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    field: Option<&'static str>,
+    message: String,
+}
+
+/// What sort of thing failed, for programs to decide by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request is at fault. [`Error::field`] says which part.
+    InvalidRequest,
+    /// The prompt does not fit the context.
+    ContextLengthExceeded,
+    /// The engine's settings are impossible.
+    InvalidSettings,
+    /// The model could not be found or downloaded.
+    Download,
+    /// The caller stopped a download.
+    Cancelled,
+    /// The model's files are missing, damaged or not supported.
+    Model,
+    /// The device is absent, or failed.
+    Device,
+    /// The model or its cache does not fit.
+    OutOfMemory,
+    /// The model produced an infinity or a NaN for this request.
+    NotFinite,
+    /// The engine has stopped.
+    Stopped,
+}
+
+impl Error {
+    /// What sort of thing failed.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The part of the request at fault: `prompt`, `messages`, or the name of a [`Request`](crate::Request) method.
+    pub fn field(&self) -> Option<&str> {
+        self.field
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
+        Error { kind, field: None, message: message.to_string() }
+    }
+
+    pub(crate) fn invalid(field: &'static str, message: impl ToString) -> Self {
+        Error::new(ErrorKind::InvalidRequest, message).at(field)
+    }
+
+    pub(crate) fn at(self, field: &'static str) -> Self {
+        Error { field: Some(field), ..self }
+    }
+
+    pub(crate) fn model(cause: impl ToString) -> Self {
+        Error::new(ErrorKind::Model, cause)
+    }
+
+    pub(crate) fn device(cause: DeviceError) -> Self {
+        match cause {
+            DeviceError::OutOfMemory(_) => {
+                let remedy =
+                    "lower --kv-cache-tokens or --max-model-len, or choose a smaller model or another --device";
+                Error::new(ErrorKind::OutOfMemory, format!("{cause}; {remedy}"))
+            }
+            DeviceError::Unsupported(_) => Error::new(ErrorKind::Device, format!("{cause}; try --device cpu")),
+            _ => Error::new(ErrorKind::Device, cause),
+        }
+    }
+
+    pub(crate) fn stopped() -> Self {
+        Error::new(ErrorKind::Stopped, "the engine has stopped after an internal error; load it again")
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,69 @@
+//! From a model's name to a folder of its files.
+
+use std::{
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+};
+
+use lockstep_hub::{Hub, Progress, is_repo_id};
+use lockstep_models::Model;
+
+use crate::{Error, ErrorKind};
+
+/// How far a download has come.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Download<'a> {
+    /// The file being fetched.
+    pub file: &'a str,
+    /// Bytes that have arrived, over all missing files.
+    pub done: u64,
+    /// Bytes in all missing files. It grows when a list of shards arrives.
+    pub total: u64,
+}
+
+pub(crate) type OnDownload<'a> = dyn FnMut(Download<'_>) -> ControlFlow<()> + Send + 'a;
+
+/// Downloads the latest version of a model into the Hugging Face cache, and returns its folder.
+///
+/// `id` is `owner/name` or `owner/name@revision`. Returning `Break` from `on_download` stops the download, which the
+/// next call resumes.
+pub fn pull(id: &str, mut on_download: impl FnMut(Download<'_>) -> ControlFlow<()> + Send) -> Result<PathBuf, Error> {
+    download(&hub()?, id, &mut on_download)
+}
+
+/// A folder as it is, or else a model from the cache, or else from the hub.
+pub(crate) fn locate(model: &Path, on_download: &mut OnDownload<'_>) -> Result<PathBuf, Error> {
+    if model.is_dir() {
+        return Ok(model.into());
+    }
+    if model.exists() {
+        return Err(Error::model(format!(
+            "{} is a file; give a folder with config.json and safetensors weights",
+            model.display()
+        )));
+    }
+    let Some(id) = model.to_str().filter(|id| is_repo_id(id)) else {
+        return Err(Error::model(format!("{model:?} is neither a folder nor a Hugging Face id such as owner/name")));
+    };
+    let hub = hub()?;
+    hub.cached(id).map_or_else(|| download(&hub, id, on_download), Ok)
+}
+
+fn hub() -> Result<Hub, Error> {
+    Hub::from_env().map_err(|cause| Error::new(ErrorKind::Download, cause))
+}
+
+fn download(hub: &Hub, id: &str, on_download: &mut OnDownload<'_>) -> Result<PathBuf, Error> {
+    let mut refusal = None;
+    let pulled = hub.pull(
+        id,
+        &mut |folder| Model::vet(folder).map_err(|cause| refusal = Some(cause)).is_ok(),
+        &mut |Progress { file, done, total }| on_download(Download { file, done, total }),
+    );
+    pulled.map_err(|cause| match (refusal, &cause) {
+        (Some(refusal), _) => Error::model(refusal),
+        (None, lockstep_hub::Error::Cancelled) => Error::new(ErrorKind::Cancelled, cause),
+        (None, _) => Error::new(ErrorKind::Download, cause),
+    })
+}

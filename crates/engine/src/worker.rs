@@ -1,0 +1,168 @@
+//! The thread that owns the scheduler and the device. Its loop is: take commands, plan, run, settle.
+//!
+//! It sleeps while there is no work, and never blocks on a reader. A device that fails takes the running requests with
+//! it, and is loaded again for the next.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
+    thread::{self, JoinHandle},
+};
+
+use lockstep_core::{
+    DeviceError, Executor, Outcome, SequenceId, Step,
+    scheduler::{Job, Load, Scheduler},
+};
+
+use crate::{Error, ErrorKind, FinishReason, stream::Stream};
+
+/// Names a request before the scheduler has given it an id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Ticket(u64);
+
+/// Loads the program on the device.
+pub(crate) type Loader = Box<dyn Fn() -> Result<Box<dyn Executor>, DeviceError> + Send>;
+
+enum Command {
+    Submit(Ticket, Box<(Job, Stream)>),
+    Cancel(Ticket),
+    Close,
+}
+
+/// The engine and its replies share this, and the thread ends with the last of them.
+#[derive(Debug)]
+pub(crate) struct Worker {
+    commands: flume::Sender<Command>,
+    load: Arc<Mutex<Load>>,
+    tickets: AtomicU64,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Worker {
+    pub fn start(scheduler: Scheduler, loader: Loader) -> Result<Self, Error> {
+        let (commands, inbox) = flume::unbounded();
+        let (executor, load) = (Some(loader().map_err(Error::device)?), Arc::default());
+        let state = State {
+            scheduler,
+            loader,
+            executor,
+            ids: HashMap::new(),
+            streams: HashMap::new(),
+            load: Arc::clone(&load),
+        };
+        let thread = thread::Builder::new().name("lockstep".into()).spawn(move || state.serve(&inbox));
+        let thread =
+            thread.map_err(|cause| Error::new(ErrorKind::Device, format!("could not start a thread: {cause}")))?;
+        Ok(Worker { commands, load, tickets: AtomicU64::new(0), thread: Some(thread) })
+    }
+
+    pub fn submit(&self, job: Job, stream: Stream) -> Result<Ticket, Error> {
+        let ticket = Ticket(self.tickets.fetch_add(1, Ordering::Relaxed));
+        self.commands.send(Command::Submit(ticket, Box::new((job, stream)))).map_err(|_| Error::stopped())?;
+        Ok(ticket)
+    }
+
+    pub fn cancel(&self, ticket: Ticket) {
+        // A thread that has stopped has no work to cancel.
+        self.commands.send(Command::Cancel(ticket)).ok();
+    }
+
+    pub fn load(&self) -> Load {
+        *self.load.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.commands.is_disconnected()
+    }
+}
+
+impl Drop for Worker {
+    /// Waits for the device to be freed, so that the next model has its memory and no driver is in use at exit.
+    fn drop(&mut self) {
+        self.commands.send(Command::Close).ok();
+        // A panic on the thread has been printed, and has reached every reply as an error.
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+struct State {
+    scheduler: Scheduler,
+    loader: Loader,
+    executor: Option<Box<dyn Executor>>,
+    ids: HashMap<Ticket, SequenceId>,
+    streams: HashMap<SequenceId, (Ticket, Stream)>,
+    load: Arc<Mutex<Load>>,
+}
+
+impl State {
+    fn serve(mut self, inbox: &flume::Receiver<Command>) {
+        loop {
+            self.publish_load();
+            let awaited = self.streams.is_empty().then(|| inbox.recv().unwrap_or(Command::Close));
+            for command in awaited.into_iter().chain(inbox.drain()) {
+                match command {
+                    Command::Submit(ticket, request) => self.admit(ticket, request.0, request.1),
+                    Command::Cancel(ticket) => self.cancel(ticket),
+                    Command::Close => return,
+                }
+            }
+            if let Some(step) = self.scheduler.plan() {
+                self.publish_load();
+                match self.run(&step) {
+                    Ok(outcomes) => self.settle(&step, outcomes),
+                    Err(cause) => self.lose_device(&Error::device(cause)),
+                }
+            }
+        }
+    }
+
+    fn admit(&mut self, ticket: Ticket, job: Job, stream: Stream) {
+        let id = self.scheduler.add(job).expect("the job was checked against this context when it was prepared");
+        self.ids.insert(ticket, id);
+        self.streams.insert(id, (ticket, stream));
+    }
+
+    fn cancel(&mut self, ticket: Ticket) {
+        if let Some(mut stream) = self.ids.get(&ticket).copied().and_then(|id| self.remove(id)) {
+            stream.finish(FinishReason::Cancelled);
+        }
+    }
+
+    fn run(&mut self, step: &Step) -> Result<Vec<Outcome>, DeviceError> {
+        let mut executor = self.executor.take().map_or_else(&self.loader, Ok)?;
+        let outcomes = executor.run(step)?;
+        self.executor = Some(executor);
+        Ok(outcomes)
+    }
+
+    fn settle(&mut self, step: &Step, outcomes: Vec<Outcome>) {
+        for update in self.scheduler.settle(step, outcomes) {
+            let id = update.sequence;
+            if self.streams.get_mut(&id).is_some_and(|(_, stream)| !stream.advance(update)) {
+                self.remove(id);
+            }
+        }
+    }
+
+    fn lose_device(&mut self, error: &Error) {
+        for id in self.scheduler.running() {
+            if let Some(mut stream) = self.remove(id) {
+                stream.fail(error.clone());
+            }
+        }
+    }
+
+    fn remove(&mut self, id: SequenceId) -> Option<Stream> {
+        self.scheduler.cancel(id);
+        let (ticket, stream) = self.streams.remove(&id)?;
+        self.ids.remove(&ticket);
+        Some(stream)
+    }
+
+    fn publish_load(&self) {
+        *self.load.lock().unwrap_or_else(PoisonError::into_inner) = self.scheduler.load();
+    }
+}

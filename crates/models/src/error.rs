@@ -1,0 +1,37 @@
+//! Why a checkpoint would not load. Each message names the file, the cause and what to do.
+
+use std::{io, path::PathBuf};
+
+use lockstep_core::GraphError;
+
+/// Why a checkpoint would not load.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message describes its variant and fields")]
+pub enum Error {
+    #[error("{path} is missing; {remedy}")]
+    Missing { path: PathBuf, remedy: &'static str },
+    #[error("cannot read {path}: {cause}; check the file and its permissions")]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("{path} is damaged: {fault}; download or copy it again")]
+    Damaged { path: PathBuf, fault: String },
+    #[error("{path}: {fault}; correct the file or download it again")]
+    Config { path: PathBuf, fault: String },
+    #[error("{path}: {what} is not supported; Lockstep supports {supported}")]
+    Unsupported { path: PathBuf, what: String, supported: String },
+    #[error("the weights in {folder} do not match its config.json: {fault}; take both from the same model")]
+    Mismatch { folder: PathBuf, fault: String },
+    #[error("config.json describes a model that cannot be built ({0}); correct the file or download it again")]
+    Graph(#[from] GraphError),
+}
+
+impl Error {
+    pub(crate) fn opening(path: impl Into<PathBuf>, cause: io::Error) -> Self {
+        match cause.kind() {
+            io::ErrorKind::NotFound => Error::Missing {
+                path: path.into(),
+                remedy: "give a complete model folder in transformers' format, or download the model again",
+            },
+            _ => Error::Read { path: path.into(), cause },
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! What a checkpoint says about generating: its stop tokens and its sampling defaults.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use crate::{Error, config::Config};
+
+/// Sampling defaults from `generation_config.json`, where it has them.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[allow(missing_docs, reason = "the fields have transformers' names and meanings")]
+pub struct Generation {
+    /// Every end-of-sequence id in that file or in `config.json`.
+    pub eos_tokens: Vec<u32>,
+    pub temperature: Option<f32>,
+    pub top_k: Option<u32>,
+    pub top_p: Option<f32>,
+    pub min_p: Option<f32>,
+    pub repetition_penalty: Option<f32>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a token id or a list of them")]
+enum Ids {
+    One(i64),
+    Many(Vec<i64>),
+}
+
+/// Some checkpoints write -1 for none.
+fn eos_tokens(config: &Config) -> Result<Vec<u32>, Error> {
+    let ids = match config.optional("eos_token_id")? {
+        None => vec![],
+        Some(Ids::One(id)) => vec![id],
+        Some(Ids::Many(ids)) => ids,
+    };
+    Ok(ids.into_iter().filter_map(|id| id.try_into().ok()).collect())
+}
+
+impl Generation {
+    pub(crate) fn read(folder: &Path, model: &Config) -> Result<Self, Error> {
+        let Some(own) = Config::read_if_present(&folder.join("generation_config.json"))? else {
+            return Ok(Generation { eos_tokens: eos_tokens(model)?, ..Generation::default() });
+        };
+        let greedy = own.optional("do_sample")? == Some(false);
+        Ok(Generation {
+            eos_tokens: [eos_tokens(&own)?, eos_tokens(model)?].concat(),
+            temperature: if greedy { Some(0.0) } else { own.optional("temperature")? },
+            top_k: own.optional::<i64>("top_k")?.map(|k| k.try_into().unwrap_or(0)),
+            top_p: own.optional("top_p")?,
+            min_p: own.optional("min_p")?,
+            repetition_penalty: own.optional("repetition_penalty")?,
+        })
+    }
+}

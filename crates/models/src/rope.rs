@@ -1,0 +1,89 @@
+//! Rotary frequencies from a config, under each kind of scaling.
+//!
+//! Frequencies are rounded to f32 where transformers rounds them, since far along a context one unit in their last
+//! place is a visible angle.
+
+use std::f64::consts::TAU;
+
+use lockstep_core::Rotary;
+
+use crate::{Error, config::Config};
+
+pub struct Rope {
+    pub rotary: Rotary,
+    /// The longest sequence that the model was made for.
+    pub context: usize,
+}
+
+/// Reads `rope_scaling` with a top-level `rope_theta`, or the newer `rope_parameters`.
+pub fn read(config: &Config, head_width: usize) -> Result<Rope, Error> {
+    let context = config.size("max_position_embeddings")?.unwrap_or(2048);
+    let section = config.section("rope_scaling")?.or(config.section("rope_parameters")?);
+    let scaling = section.as_ref().unwrap_or(config);
+    let either = |key| Ok::<_, Error>(scaling.positive(key)?.or(config.positive(key)?));
+    if let Some(share) = either("partial_rotary_factor")?.filter(|&share| share != 1.0) {
+        return Err(config.unsupported(format!("a `partial_rotary_factor` of {share}"), "only 1"));
+    }
+    let base = either("rope_theta")?.unwrap_or(10_000.0);
+    let exponents = (0..head_width / 2).map(|pair| (2 * pair) as f32 / head_width as f32);
+    let plain = exponents.map(|exponent| 1.0 / libm::pow(base, exponent.into()) as f32);
+    let trained = either("original_max_position_embeddings")?.unwrap_or(context as f64);
+
+    let kind: Option<String> = match &section {
+        Some(section) => section.optional("rope_type")?.or(section.optional("type")?),
+        None => None,
+    };
+    let unscaled = |frequencies| Rope { rotary: Rotary { frequencies, scale: 1.0 }, context };
+    match kind.as_deref().unwrap_or("default") {
+        "default" => Ok(unscaled(plain.collect())),
+        "linear" => {
+            let factor = scaling.required("factor", Config::positive)? as f32;
+            Ok(unscaled(plain.map(|frequency| frequency / factor).collect()))
+        }
+        "llama3" => llama3(scaling, plain, trained).map(unscaled),
+        "yarn" => yarn(scaling, plain.collect(), base, trained, context),
+        other => Err(config.unsupported(format!("RoPE type {other:?}"), "default, linear, llama3 and yarn")),
+    }
+}
+
+/// Keeps a share `kept` of a frequency as it is, and slows the rest by `factor`.
+fn blend(frequency: f32, factor: f64, kept: f64) -> f32 {
+    let kept = kept.clamp(0.0, 1.0);
+    (f64::from(frequency) * (kept + (1.0 - kept) / factor)) as f32
+}
+
+/// Pairs that turn many times within the trained context keep their speed, and those that turn few times are slowed.
+fn llama3(scaling: &Config, plain: impl Iterator<Item = f32>, trained: f64) -> Result<Vec<f32>, Error> {
+    let [factor, few, many] =
+        ["factor", "low_freq_factor", "high_freq_factor"].map(|key| scaling.required(key, Config::positive));
+    let (factor, few, many) = (factor?, few?, many?);
+    if many < few {
+        return Err(scaling.fault("`high_freq_factor` is below `low_freq_factor`".into()));
+    }
+    let turns = |frequency: f32| trained * f64::from(frequency) / TAU;
+    Ok(plain.map(|frequency| blend(frequency, factor, (turns(frequency) - few) / (many - few).max(1e-9))).collect())
+}
+
+/// The same idea with a ramp over pair indices, and sharper attention to make up for the longer context.
+fn yarn(scaling: &Config, plain: Vec<f32>, base: f64, trained: f64, context: usize) -> Result<Rope, Error> {
+    let factor = scaling.positive("factor")?.unwrap_or(context as f64 / trained);
+    let nonzero = |key| Ok::<_, Error>(scaling.optional::<f64>(key)?.filter(|&number| number > 0.0));
+    let magnitude = |weight: f64| 1.0 + 0.1 * weight * libm::log(factor.max(1.0));
+    let scale = match (scaling.positive("attention_factor")?, nonzero("mscale")?, nonzero("mscale_all_dim")?) {
+        (Some(given), ..) => given,
+        (None, Some(own), Some(all)) => magnitude(own) / magnitude(all),
+        _ => magnitude(1.0),
+    };
+
+    let pair_turning = |turns: f64| plain.len() as f64 * libm::log(trained / (turns * TAU)) / libm::log(base);
+    let mut first = pair_turning(nonzero("beta_fast")?.unwrap_or(32.0));
+    let mut last = pair_turning(nonzero("beta_slow")?.unwrap_or(1.0));
+    if scaling.optional("truncate")?.unwrap_or(true) {
+        (first, last) = (first.floor(), last.ceil());
+    }
+    let (first, last) = (first.max(0.0), last.min(2.0 * plain.len() as f64 - 1.0));
+    let length = if first == last { 0.001 } else { last - first };
+    let frequencies = plain.iter().enumerate().map(|(pair, &f)| blend(f, factor, 1.0 - (pair as f64 - first) / length));
+    let rotary = Rotary { frequencies: frequencies.collect(), scale: scale as f32 };
+    Ok(Rope { rotary, context: context.max((trained * factor) as usize) })
+}
