@@ -1,0 +1,31 @@
+//! What an operator chooses.
+
+/// Where a [`Server`](crate::Server) listens, and whom it answers.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// An address of this machine, or a name for one.
+    pub host: String,
+    /// 0 takes any free port, which [`Server::address`](crate::Server::address) reports.
+    pub port: u16,
+    /// The bearer token that every route but `/health` needs.
+    pub api_key: Option<String>,
+    /// What clients call the model. The default is the name that it was loaded by.
+    pub served_model_name: Option<String>,
+    /// Web pages that may call the server, such as `https://chat.example`, or `*` for all.
+    pub allowed_origins: Vec<String>,
+    /// Names that clients may reach the server by, besides loopback's, or `*` for all.
+    pub allowed_hosts: Vec<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Settings {
+            host: "127.0.0.1".into(),
+            port: 8000,
+            api_key: None,
+            served_model_name: None,
+            allowed_origins: Vec::new(),
+            allowed_hosts: Vec::new(),
+        }
+    }
+}
