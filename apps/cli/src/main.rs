@@ -1,2 +1,45 @@
-//! The `lockstep` command.
-fn main() {}
+//! The `lockstep` command. It uses only the public library, and every failure ends as one line on standard error.
+
+mod bench;
+mod devices;
+mod error;
+mod flags;
+mod output;
+mod progress;
+mod pull;
+mod run;
+
+use std::{process::ExitCode, time::Instant};
+
+use clap::{Parser, error::ErrorKind};
+
+use error::Error;
+
+/// An LLM inference engine whose replies do not depend on how they were scheduled.
+#[derive(Parser)]
+#[command(name = "lockstep", version)]
+enum Command {
+    /// Answer one prompt, or chat in the terminal
+    Run(run::Run),
+    /// Measure a model's speed and memory
+    Bench(bench::Bench),
+    /// List the devices that can run a model
+    Devices,
+    /// Download or update a model, and print its folder
+    Pull(pull::Pull),
+}
+
+fn main() -> ExitCode {
+    let started = Instant::now();
+    let outcome = match Command::try_parse() {
+        Ok(Command::Run(run)) => run.execute(),
+        Ok(Command::Bench(bench)) => bench.execute(started),
+        Ok(Command::Devices) => devices::execute(),
+        Ok(Command::Pull(pull)) => pull.execute(),
+        Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            help.exit()
+        }
+        Err(mistake) => Err(Error::usage(&mistake)),
+    };
+    outcome.map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
+}

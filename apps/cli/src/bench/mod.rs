@@ -1,0 +1,77 @@
+//! `lockstep bench`: speeds and memory, measured through the public library as any caller would see them.
+
+mod measure;
+mod report;
+mod workload;
+
+use std::{fs, num::NonZeroUsize, time::Instant};
+
+use clap::Args;
+use lockstep::Sampling;
+
+use crate::{Error, flags::EngineFlags, output};
+use measure::Meter;
+use report::Report;
+use workload::Workload;
+
+#[derive(Args)]
+pub struct Bench {
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+    /// Timed runs of each workload, after one to warm up; the median is reported
+    #[arg(long, value_name = "N", default_value = "3")]
+    repeats: NonZeroUsize,
+    /// The workloads to run
+    #[arg(long, value_name = "NAME", value_enum, num_args = 1.., default_values_t = Workload::USUAL)]
+    only: Vec<Workload>,
+    #[command(flatten)]
+    engine: EngineFlags,
+}
+
+impl Bench {
+    /// `started` is when the process began.
+    pub fn execute(self, started: Instant) -> Result<(), Error> {
+        let loading = Instant::now();
+        let engine = self.engine.load(plain_greedy())?;
+        let load = loading.elapsed();
+        let mut meter = Meter::new(&engine);
+        meter.first_token()?;
+        let first_token = started.elapsed();
+
+        let mut outcomes = Vec::new();
+        for workload in self.only {
+            if outcomes.iter().all(|&(done, _)| done != workload) {
+                let outcome = match workload.obstacle(engine.info(), &self.engine) {
+                    Some(reason) => measure::Outcome::Skipped(reason),
+                    None => meter.measure(workload, self.repeats)?,
+                };
+                outcomes.push((workload, outcome));
+            }
+        }
+        let report = Report {
+            info: engine.info(),
+            outcomes,
+            load,
+            first_token,
+            peak_resident_bytes: peak_resident_bytes(),
+            peak_kv_tokens: meter.peak_kv_tokens(),
+        };
+        output::print(&if self.json { report.json() } else { report.table() })
+    }
+}
+
+/// Overrides whatever the checkpoint suggests, so that every model is timed on the same work.
+fn plain_greedy() -> Sampling {
+    let mut sampling = Sampling::default();
+    sampling.temperature = Some(0.0);
+    sampling.repetition_penalty = Some(1.0);
+    sampling
+}
+
+/// Known on Linux only.
+fn peak_resident_bytes() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.trim().strip_suffix(" kB")?;
+    Some(kib.parse::<u64>().ok()? << 10)
+}

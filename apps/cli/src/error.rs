@@ -1,0 +1,58 @@
+//! Why a command failed, and the exit status that says so.
+
+use std::{io, process::ExitCode};
+
+use rustyline::error::ReadlineError;
+
+use crate::output;
+
+/// What shells report for a program that Ctrl-C ended.
+pub const INTERRUPTED: u8 = 130;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Engine(#[from] lockstep::Error),
+    #[error("{0}")]
+    Usage(String),
+    #[error("the prompt is empty; give one after the model's name, or pipe it to standard input")]
+    EmptyPrompt,
+    #[error("standard input is not UTF-8 text; convert it, for example with iconv")]
+    InputNotText,
+    #[error("standard input is over {0} MiB, which no context holds; shorten it")]
+    InputTooLong(u64),
+    #[error("cannot read standard input: {0}")]
+    Input(io::Error),
+    #[error("cannot write to standard output: {0}")]
+    Output(io::Error),
+    #[error("this model has no chat template to put --system in; make the instructions part of the prompt")]
+    SystemWithoutTemplate,
+    #[error("cannot read from the terminal: {0}; give the prompt as an argument")]
+    Terminal(#[from] ReadlineError),
+    #[error("cannot listen for Ctrl-C: {0}")]
+    Signals(#[from] ctrlc::Error),
+    #[error("interrupted")]
+    Interrupted,
+}
+
+impl Error {
+    /// clap's complaint and its tips, without the usage text that follows them.
+    pub fn usage(mistake: &clap::Error) -> Self {
+        let text = mistake.to_string();
+        let paragraphs = text.trim_start_matches("error: ").split("\n\n");
+        let complaint: Vec<String> = paragraphs
+            .take_while(|paragraph| !paragraph.starts_with("Usage:") && !paragraph.starts_with("For more information"))
+            .map(|paragraph| paragraph.lines().map(str::trim).collect::<Vec<_>>().join(" "))
+            .collect();
+        Error::Usage(format!("{}; see --help", complaint.join("; ")))
+    }
+
+    /// Tells the user, unless it was their own Ctrl-C.
+    pub fn report(&self) -> ExitCode {
+        if matches!(self, Error::Interrupted) {
+            return ExitCode::from(INTERRUPTED);
+        }
+        output::note(format_args!("error: {self}"));
+        ExitCode::from(if matches!(self, Error::Usage(_)) { 2 } else { 1 })
+    }
+}

@@ -1,0 +1,19 @@
+//! `lockstep pull`: brings a model in the cache up to date, and prints its folder.
+
+use clap::Args;
+
+use crate::{Error, output, progress::Progress};
+
+#[derive(Args)]
+pub struct Pull {
+    /// A Hugging Face id: owner/name or owner/name@revision
+    model: String,
+}
+
+impl Pull {
+    pub fn execute(self) -> Result<(), Error> {
+        let mut progress = Progress::default();
+        let folder = lockstep::pull(&self.model, move |download| progress.show(download))?;
+        output::print(&format!("{}\n", folder.display()))
+    }
+}

@@ -1,0 +1,84 @@
+//! Streams one reply to standard output, then says on standard error how it ended and how fast it came.
+
+use std::time::{Duration, Instant};
+
+use lockstep::{Event, Finish, FinishReason, Message, Reply};
+
+use super::{Speaker, interrupt::Interrupt};
+use crate::{Error, output};
+
+/// A reply as far as it has come.
+pub struct Said {
+    pub text: String,
+    pub reason: FinishReason,
+}
+
+/// When the first and the latest token came, counted from the request.
+#[derive(Clone, Copy)]
+struct Arrivals {
+    first: Duration,
+    last: Duration,
+}
+
+pub fn stream(speaker: &Speaker, turns: &[Message], interrupt: &Interrupt) -> Result<Said, Error> {
+    let asked = Instant::now();
+    let (reply, _guard) = interrupt.submit(&speaker.engine, speaker.request(turns))?;
+    let seed = speaker.uses_seed().then(|| reply.seed());
+    let mut text = String::new();
+    let ended = print_events(reply, asked, &mut text);
+    if !text.is_empty() && !text.ends_with('\n') {
+        output::print("\n")?;
+    }
+    let (finish, arrivals) = ended?;
+    if finish.reason == FinishReason::Length {
+        output::note(cut_off(speaker, &finish));
+    }
+    if let Some(arrivals) = arrivals {
+        output::note(speeds(&finish, arrivals, seed));
+    }
+    Ok(Said { text, reason: finish.reason })
+}
+
+fn print_events(reply: Reply, asked: Instant, text: &mut String) -> Result<(Finish, Option<Arrivals>), Error> {
+    let mut arrivals: Option<Arrivals> = None;
+    for event in reply {
+        match event? {
+            Event::Token(_) => {
+                let last = asked.elapsed();
+                arrivals = Some(Arrivals { first: arrivals.map_or(last, |earlier| earlier.first), last });
+            }
+            Event::Text(more) => {
+                output::print(&more)?;
+                *text += &more;
+            }
+            Event::Finished(finish) => return Ok((finish, arrivals)),
+            _ => {}
+        }
+    }
+    unreachable!("a reply ends with its finish or an error")
+}
+
+fn cut_off(speaker: &Speaker, finish: &Finish) -> String {
+    if speaker.flags.max_tokens == Some(finish.completion_tokens) {
+        format!("note: the reply was cut off by --max-tokens {}", finish.completion_tokens)
+    } else {
+        format!(
+            "note: the reply was cut off because the context of {} tokens is full",
+            speaker.engine.info().max_model_len
+        )
+    }
+}
+
+fn speeds(finish: &Finish, Arrivals { first, last }: Arrivals, seed: Option<u64>) -> String {
+    let rate = |name: &str, tokens: usize, time: Duration| {
+        format!("{name} {tokens} tokens at {:.1} tokens/s", tokens as f64 / time.as_secs_f64())
+    };
+    let parts = [
+        Some(format!("first token in {:.2} s", first.as_secs_f64())),
+        Some(rate("prefill", finish.prompt_tokens, first)),
+        // The first token comes from the prefill.
+        (last > first).then(|| rate("decode", finish.completion_tokens - 1, last - first)),
+        seed.map(|seed| format!("seed {seed}")),
+    ];
+    format!("[{}]", parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
+}
