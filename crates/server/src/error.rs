@@ -1,4 +1,4 @@
-//! Why a server could not start. Each message names the cause and says what to do.
+//! Why a server could not start, or ended early. Each message names the cause and says what to do.
 
 use std::io;
 
@@ -36,4 +36,7 @@ pub enum Error {
     /// The system refused a thread, a socket or a signal handler.
     #[error("cannot run the server: {0}; check the process's limits on threads and open files")]
     Runtime(io::Error),
+    /// A second signal came while replies were finishing.
+    #[error("stopped by a second signal, before the running replies had finished")]
+    Interrupted,
 }
