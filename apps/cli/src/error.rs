@@ -13,6 +13,8 @@ pub const INTERRUPTED: u8 = 130;
 pub enum Error {
     #[error(transparent)]
     Engine(#[from] lockstep::Error),
+    #[error(transparent)]
+    Server(#[from] lockstep_server::Error),
     #[error("{0}")]
     Usage(String),
     #[error("the prompt is empty; give one after the model's name, or pipe it to standard input")]

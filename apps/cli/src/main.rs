@@ -8,6 +8,7 @@ mod output;
 mod progress;
 mod pull;
 mod run;
+mod serve;
 
 use std::{process::ExitCode, time::Instant};
 
@@ -21,6 +22,8 @@ use error::Error;
 enum Command {
     /// Answer one prompt, or chat in the terminal
     Run(run::Run),
+    /// Serve a model over OpenAI's HTTP API
+    Serve(serve::Serve),
     /// Measure a model's speed and memory
     Bench(bench::Bench),
     /// List the devices that can run a model
@@ -33,6 +36,7 @@ fn main() -> ExitCode {
     let started = Instant::now();
     let outcome = match Command::try_parse() {
         Ok(Command::Run(run)) => run.execute(),
+        Ok(Command::Serve(serve)) => serve.execute(),
         Ok(Command::Bench(bench)) => bench.execute(started),
         Ok(Command::Devices) => devices::execute(),
         Ok(Command::Pull(pull)) => pull.execute(),

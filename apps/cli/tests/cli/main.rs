@@ -1,0 +1,8 @@
+//! Runs the built command on a tiny checkpoint, with no network.
+
+mod bad_input;
+mod bench;
+mod models;
+mod run;
+mod serve;
+mod support;
