@@ -1,1 +1,13 @@
+//! A real server on a loopback port, with a tiny checkpoint on the CPU.
 
+mod access;
+mod bad_input;
+mod chat;
+mod client;
+mod completions;
+mod lifecycle;
+mod mutations;
+mod options;
+#[cfg(unix)]
+mod signals;
+mod support;
