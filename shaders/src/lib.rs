@@ -1,1 +1,41 @@
 //! Internal to Lockstep: the WGSL sources.
+//!
+//! A kernel's text is the constants that its header lists, which the host writes, then [`Shader::parts`] in order.
+//! Every kernel stays within WebGPU's default limits and needs neither f16 nor subgroups.
+
+/// The sources of one kernel. Its entry point is `main`.
+#[derive(Clone, Copy, Debug)]
+pub struct Shader {
+    /// The name of its file.
+    pub name: &'static str,
+    /// The shared files that it needs, and then its own.
+    pub parts: &'static [&'static str],
+}
+
+macro_rules! shaders {
+    ($($constant:ident = $name:literal $(with $($shared:literal),+)?;)*) => {$(
+        #[doc = concat!("`", $name, ".wgsl`")]
+        pub const $constant: Shader = Shader {
+            name: $name,
+            parts: &[
+                include_str!("../shared/step.wgsl"),
+                include_str!("../shared/arithmetic.wgsl"),
+                $($(include_str!(concat!("../shared/", $shared, ".wgsl")),)+)?
+                include_str!(concat!("../", $name, ".wgsl")),
+            ],
+        };
+    )*};
+}
+
+shaders! {
+    EMBED = "embed" with "panels";
+    SELECT = "select";
+    NORM = "norm";
+    MAP = "map";
+    LINEAR_DECODE = "linear_decode" with "panels", "linear";
+    LINEAR_TILED = "linear_tiled" with "panels", "linear";
+    ROPE = "rope" with "cache";
+    ATTENTION = "attention" with "cache";
+    ATTENTION_MERGE = "attention_merge";
+    SAMPLE = "sample";
+}

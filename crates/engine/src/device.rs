@@ -77,8 +77,9 @@ fn cpu(threads: Option<NonZeroUsize>) -> Candidate {
 }
 
 fn candidates(threads: Option<NonZeroUsize>) -> Vec<Candidate> {
-    let gpus =
-        Gpu::all().into_iter().enumerate().map(|(index, gpu)| candidate(Device::Wgpu(index), gpu.is_software(), gpu));
+    let gpus = Gpu::all().into_iter().enumerate().map(|(index, gpu)| {
+        candidate(Device::Wgpu(index), gpu.is_software(), gpu.with_host_memory(lockstep_cpu::free_memory()))
+    });
     let mut all: Vec<_> = gpus.chain([cpu(threads)]).collect();
     all.sort_by_key(|(info, _)| info.software);
     all

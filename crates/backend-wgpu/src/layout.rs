@@ -1,0 +1,43 @@
+//! The sizes of buffers, and the limits that follow from fitting each in one binding.
+
+use lockstep_core::{
+    Heads, Limits, PAGE_TOKENS, Program, Rows,
+    arithmetic::{CHUNK, SPLITS},
+};
+
+/// The most buffers that one layer's pages are spread over. WebGPU allows a kernel eight in all.
+pub const BANKS: usize = 4;
+/// Keeps the table of slice offsets small.
+const MOST_STEP_TOKENS: usize = 1 << 14;
+
+/// Rows are padded to whole chunks.
+pub fn stride(width: usize) -> usize {
+    width.next_multiple_of(CHUNK)
+}
+
+pub fn row_bytes(width: usize) -> u64 {
+    (stride(width) * size_of::<f32>()) as u64
+}
+
+/// What attention leaves for one token, before its splits are merged.
+pub fn partial_bytes(heads: &Heads) -> u64 {
+    (heads.queries * SPLITS * (2 + stride(heads.value_width)) * size_of::<f32>()) as u64
+}
+
+/// One page of one layer.
+pub fn page_bytes(heads: &Heads) -> u64 {
+    (heads.kv * PAGE_TOKENS * (stride(heads.key_width) + stride(heads.value_width)) * 2) as u64
+}
+
+pub fn ceiling(program: &Program, binding_bytes: u64) -> Limits {
+    let fitting = |largest: Option<u64>| (binding_bytes / largest.unwrap_or(1)) as usize;
+    let widest =
+        |rows| program.buffers().iter().filter(|shape| shape.rows == rows).map(|shape| row_bytes(shape.width)).max();
+    let partials = program.layers().iter().map(partial_bytes).max();
+    Limits {
+        step_tokens: fitting(widest(Rows::Tokens).max(partials)).min(MOST_STEP_TOKENS),
+        step_draws: fitting(widest(Rows::Draws)).min(MOST_STEP_TOKENS),
+        context: fitting(program.rotaries().iter().map(|rotary| (rotary.width() * size_of::<f32>()) as u64).max()),
+        pages: fitting(program.layers().iter().map(page_bytes).max()).saturating_mul(BANKS),
+    }
+}

@@ -1,0 +1,208 @@
+//! From a program's nodes to kernels bound to their buffers. Attention is two dispatches and every other node one, so
+//! a dense layer is nine.
+
+use std::collections::{HashMap, hash_map::Entry};
+
+use lockstep_core::{
+    Buffer, CacheLayer, DeviceError, Epilogue, Limits, MAX_TOP_LOGPROBS, Map, Node, Op, Program, RotaryId, RowOrder,
+    Rows, Weight, arithmetic::CHUNK,
+};
+use lockstep_shaders as shaders;
+
+use crate::{
+    cache::CacheBanks,
+    context::Context,
+    kernel::{Compiler, Spec},
+    launch::{DECODE_ROWS, Launch},
+    layout::{partial_bytes, row_bytes, stride},
+    weights::{self, PANEL, Piece},
+};
+
+/// Words in one draw's result. shaders/sample.wgsl has the layout.
+pub const RESULT_WORDS: usize = 4 + 2 * MAX_TOP_LOGPROBS;
+/// Threads in a workgroup of the row-wise kernels.
+const ROWWISE_THREADS: usize = 64;
+
+pub struct Plan {
+    pub launches: Vec<Launch>,
+    pub logits: wgpu::Buffer,
+    pub results: wgpu::Buffer,
+}
+
+struct Planner<'a> {
+    context: &'a Context,
+    program: &'a Program,
+    compiler: Compiler<'a>,
+    buffers: Vec<wgpu::Buffer>,
+    tables: Vec<wgpu::Buffer>,
+    cache: Vec<CacheBanks>,
+    partials: wgpu::Buffer,
+    /// Fills the bindings that a kernel's constants switch off.
+    unused: wgpu::Buffer,
+    matrices: HashMap<(Weight, RowOrder), Vec<Piece>>,
+    launches: Vec<Launch>,
+}
+
+pub fn plan(
+    context: &Context,
+    compiler: Compiler<'_>,
+    program: &Program,
+    limits: &Limits,
+) -> Result<Plan, DeviceError> {
+    let scratch = |rows: usize, row_bytes: u64| context.storage("scratch space", rows as u64 * row_bytes);
+    let buffers = program.buffers().iter().map(|shape| scratch(shape.rows.limit(limits), row_bytes(shape.width)));
+    let tables = program.rotaries().iter().map(|rotary| {
+        let mut table = Vec::new();
+        rotary.extend_table(&mut table, limits.context);
+        context.upload("a rotary table", &table)
+    });
+    let cache = program.layers().iter().map(|&heads| CacheBanks::new(context, heads, limits.pages));
+    let mut planner = Planner {
+        context,
+        program,
+        compiler,
+        buffers: buffers.collect::<Result<_, _>>()?,
+        tables: tables.collect::<Result<_, _>>()?,
+        cache: cache.collect::<Result<_, _>>()?,
+        partials: scratch(limits.step_tokens, program.layers().iter().map(partial_bytes).max().unwrap_or(0))?,
+        unused: scratch(0, 0)?,
+        matrices: HashMap::new(),
+        launches: Vec::new(),
+    };
+    program.nodes().iter().try_for_each(|&node| planner.node(node))?;
+
+    let (logits, vocabulary) = (planner.buffer(program.logits()).clone(), program[program.logits()].width);
+    let results = scratch(limits.step_draws, (RESULT_WORDS * size_of::<u32>()) as u64)?;
+    let sample = Spec::new(shaders::SAMPLE)
+        .size("VOCABULARY", vocabulary)
+        .size("STRIDE", stride(vocabulary))
+        .size("RESULT_WORDS", RESULT_WORDS)
+        .reads(&logits)
+        .writes(&scratch(limits.step_draws, row_bytes(vocabulary))?)
+        .writes(&results);
+    planner.rowwise(sample, program.logits(), 1);
+    context.check().map(|()| Plan { launches: planner.launches, logits, results })
+}
+
+impl Planner<'_> {
+    fn buffer(&self, buffer: Buffer) -> &wgpu::Buffer {
+        &self.buffers[buffer.index()]
+    }
+
+    fn stride(&self, buffer: Buffer) -> usize {
+        stride(self.program[buffer].width)
+    }
+
+    fn matrix(&mut self, weight: Weight, order: RowOrder) -> Result<Vec<Piece>, DeviceError> {
+        Ok(match self.matrices.entry((weight, order)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(weights::upload(self.context, &self.program[weight], order)?).clone(),
+        })
+    }
+
+    fn vector(&self, weight: Weight, order: RowOrder) -> Result<wgpu::Buffer, DeviceError> {
+        let numbers = self.program[weight].to_f32();
+        self.context.upload("a vector", &order.arrange(&numbers, weights::packed_columns(numbers.len(), order)))
+    }
+
+    /// Launches at least `threads` threads for each row of `output`.
+    fn rowwise(&mut self, spec: Spec, output: Buffer, threads: usize) {
+        let (kernel, rows) = (self.compiler.kernel(spec), self.program[output].rows);
+        self.launches.push(Launch::Rowwise { kernel, rows, groups: threads.div_ceil(ROWWISE_THREADS) });
+    }
+
+    fn node(&mut self, Node { op, output }: Node) -> Result<(), DeviceError> {
+        let (target, width, stride) = (&self.buffer(output).clone(), self.program[output].width, self.stride(output));
+        let sized = |shader| Spec::new(shader).size("WIDTH", width).size("STRIDE", stride);
+        match op {
+            Op::Embed { table } => {
+                for piece in self.matrix(table, RowOrder::Stored)? {
+                    self.rowwise(piece.bind(Spec::new(shaders::EMBED)).writes(target), output, stride / CHUNK);
+                }
+            }
+            Op::Select { input } => {
+                self.rowwise(sized(shaders::SELECT).reads(self.buffer(input)).writes(target), output, stride / 4);
+            }
+            Op::Norm { input, gain, epsilon } => {
+                let spec = sized(shaders::NORM).float("EPSILON", epsilon).reads(self.buffer(input));
+                self.rowwise(spec.reads(&self.vector(gain, RowOrder::Stored)?).writes(target), output, 1);
+            }
+            Op::Map(map @ (Map::Add(a, b) | Map::SiluGate(a @ b))) => {
+                let spec = sized(shaders::MAP)
+                    .constant("IS_GATE", matches!(map, Map::SiluGate(_)))
+                    .size("INPUT_STRIDE", self.stride(a));
+                self.rowwise(spec.reads(self.buffer(a)).reads(self.buffer(b)).writes(target), output, width);
+            }
+            Op::Linear { input, matrix, bias, epilogue } => self.linear(input, matrix, bias, epilogue, output)?,
+            Op::Rope { input, rotary, layer } => self.rope(input, rotary, layer, output),
+            Op::Attention { queries, layer, scale } => self.attention(queries, layer, scale, output),
+        }
+        Ok(())
+    }
+
+    fn linear(
+        &mut self,
+        input: Buffer,
+        matrix: Weight,
+        bias: Option<Weight>,
+        epilogue: Epilogue<Buffer>,
+        output: Buffer,
+    ) -> Result<(), DeviceError> {
+        let (name, order, addend) = match epilogue {
+            Epilogue::None => ("PLAIN", RowOrder::Stored, self.unused.clone()),
+            Epilogue::Add(other) => ("ADD", RowOrder::Stored, self.buffer(other).clone()),
+            Epilogue::SiluGate => ("GATE", RowOrder::Paired(PANEL / 2), self.unused.clone()),
+        };
+        let (bias, rows) = (bias.map(|bias| self.vector(bias, order)).transpose()?, self.program[output].rows);
+        for piece in self.matrix(matrix, order)? {
+            let [decode, tiled] = [shaders::LINEAR_DECODE, shaders::LINEAR_TILED].map(|shader| {
+                piece
+                    .bind(Spec::new(shader))
+                    .constant("FOR_DRAWS", rows == Rows::Draws)
+                    .size("OUTPUT_WIDTH", self.program[output].width)
+                    .size("OUTPUT_STRIDE", self.stride(output))
+                    .constant("BIASED", bias.is_some())
+                    .constant("EPILOGUE", name)
+                    .reads(self.buffer(input))
+                    .reads(bias.as_ref().unwrap_or(&self.unused))
+                    .reads(&addend)
+                    .writes(self.buffer(output))
+            });
+            let decode = Box::new(DECODE_ROWS.map(|rows| self.compiler.kernel(decode.clone().size("ROWS", rows))));
+            let tiled = self.compiler.kernel(tiled);
+            self.launches.push(Launch::Linear { decode, tiled, rows, columns: piece.columns, depth: piece.depth });
+        }
+        Ok(())
+    }
+
+    fn rope(&mut self, input: Buffer, rotary: RotaryId, layer: CacheLayer, output: Buffer) {
+        let heads = self.program[layer];
+        let spec = self.cache[layer.index()]
+            .bind(Spec::new(shaders::ROPE))
+            .size("INPUT_STRIDE", self.stride(input))
+            .size("OUTPUT_STRIDE", self.stride(output))
+            .reads(self.buffer(input))
+            .reads(&self.tables[rotary.index()])
+            .writes(self.buffer(output));
+        let numbers = (heads.queries + heads.kv) * stride(heads.key_width) + heads.kv * stride(heads.value_width);
+        self.rowwise(spec, output, numbers / CHUNK);
+    }
+
+    fn attention(&mut self, queries: Buffer, layer: CacheLayer, scale: f32, output: Buffer) {
+        let heads = self.program[layer];
+        let splits = self.cache[layer.index()]
+            .bind(Spec::new(shaders::ATTENTION))
+            .size("QUERY_STRIDE", self.stride(queries))
+            .float("SCALE", scale)
+            .reads(self.buffer(queries))
+            .writes(&self.partials);
+        self.launches.push(Launch::Attention { kernel: self.compiler.kernel(splits), heads });
+        let merge = Spec::new(shaders::ATTENTION_MERGE)
+            .size("QUERY_HEADS", heads.queries)
+            .size("VALUE_WIDTH", heads.value_width)
+            .size("OUTPUT_STRIDE", self.stride(output))
+            .reads(&self.partials)
+            .writes(self.buffer(output));
+        self.rowwise(merge, output, self.program[output].width);
+    }
+}

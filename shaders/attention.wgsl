@@ -1,0 +1,181 @@
+// One split of paged causal attention, with an online softmax. Prefill and decode both run this kernel.
+//
+// Threads: x is a split, y a tile of tokens, and z a key head with a bundle: eight of the tile's queries that share
+// it, numbered by token and then by head. For each block of the split, a thread is first a position, which scores
+// its key against the whole bundle, and then a chunk of one query's output.
+// Memory: `partials` is [row][head][split], each the running maximum, the sum of weights and the weighted values.
+// Order: blocks in order. A score sums its dimensions in order, and an output its positions. A query reads no
+// position past its own, so whatever else a page holds cannot reach it.
+// Constants: QUERY_STRIDE, SCALE.
+
+const BUNDLE = 8u;
+const GROUP = QUERY_HEADS / KV_HEADS;
+// Chunks of output for each thread.
+const ITEMS = (BUNDLE * VALUE_CHUNKS + BLOCK - 1u) / BLOCK;
+// One more than a block, so that different queries' weights lie in different banks of workgroup memory.
+const WEIGHT_STRIDE = BLOCK + 1u;
+
+@group(1) @binding(4) var<storage, read> queries: array<f32>;
+@group(1) @binding(5) var<storage, read_write> partials: array<f32>;
+
+// For each dimension, the first four queries and then the other four.
+var<workgroup> operands: array<vec4<f32>, 2u * CHUNK * KEY_CHUNKS>;
+var<workgroup> weights: array<f32, BUNDLE * WEIGHT_STRIDE>;
+var<workgroup> highest: array<f32, BUNDLE>;
+var<workgroup> decay: array<f32, BUNDLE>;
+
+struct Bundle {
+    tile: Tile,
+    head: u32,
+    first: u32,
+    count: u32,
+}
+
+// The row that a query is in, and which of that row's heads it is.
+fn source_of(bundle: Bundle, query: u32) -> vec2<u32> {
+    let number = bundle.first + query;
+    return vec2(bundle.tile.row + number / GROUP, bundle.head * GROUP + number % GROUP);
+}
+
+// How many positions from `start` on a query may see, up to a block.
+fn visible(bundle: Bundle, query: u32, start: u32) -> u32 {
+    let end = bundle.tile.position + (bundle.first + query) / GROUP + 1u;
+    return select(0u, min(end - start, BLOCK), query < bundle.count && end > start);
+}
+
+fn load_query(bundle: Bundle, query: u32, dimension: u32) -> f32 {
+    if query >= bundle.count || dimension >= KEY_WIDTH {
+        return 0.0;
+    }
+    let source = source_of(bundle, query);
+    return round_operand(queries[source.x * QUERY_STRIDE + source.y * KEY_WIDTH + dimension] * SCALE);
+}
+
+fn place_at(bundle: Bundle, position: u32) -> Place {
+    return place_of(batch.words[bundle.tile.pages + position / PAGE_TOKENS], bundle.head);
+}
+
+// Adds four dimensions to the scores of four queries. `at` indexes `operands`.
+fn add_dimensions(scores: vec4<f32>, at: u32, key: vec4<f32>) -> vec4<f32> {
+    let two = fma(operands[at + 2u], key.yyyy, fma(operands[at], key.xxxx, scores));
+    return fma(operands[at + 6u], key.wwww, fma(operands[at + 4u], key.zzzz, two));
+}
+
+fn score(bundle: Bundle, start: u32, offset: u32) {
+    let place = place_at(bundle, start + offset);
+    var low = vec4(0.0);
+    var high = vec4(0.0);
+    for (var chunk = 0u; chunk < KEY_CHUNKS; chunk++) {
+        let key = cache_load(place, key_offset(offset % PAGE_TOKENS, chunk));
+        let at = 2u * CHUNK * chunk;
+        low = add_dimensions(add_dimensions(low, at, key.low), at + 8u, key.high);
+        if bundle.count > 4u {
+            high = add_dimensions(add_dimensions(high, at + 1u, key.low), at + 9u, key.high);
+        }
+    }
+    for (var query = 0u; query < 4u; query++) {
+        weights[query * WEIGHT_STRIDE + offset] = low[query];
+        weights[(query + 4u) * WEIGHT_STRIDE + offset] = high[query];
+    }
+}
+
+struct Output {
+    total: f32,
+    sums: Chunk,
+}
+
+fn weigh(before: Output, bundle: Bundle, start: u32, query: u32, chunk: u32) -> Output {
+    let count = visible(bundle, query, start);
+    if count == 0u {
+        return before;
+    }
+    var total = before.total * decay[query];
+    var low = before.sums.low * decay[query];
+    var high = before.sums.high * decay[query];
+    for (var first = 0u; first < count; first += PAGE_TOKENS) {
+        let place = place_at(bundle, start + first);
+        for (var slot = 0u; slot < min(count - first, PAGE_TOKENS); slot++) {
+            let weight = weights[query * WEIGHT_STRIDE + first + slot];
+            let value = cache_load(place, value_offset(slot, chunk));
+            total += weight;
+            low = fma(vec4(weight), value.low, low);
+            high = fma(vec4(weight), value.high, high);
+        }
+    }
+    return Output(total, Chunk(low, high));
+}
+
+fn store(output: Output, bundle: Bundle, split: u32, query: u32, chunk: u32) {
+    let source = source_of(bundle, query);
+    let at = ((source.x * QUERY_HEADS + source.y) * SPLITS + split) * (2u + CHUNK * VALUE_CHUNKS);
+    if chunk == 0u {
+        partials[at] = highest[query];
+        partials[at + 1u] = output.total;
+    }
+    for (var i = 0u; i < 4u; i++) {
+        partials[at + 2u + CHUNK * chunk + i] = output.sums.low[i];
+        partials[at + 6u + CHUNK * chunk + i] = output.sums.high[i];
+    }
+}
+
+@compute @workgroup_size(BLOCK)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    let tile = tile_at(first_y + group.y);
+    let first = group.z / KV_HEADS * BUNDLE;
+    if first >= tile.tokens * GROUP {
+        return;
+    }
+    let bundle = Bundle(tile, group.z % KV_HEADS, first, min(tile.tokens * GROUP - first, BUNDLE));
+    let end = tile.position + (first + bundle.count - 1u) / GROUP + 1u;
+    if group.x * BLOCK >= end {
+        return;
+    }
+
+    for (var at = thread; at < 2u * CHUNK * KEY_CHUNKS; at += BLOCK) {
+        let query = at % 2u * 4u;
+        operands[at] = vec4(
+            load_query(bundle, query, at / 2u), load_query(bundle, query + 1u, at / 2u),
+            load_query(bundle, query + 2u, at / 2u), load_query(bundle, query + 3u, at / 2u),
+        );
+    }
+    if thread < BUNDLE {
+        highest[thread] = LOWEST;
+    }
+
+    var outputs: array<Output, ITEMS>;
+    for (var start = group.x * BLOCK; start < end; start += SPLITS * BLOCK) {
+        workgroupBarrier();
+        if start + thread < end {
+            score(bundle, start, thread);
+        }
+        workgroupBarrier();
+        if thread < bundle.count {
+            let count = visible(bundle, thread, start);
+            var now = highest[thread];
+            for (var offset = 0u; offset < count; offset++) {
+                now = max(now, weights[thread * WEIGHT_STRIDE + offset]);
+            }
+            decay[thread] = bounded_exp(highest[thread] - now);
+            highest[thread] = now;
+        }
+        workgroupBarrier();
+        if start + thread < end {
+            for (var query = 0u; query < bundle.count; query++) {
+                let at = query * WEIGHT_STRIDE + thread;
+                weights[at] = round_operand(bounded_exp(weights[at] - highest[query]));
+            }
+        }
+        workgroupBarrier();
+        for (var item = 0u; item < ITEMS; item++) {
+            let index = item * BLOCK + thread;
+            outputs[item] = weigh(outputs[item], bundle, start, index / VALUE_CHUNKS, index % VALUE_CHUNKS);
+        }
+    }
+
+    for (var item = 0u; item < ITEMS; item++) {
+        let index = item * BLOCK + thread;
+        if index / VALUE_CHUNKS < bundle.count {
+            store(outputs[item], bundle, group.x, index / VALUE_CHUNKS, index % VALUE_CHUNKS);
+        }
+    }
+}

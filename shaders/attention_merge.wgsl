@@ -1,0 +1,33 @@
+// Merges the splits that `attention.wgsl` left.
+//
+// Threads: x is a column of the output, y a token.
+// Order: splits in order, each weighted by how its maximum compares with the greatest.
+// Constants: QUERY_HEADS, VALUE_WIDTH, OUTPUT_STRIDE.
+
+const PARTIAL_LENGTH = 2u + (VALUE_WIDTH + CHUNK - 1u) / CHUNK * CHUNK;
+
+@group(1) @binding(0) var<storage, read> partials: array<f32>;
+@group(1) @binding(1) var<storage, read_write> output: array<f32>;
+
+@compute @workgroup_size(64)
+fn main(@builtin(global_invocation_id) id: vec3<u32>) {
+    if id.x >= QUERY_HEADS * VALUE_WIDTH {
+        return;
+    }
+    let row = first_y + id.y;
+    let start = (row * QUERY_HEADS + id.x / VALUE_WIDTH) * SPLITS * PARTIAL_LENGTH;
+    let end = start + splits_at(token_at(row).position) * PARTIAL_LENGTH;
+
+    var highest = LOWEST;
+    for (var at = start; at < end; at += PARTIAL_LENGTH) {
+        highest = max(highest, partials[at]);
+    }
+    var total = 0.0;
+    var sum = 0.0;
+    for (var at = start; at < end; at += PARTIAL_LENGTH) {
+        let weight = bounded_exp(partials[at] - highest);
+        total += weight * partials[at + 1u];
+        sum += weight * partials[at + 2u + id.x % VALUE_WIDTH];
+    }
+    output[row * OUTPUT_STRIDE + id.x] = sum / total;
+}

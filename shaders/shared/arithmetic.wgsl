@@ -1,0 +1,44 @@
+// Arithmetic that several kernels share. The host supplies CHUNK, SEGMENTS, BLOCK, SPLITS, PAGE_TOKENS and LOWEST.
+//
+// Rows of a value are padded to whole chunks. What the padding holds is undefined, so readers mask it.
+
+// Rounds to 12 significant bits. The product with a 16-bit number is then exact, so it does not matter whether a
+// driver fuses a multiply-add in one kernel and not in another.
+fn round_operands(x: vec4<f32>) -> vec4<f32> {
+    return bitcast<vec4<f32>>((bitcast<vec4<u32>>(x) + 0x800u) & vec4(0xfffff000u));
+}
+
+fn round_operand(x: f32) -> f32 {
+    return bitcast<f32>((bitcast<u32>(x) + 0x800u) & 0xfffff000u);
+}
+
+// Zeroes the lanes of columns `first` to `first + 3` that lie past `width`.
+fn mask_padding(x: vec4<f32>, first: u32, width: u32) -> vec4<f32> {
+    return select(vec4(0.0), x, first + vec4(0u, 1u, 2u, 3u) < vec4(width));
+}
+
+// Never infinite, and zero where a product with the result could be subnormal.
+fn bounded_exp(x: f32) -> f32 {
+    return select(exp(clamp(x, -60.0, 80.0)), 0.0, x < -60.0);
+}
+
+fn silu_gate(gate: f32, value: f32) -> f32 {
+    return gate / (1.0 + bounded_exp(-gate)) * value;
+}
+
+// Eight consecutive numbers.
+struct Chunk {
+    low: vec4<f32>,
+    high: vec4<f32>,
+}
+
+fn unpack_halves(words: vec4<u32>) -> Chunk {
+    return Chunk(
+        vec4(unpack2x16float(words.x), unpack2x16float(words.y)),
+        vec4(unpack2x16float(words.z), unpack2x16float(words.w)),
+    );
+}
+
+fn splits_at(position: u32) -> u32 {
+    return min(position / BLOCK + 1u, SPLITS);
+}

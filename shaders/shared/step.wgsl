@@ -1,0 +1,73 @@
+// Everything that changes between steps, in one upload. The host's `upload.rs` writes it.
+
+struct Step {
+    tokens: u32,
+    draws: u32,
+    // Where the tiles and the draws begin in `words`. The tokens begin at 0.
+    tiles_start: u32,
+    draws_start: u32,
+    words: array<u32>,
+}
+
+@group(0) @binding(0) var<storage, read> batch: Step;
+
+// A long dispatch is cut along y into slices, which may go in different submissions. This is where this one begins.
+@group(0) @binding(1) var<uniform> first_y: u32;
+
+struct Token {
+    id: u32,
+    position: u32,
+    page: u32,
+}
+
+fn token_at(row: u32) -> Token {
+    return Token(batch.words[3u * row], batch.words[3u * row + 1u], batch.words[3u * row + 2u]);
+}
+
+// A few consecutive tokens of one span.
+struct Tile {
+    row: u32,
+    tokens: u32,
+    position: u32,
+    // Where the sequence's page table begins in `words`.
+    pages: u32,
+}
+
+fn tile_at(index: u32) -> Tile {
+    let at = batch.tiles_start + 4u * index;
+    return Tile(batch.words[at], batch.words[at + 1u], batch.words[at + 2u], batch.words[at + 3u]);
+}
+
+const GIVEN = 0u;
+const GREEDY = 1u;
+const RANDOM = 2u;
+const NO_LOGPROBS = 0xffffffffu;
+
+struct Draw {
+    row: u32,
+    choice: u32,
+    given: u32,
+    logprobs: u32,
+    // Where the adjustments begin in `words`, four words each, and how many there are.
+    adjustments: u32,
+    adjustment_count: u32,
+    coldness: f32,
+    top_k: u32,
+    top_p: f32,
+    min_p: f32,
+    key: vec2<u32>,
+}
+
+fn float_at(at: u32) -> f32 {
+    return bitcast<f32>(batch.words[at]);
+}
+
+fn draw_at(index: u32) -> Draw {
+    let at = batch.draws_start + 12u * index;
+    return Draw(
+        batch.words[at], batch.words[at + 1u], batch.words[at + 2u], batch.words[at + 3u],
+        batch.words[at + 4u], batch.words[at + 5u],
+        float_at(at + 6u), batch.words[at + 7u], float_at(at + 8u), float_at(at + 9u),
+        vec2(batch.words[at + 10u], batch.words[at + 11u]),
+    );
+}
