@@ -3,13 +3,21 @@
 // Rows of a value are padded to whole chunks. What the padding holds is undefined, so readers mask it.
 
 // Rounds to 12 significant bits. The product with a 16-bit number is then exact, so it does not matter whether a
-// driver fuses a multiply-add in one kernel and not in another.
+// driver fuses a multiply-add in one kernel and not in another. NVIDIA's NaN has every bit set but the sign, and
+// without the `min` it would carry over into a zero.
 fn round_operands(x: vec4<f32>) -> vec4<f32> {
-    return bitcast<vec4<f32>>((bitcast<vec4<u32>>(x) + 0x800u) & vec4(0xfffff000u));
+    return bitcast<vec4<f32>>((min(bitcast<vec4<i32>>(x), vec4(0x7fc00000)) + 0x800) & vec4(~0xfff));
 }
 
 fn round_operand(x: f32) -> f32 {
-    return bitcast<f32>((bitcast<u32>(x) + 0x800u) & 0xfffff000u);
+    return round_operands(vec4(x)).x;
+}
+
+// A clamp that lets a NaN through, so that it is reported and not hidden. The test is on bits, since a compiler may
+// assume that no float is a NaN.
+fn bound(x: vec4<f32>, low: f32, high: f32) -> vec4<f32> {
+    let is_nan = (bitcast<vec4<u32>>(x) & vec4(0x7fffffffu)) > vec4(0x7f800000u);
+    return select(clamp(x, vec4(low), vec4(high)), x, is_nan);
 }
 
 // Zeroes the lanes of columns `first` to `first + 3` that lie past `width`.
@@ -19,7 +27,7 @@ fn mask_padding(x: vec4<f32>, first: u32, width: u32) -> vec4<f32> {
 
 // Never infinite, and zero where a product with the result could be subnormal.
 fn bounded_exp(x: f32) -> f32 {
-    return select(exp(clamp(x, -60.0, 80.0)), 0.0, x < -60.0);
+    return select(exp(bound(vec4(x), -60.0, 80.0).x), 0.0, x < -60.0);
 }
 
 fn silu_gate(gate: f32, value: f32) -> f32 {

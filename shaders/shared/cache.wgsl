@@ -50,8 +50,8 @@ fn cache_load(place: Place, offset: u32) -> Chunk {
 
 // Stops at the largest f16 instead of overflowing.
 fn cache_store(place: Place, offset: u32, chunk: Chunk) {
-    let low = clamp(chunk.low, vec4(-65504.0), vec4(65504.0));
-    let high = clamp(chunk.high, vec4(-65504.0), vec4(65504.0));
+    let low = bound(chunk.low, -65504.0, 65504.0);
+    let high = bound(chunk.high, -65504.0, 65504.0);
     let words = vec4(pack2x16float(low.xy), pack2x16float(low.zw), pack2x16float(high.xy), pack2x16float(high.zw));
     let at = place.start + offset;
     if BANKS == 1u || place.bank == 0u {

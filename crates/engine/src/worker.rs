@@ -139,7 +139,9 @@ impl State {
     }
 
     fn settle(&mut self, step: &Step, outcomes: Vec<Outcome>) {
-        for update in self.scheduler.settle(step, outcomes) {
+        let updates = self.scheduler.settle(step, outcomes);
+        self.publish_load();
+        for update in updates {
             let id = update.sequence;
             if self.streams.get_mut(&id).is_some_and(|(_, stream)| !stream.advance(update)) {
                 self.remove(id);
@@ -164,5 +166,57 @@ impl State {
 
     fn publish_load(&self) {
         *self.load.lock().unwrap_or_else(PoisonError::into_inner) = self.scheduler.load();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{path::Path, sync::atomic::AtomicUsize};
+
+    use lockstep_core::{Drawn, Limits, TokenId};
+    use lockstep_text::{Decoder, StopMatcher, Tokenizer};
+
+    use super::*;
+    use crate::{Event, stream::TextStream};
+
+    /// Answers every draw with token 5, unless it is lost.
+    struct Flaky {
+        lost: bool,
+        draws: usize,
+    }
+
+    impl Executor for Flaky {
+        fn submit(&mut self, step: &Step) -> Result<(), DeviceError> {
+            self.draws = step.draws().count();
+            if self.lost { Err(DeviceError::Lost("unplugged".into())) } else { Ok(()) }
+        }
+
+        fn wait(&mut self) -> Result<Vec<Outcome>, DeviceError> {
+            Ok(vec![Ok(Drawn { token: TokenId(5), logprobs: None, logits: None }); self.draws])
+        }
+    }
+
+    #[test]
+    fn a_lost_device_fails_its_requests_and_is_loaded_again_until_it_works() {
+        let loads = AtomicUsize::new(0);
+        let loader: Loader = Box::new(move || match loads.fetch_add(1, Ordering::Relaxed) {
+            1 => Err(DeviceError::Unavailable("still away".into())),
+            load => Ok(Box::new(Flaky { lost: load == 0, draws: 0 })),
+        });
+        let limits = Limits { step_tokens: 8, step_draws: 8, context: 16, pages: 4 };
+        let worker = Worker::start(Scheduler::new(limits, 1), loader).unwrap();
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/llama");
+        let tokenizer = Arc::new(Tokenizer::from_dir(&folder).unwrap());
+        let replies = [(); 3].map(|()| {
+            let (events, reply) = flume::unbounded();
+            let text = TextStream::new(Decoder::new(tokenizer.clone(), &[], true), StopMatcher::new(vec![]), 0);
+            let job = Job { prompt: vec![TokenId(2)], max_tokens: 2, ..Job::default() };
+            worker.submit(job, Stream { events, text, prompt_tokens: 1, generated: 0 }).unwrap();
+            reply
+        });
+        let [lost, refused, served] = replies.map(|reply| reply.iter().last().unwrap());
+        assert_eq!(lost.unwrap_err().to_string(), "the device failed: unplugged");
+        assert_eq!(refused.unwrap_err().to_string(), "still away");
+        assert!(matches!(served, Ok(Event::Finished(finish)) if finish.completion_tokens == 2));
     }
 }

@@ -1,0 +1,94 @@
+//! Runs steps on a device, and compares outcomes.
+
+use lockstep_core::{Device, DeviceError, Drawn, Graph, GraphError, Limits, Outcome, Step};
+
+/// Why a case did not pass.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The case itself is malformed.
+    #[error(transparent)]
+    Graph(#[from] GraphError),
+    /// The device could not run it.
+    #[error(transparent)]
+    Device(#[from] DeviceError),
+    /// It gave another answer.
+    #[error("step {step}, draw {draw}: {what}")]
+    Differs {
+        /// The first step that differs.
+        step: usize,
+        /// The first draw of it that does.
+        draw: usize,
+        /// How.
+        what: String,
+    },
+}
+
+/// How far a number may be from the reference's, as a share of the sum of its size and its row's root mean square.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub struct Tolerance(pub f32);
+
+impl Tolerance {
+    /// The same bits.
+    pub const NONE: Tolerance = Tolerance(0.0);
+    /// Rounding in f32.
+    pub const F32: Tolerance = Tolerance(1e-5);
+    /// A last-place difference in f32 can tip the rounding of an operand or a cached number, which has 11 or 12 bits.
+    pub const F16: Tolerance = Tolerance(2e-3);
+
+    fn admits(self, found: f32, expected: f32, scale: f32) -> bool {
+        (found - expected).abs() <= self.0 * (expected.abs() + scale)
+    }
+}
+
+/// The outcomes of each step, on a freshly loaded executor.
+pub fn run(device: &dyn Device, graph: &Graph, limits: Limits, steps: &[Step]) -> Result<Vec<Vec<Outcome>>, Failure> {
+    let mut executor = device.load(&graph.clone().lower(device.fusions())?, limits)?;
+    Ok(steps.iter().map(|step| executor.run(step)).collect::<Result<_, _>>()?)
+}
+
+/// Checks every logit, token and log-probability of every step.
+pub fn compare(found: &[Vec<Outcome>], expected: &[Vec<Outcome>], tolerance: Tolerance) -> Result<(), Failure> {
+    for (step, (found, expected)) in found.iter().zip(expected).enumerate() {
+        for (draw, expected) in expected.iter().enumerate() {
+            let what = match (found.get(draw), expected) {
+                (Some(Ok(found)), Ok(expected)) => difference(found, expected, tolerance),
+                (Some(Err(_)), Err(_)) => None,
+                (Some(Ok(_)), Err(_)) => Some("a NaN or an infinity went unreported".into()),
+                (Some(Err(_)), Ok(_)) => Some("the logits are not finite".into()),
+                (None, _) => Some("there is no outcome".into()),
+            };
+            what.map_or(Ok(()), |what| Err(Failure::Differs { step, draw, what }))?;
+        }
+    }
+    Ok(())
+}
+
+fn difference(found: &Drawn, expected: &Drawn, tolerance: Tolerance) -> Option<String> {
+    let tokens = |drawn: &Drawn| -> Vec<u32> {
+        let top = drawn.logprobs.iter().flat_map(|logprobs| &logprobs.top);
+        [drawn.token.0].into_iter().chain(top.map(|(token, _)| token.0)).collect()
+    };
+    let logprobs = |drawn: &Drawn| -> Vec<f32> {
+        drawn
+            .logprobs
+            .iter()
+            .flat_map(|all| [all.chosen].into_iter().chain(all.top.iter().map(|entry| entry.1)))
+            .collect()
+    };
+    let logits = |drawn: &Drawn| drawn.logits.clone().unwrap_or_default();
+    let mean_square = logits(expected).iter().map(|x| x * x).sum::<f32>() / logits(expected).len() as f32;
+    row_difference("column", &logits(found), &logits(expected), mean_square.sqrt(), tolerance)
+        .or_else(|| {
+            (tokens(found) != tokens(expected))
+                .then(|| format!("tokens {:?}, not {:?}", tokens(found), tokens(expected)))
+        })
+        .or_else(|| row_difference("log-probability", &logprobs(found), &logprobs(expected), 1.0, tolerance))
+}
+
+fn row_difference(noun: &str, found: &[f32], expected: &[f32], scale: f32, tolerance: Tolerance) -> Option<String> {
+    if found.len() != expected.len() {
+        return Some(format!("{} numbers, not {}", found.len(), expected.len()));
+    }
+    let index = found.iter().zip(expected).position(|(&found, &expected)| !tolerance.admits(found, expected, scale))?;
+    Some(format!("{noun} {index} is {}, not {}", found[index], expected[index]))
+}

@@ -1,0 +1,232 @@
+//! The table of op cases.
+//!
+//! Each graph embeds its input from a table, applies one op and reports the result as its logits. Token 0 is a row of
+//! NaNs, and each case starts with a step that spreads it through every buffer and page. So a kernel that reads
+//! padding, a stale row or an unused slot of a page fails.
+
+use lockstep_core::{
+    Adjustment, Choice, Device, Draw, Dtype, Filters, Graph, GraphError, Heads, Matrix, PAGE_TOKENS, PageId, Position,
+    SequenceId, Span, Step, Tensor, TokenId, Value, arithmetic::LOWEST,
+};
+use lockstep_cpu::Reference;
+
+use crate::{
+    Failure, Tolerance, compare,
+    plan::{Plan, Workload},
+    random::{Random, rotary},
+    run,
+};
+
+const INPUT_ROWS: usize = 50;
+const POISON: TokenId = TokenId(0);
+
+/// One op at one size.
+#[derive(Clone, Copy, Debug)]
+pub enum Case {
+    /// From a table of this type and width.
+    Embed(Dtype, usize),
+    /// Of rows this wide.
+    Norm(usize),
+    /// An addition and a gate with no product to fuse into.
+    Map(usize),
+    /// A product, with what follows it.
+    Linear {
+        /// Of the weights.
+        dtype: Dtype,
+        /// Terms in each sum.
+        depth: usize,
+        /// Sums in each row.
+        outputs: usize,
+        /// What comes after.
+        tail: Tail,
+    },
+    /// RoPE, the cache and attention, over sequences of these lengths.
+    Attention(Heads, &'static [usize]),
+    /// Every kind of draw, from a vocabulary of this size.
+    Sample(usize),
+}
+
+/// What follows a product. The reference runs it as a separate op, and a backend may fuse it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tail {
+    /// Nothing.
+    Plain,
+    /// A bias and a residual.
+    BiasAdd,
+    /// A bias and a gate.
+    BiasGate,
+}
+
+const fn linear(dtype: Dtype, depth: usize, outputs: usize, tail: Tail) -> Case {
+    Case::Linear { dtype, depth, outputs, tail }
+}
+
+const fn attention([queries, kv, key_width, value_width]: [usize; 4], lengths: &'static [usize]) -> Case {
+    Case::Attention(Heads { queries, kv, key_width, value_width }, lengths)
+}
+
+/// Every case. Sizes sit on, just under and just over the edges of chunks, panels, tiles, pages, blocks and splits.
+pub const CASES: &[Case] = &[
+    Case::Embed(Dtype::Bf16, 64),
+    Case::Embed(Dtype::F16, 77),
+    Case::Embed(Dtype::F32, 3),
+    Case::Norm(5),
+    Case::Norm(576),
+    Case::Norm(1027),
+    Case::Map(75),
+    linear(Dtype::Bf16, 1, 1, Tail::Plain),
+    linear(Dtype::Bf16, 576, 192, Tail::Plain),
+    linear(Dtype::Bf16, 67, 67, Tail::BiasAdd),
+    linear(Dtype::Bf16, 200, 202, Tail::BiasGate),
+    linear(Dtype::Bf16, 28_679, 3, Tail::Plain),
+    linear(Dtype::F16, 1541, 97, Tail::Plain),
+    linear(Dtype::F16, 128, 128, Tail::BiasAdd),
+    linear(Dtype::F16, 24, 34, Tail::BiasGate),
+    linear(Dtype::F32, 131, 131, Tail::BiasAdd),
+    linear(Dtype::F32, 72, 66, Tail::BiasGate),
+    attention([1, 1, 2, 2], &[1, 15, 16, 17]),
+    attention([9, 3, 64, 64], &[63, 64, 65, 130]),
+    attention([2, 2, 18, 40], &[600, 3]),
+    attention([11, 1, 128, 128], &[70, 9]),
+    attention([2, 1, 256, 256], &[80]),
+    attention([4, 2, 32, 16], &[1100]),
+    Case::Sample(3),
+    Case::Sample(257),
+    Case::Sample(5003),
+];
+
+/// Rows in successive steps of a row-wise case, chosen to reach every kernel of every backend.
+const STEP_ROWS: [usize; 11] = [1, 2, 3, 5, 8, 12, 17, 24, 25, 65, 130];
+
+impl Case {
+    /// A short description.
+    pub fn name(&self) -> String {
+        match *self {
+            Case::Embed(dtype, width) => format!("embed {dtype:?} {width}"),
+            Case::Norm(width) => format!("norm {width}"),
+            Case::Map(width) => format!("map {width}"),
+            Case::Linear { dtype, depth, outputs, tail } => format!("linear {dtype:?} {depth}x{outputs} {tail:?}"),
+            Case::Attention(Heads { queries, kv, key_width, value_width }, lengths) => {
+                format!("attention {queries}/{kv}x{key_width}/{value_width} {lengths:?}")
+            }
+            Case::Sample(vocabulary) => format!("sample {vocabulary}"),
+        }
+    }
+
+    /// What a device may differ by if it rounds operands as the reference does, with its own exp and square root.
+    pub fn tolerance(&self) -> Tolerance {
+        match self {
+            Case::Embed(..) => Tolerance::NONE,
+            Case::Attention(..) => Tolerance::F16,
+            _ => Tolerance::F32,
+        }
+    }
+
+    /// Runs the case on `device` and on the reference.
+    pub fn check(&self, device: &dyn Device, tolerance: Tolerance) -> Result<(), Failure> {
+        let mut random = Random::new(1);
+        let (graph, plan) = (self.graph(&mut random)?, poisoned(self.plan(&mut random)));
+        let [found, expected] = [device, &Reference].map(|device| run(device, &graph, plan.limits, &plan.steps));
+        compare(&found?, &expected?, tolerance)
+    }
+
+    fn graph(&self, random: &mut Random) -> Result<Graph, GraphError> {
+        let mut g = Graph::default();
+        match *self {
+            Case::Embed(dtype, width) => input(&mut g, random, dtype, width, 1.0),
+            Case::Norm(width) => {
+                let (x, gain) = (input(&mut g, random, Dtype::F32, width, 30.0), g.weight(random.gain(width)));
+                g.norm(x, gain, 0.5)?
+            }
+            Case::Map(width) => {
+                let x = input(&mut g, random, Dtype::F32, 2 * width, 30.0);
+                let doubled = g.add(x, x)?;
+                g.silu_gate(doubled)?
+            }
+            Case::Linear { dtype, depth, outputs, tail } => {
+                let x = input(&mut g, random, Dtype::F32, depth, 1.0);
+                let parts = [outputs / 3, outputs - outputs / 3].map(|rows| random.matrix(dtype, rows, depth));
+                let matrix = g.weight(Matrix::stack(parts.into()));
+                let bias = (tail != Tail::Plain).then(|| g.weight(random.tensor(dtype, [outputs, 1], 1.0)));
+                let product = g.linear(x, matrix, bias)?;
+                match tail {
+                    Tail::Plain => product,
+                    Tail::BiasAdd => g.add(x, product)?,
+                    Tail::BiasGate => g.silu_gate(product)?,
+                }
+            }
+            Case::Attention(heads, _) => {
+                let (qkv, rotary) =
+                    (input(&mut g, random, Dtype::F32, heads.joined_width(), 1.0), g.rotary(rotary(heads.key_width)));
+                g.attention(qkv, heads, rotary, 1.5 / (heads.key_width as f32).sqrt())?
+            }
+            // In bf16, many logits tie.
+            Case::Sample(vocabulary) => input(&mut g, random, Dtype::Bf16, vocabulary, 3.0),
+        };
+        Ok(g)
+    }
+
+    fn plan(&self, random: &mut Random) -> Plan {
+        let mut tokens = |length: usize| (0..length).map(|_| TokenId(random.0.u32(1..INPUT_ROWS as u32))).collect();
+        let report = &|_, _| Draw { logits: true, ..Choice::Given(TokenId(0)).into() };
+        match *self {
+            Case::Attention(_, lengths) => {
+                Workload { sequences: &lengths.iter().copied().map(tokens).collect::<Vec<_>>(), draw: report }.random(2)
+            }
+            Case::Sample(vocabulary) => {
+                Workload { sequences: &[tokens(120)], draw: &|_, index| any_draw(index, vocabulary) }.chunked(50)
+            }
+            _ => {
+                let steps =
+                    STEP_ROWS.map(|rows| Workload { sequences: &[tokens(rows)], draw: report }.chunked(rows).steps);
+                Plan::new(steps.concat())
+            }
+        }
+    }
+}
+
+fn input(graph: &mut Graph, random: &mut Random, dtype: Dtype, width: usize, spread: f32) -> Value {
+    let mut numbers = random.numbers(INPUT_ROWS * width, spread);
+    numbers[..width].fill(f32::NAN);
+    let table = graph.weight(Tensor::from_values(dtype, [INPUT_ROWS, width], &numbers));
+    graph.embed(table)
+}
+
+/// Puts a step first that fills every page with NaNs, and as many rows as the others use.
+fn poisoned(Plan { mut steps, limits }: Plan) -> Plan {
+    let spans = (0..limits.pages).map(|page| Span {
+        sequence: SequenceId(page as u64),
+        start: Position(0),
+        tokens: vec![POISON; PAGE_TOKENS],
+        pages: vec![PageId(page as u32)],
+        draws: vec![Choice::Greedy.into(); PAGE_TOKENS],
+    });
+    steps.insert(0, Step { spans: spans.collect() });
+    Plan::new(steps)
+}
+
+fn any_draw(index: usize, vocabulary: usize) -> Draw {
+    let mut random = fastrand::Rng::with_seed(index as u64);
+    let mut pick = |options: &[f32]| options[random.usize(..options.len())];
+    let filters = Filters {
+        temperature: pick(&[1e-5, 0.3, 1.0, 1.0, 5.0]),
+        top_k: pick(&[0.0, 0.0, 1.0, 2.0, 40.0, 1e6]) as u32,
+        top_p: pick(&[0.0, 0.5, 0.95, 1.0, 1.0]),
+        min_p: pick(&[0.0, 0.0, 0.0, 0.05, 1.0]),
+    };
+    let choice = match index % 6 {
+        0 => Choice::Given(TokenId(random.usize(..vocabulary) as u32)),
+        1 => Choice::Greedy,
+        _ => Choice::Random { filters, key: [random.u32(..), random.u32(..)] },
+    };
+    let adjusted = (1..vocabulary as u32).step_by(2).filter(|_| index % 4 < 2).map(|token| match token % 3 {
+        0 => Adjustment { token: TokenId(token), if_positive: 0.0, if_negative: 0.0, add: LOWEST },
+        _ => Adjustment { token: TokenId(token), if_positive: 0.5, if_negative: 2.0, add: random.i8(-8..=8).into() },
+    });
+    Draw {
+        choice,
+        adjustments: adjusted.collect(),
+        logprobs: [None, Some(0), Some(1), Some(5), Some(20)][index % 5],
+        logits: index % 7 == 0,
+    }
+}

@@ -1,0 +1,126 @@
+//! Promise 2: on one device, a sequence's logits have the same bits under any plan.
+
+use std::collections::HashMap;
+
+use lockstep::{Completion, Device, Engine, EngineBuilder, Request, Sampling};
+use lockstep_conformance::{
+    plan::{Plan, Workload},
+    run,
+};
+use lockstep_core::{Choice, Draw, Graph, Limits, Outcome, TokenId};
+use lockstep_cpu::Cpu;
+use lockstep_models::Model;
+
+use crate::{TINY_MODELS, WGPU, answers::cases, fixture, gpu, smollm2, tiny};
+
+fn sampled(prompt: &[u32]) -> Request {
+    let mut sampling = Sampling::default();
+    (sampling.top_p, sampling.repetition_penalty, sampling.frequency_penalty) = (Some(0.95), Some(1.1), Some(0.1));
+    Request::tokens(prompt.to_vec()).sampling(sampling).seed(7).max_tokens(12).ignore_eos(true).logprobs(2).logits(true)
+}
+
+fn together(engine: &Engine, requests: impl IntoIterator<Item = Request>) -> Vec<Completion> {
+    let replies: Vec<_> = requests.into_iter().map(|request| engine.submit(request).unwrap()).collect();
+    replies.into_iter().map(|reply| reply.complete().unwrap()).collect()
+}
+
+/// Chunks of 1, 7, 64 and the whole prompt, alone and among other requests.
+fn check_chunks(builder: impl Fn() -> EngineBuilder, prompt: &[u32]) {
+    let subject = || sampled(prompt).prompt_logprobs(0);
+    let expected = together(&builder().max_num_batched_tokens(1024).load().unwrap(), [subject()]).remove(0);
+    assert_eq!((expected.prompt_tokens.len(), expected.tokens.len()), (prompt.len() - 1, 12));
+    for (chunk, threads) in [(1, 2), (7, 1), (64, 3), (1024, 2)] {
+        let engine = builder().max_num_batched_tokens(chunk).threads(threads).load().unwrap();
+        assert!(together(&engine, [subject()])[0] == expected, "alone in chunks of {chunk}");
+        let crowd = [sampled(&prompt[3..8]), sampled(prompt), subject(), sampled(&prompt[40..60])];
+        let crowd = together(&engine, crowd);
+        assert!(crowd[2] == expected && crowd[1].tokens == expected.tokens, "among others in chunks of {chunk}");
+    }
+}
+
+fn long_prompt(fixture: &str, length: usize) -> Vec<u32> {
+    cases(fixture).into_iter().find(|case| case.name == "long").unwrap().prompt_ids[..length].to_vec()
+}
+
+#[test]
+fn chunks_and_batch_mates_change_no_bit_of_smollm2_on_the_cpu() {
+    check_chunks(|| smollm2(Device::Cpu), &long_prompt("smollm2-135m", 140));
+}
+
+#[test]
+fn chunks_and_batch_mates_change_no_bit_on_wgpu() {
+    check_chunks(|| tiny("llama", WGPU), &long_prompt("llama", 600));
+}
+
+fn check_preemption(device: Device) {
+    let prompt = long_prompt("llama", 100);
+    let requests = || (0..6).map(|start| sampled(&prompt[start..start + 30]).max_tokens(60));
+    let crowded = tiny("llama", device).kv_cache_tokens(160).load().unwrap();
+    let alone = tiny("llama", device).max_num_seqs(1).load().unwrap();
+    assert!(together(&crowded, requests()) == together(&alone, requests()));
+    assert!(crowded.stats().preemptions > 0);
+}
+
+#[test]
+fn preemption_changes_no_bit_on_the_cpu() {
+    check_preemption(Device::Cpu);
+}
+
+#[test]
+fn preemption_changes_no_bit_on_wgpu() {
+    check_preemption(WGPU);
+}
+
+fn by_place(
+    device: &dyn lockstep_core::Device,
+    graph: &Graph,
+    plan: &Plan,
+    limits: Limits,
+) -> HashMap<(usize, usize), Outcome> {
+    plan.places().zip(run(device, graph, limits, &plan.steps).unwrap().concat()).collect()
+}
+
+fn with_workload(name: &str, check: impl FnOnce(&Graph, &Workload<'_>)) {
+    let sequences: Vec<Vec<_>> =
+        cases(name).iter().map(|case| case.prompt_ids.iter().map(|&id| TokenId(id)).collect()).collect();
+    let draw = &|_, _| Draw { logits: true, logprobs: Some(1), ..Choice::Greedy.into() };
+    check(&Model::open(&fixture(name)).unwrap().graph, &Workload { sequences: &sequences, draw });
+}
+
+fn check_random_plans(device: &dyn lockstep_core::Device, plans: u64) {
+    for name in TINY_MODELS {
+        with_workload(name, |graph, workload| {
+            let whole = workload.chunked(usize::MAX);
+            let expected = by_place(device, graph, &whole, whole.limits);
+            for seed in 0..plans {
+                let plan = workload.random(seed);
+                for (place, outcome) in by_place(device, graph, &plan, plan.limits) {
+                    assert!(outcome.is_ok() && outcome == expected[&place], "{name}, plan {seed}, {place:?}");
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn random_plans_change_no_bit_on_the_cpu() {
+    check_random_plans(&Cpu::default(), 20);
+}
+
+#[test]
+fn random_plans_change_no_bit_on_wgpu() {
+    check_random_plans(&gpu(), 2);
+}
+
+/// At 24 KiB a binding, the embedding, the head and the gated product are in pieces, and the cache in several banks.
+#[test]
+fn splitting_weights_and_cache_over_bindings_changes_no_bit_on_wgpu() {
+    with_workload("llama", |graph, workload| {
+        let sequences: Vec<_> =
+            workload.sequences.iter().map(|tokens| tokens[..tokens.len().min(480)].to_vec()).collect();
+        let plan = Workload { sequences: &sequences, ..*workload }.chunked(2);
+        let [whole, split] =
+            [gpu(), gpu().shrunk(24 << 10, f64::MAX)].map(|gpu| by_place(&gpu, graph, &plan, plan.limits));
+        assert!(whole == split);
+    });
+}

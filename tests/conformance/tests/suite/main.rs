@@ -1,0 +1,41 @@
+//! Every test that crosses crates, in one binary.
+//!
+//! Tests with `wgpu` in their name need a GPU or lavapipe, and fail without one. `scripts/test` runs them on two
+//! versions of lavapipe. Tests of SmolLM2 download it, once.
+
+mod answers;
+mod backends;
+mod invariance;
+mod requests;
+mod sampling;
+
+use std::path::PathBuf;
+
+use lockstep::{Device, Engine, EngineBuilder};
+
+const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+const TINY_MODELS: [&str; 4] = ["llama", "llama-linear", "llama-llama3-sharded", "llama-yarn-biased"];
+const WGPU: Device = Device::Wgpu(0);
+
+fn fixture(name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "..", "fixtures", name].iter().collect()
+}
+
+fn read_fixture<T: serde::de::DeserializeOwned>(name: &str) -> T {
+    serde_json::from_slice(&std::fs::read(fixture(&format!("{name}.json"))).unwrap()).unwrap()
+}
+
+fn tiny(name: &str, device: Device) -> EngineBuilder {
+    Engine::builder(fixture(name)).device(device).kv_cache_tokens(4096)
+}
+
+fn smollm2(device: Device) -> EngineBuilder {
+    Engine::builder(SMOLLM2).device(device).kv_cache_tokens(2048)
+}
+
+fn gpu() -> lockstep_wgpu::Gpu {
+    lockstep_wgpu::Gpu::all()
+        .into_iter()
+        .next()
+        .expect("this test needs a GPU or lavapipe; scripts/test installs lavapipe")
+}
