@@ -34,6 +34,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let started = Instant::now();
+    quiet_headless_vulkan();
     let outcome = match Command::try_parse() {
         Ok(Command::Run(run)) => run.execute(),
         Ok(Command::Serve(serve)) => serve.execute(),
@@ -46,4 +47,13 @@ fn main() -> ExitCode {
         Err(mistake) => Err(Error::usage(&mistake)),
     };
     outcome.map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
+}
+
+/// Mesa asks the desktop which GPU it prefers, and where there is no desktop prints a line that looks like an error.
+#[allow(unsafe_code)]
+fn quiet_headless_vulkan() {
+    if cfg!(target_os = "linux") && std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // SAFETY: no other thread has started yet.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
 }

@@ -1,8 +1,8 @@
 //! Matrices packed into panels, all in one region and in the order that a step reads them.
 //!
 //! A panel is 16 outputs. It holds one vector for each term of the product, so a kernel reads it front to back with
-//! lanes across outputs. Numbers keep the checkpoint's type. Depth is padded to whole chunks and panels to an even
-//! count, with zeros.
+//! lanes across outputs. Numbers keep the checkpoint's type. Depth is padded to whole chunks and panels to whole
+//! groups, with zeros.
 
 use std::collections::HashMap;
 
@@ -14,6 +14,11 @@ use crate::{
     pool::Pool,
     simd::{Lanes, Number},
 };
+
+/// Panels in one task of a product. It is even, so that a task has both halves of a gate.
+pub const GROUP_PANELS: usize = 4;
+/// Terms of a panel that are packed at a time.
+const PACK_RUN: usize = 256;
 
 /// Where a matrix lies in the region.
 #[derive(Clone, Copy, Debug)]
@@ -69,7 +74,7 @@ impl Weights {
             };
             places.entry(key).or_insert_with(|| {
                 let matrix = &program[key.0];
-                let panels = key.1.packed_rows(matrix.rows()).div_ceil(LANES).next_multiple_of(2);
+                let panels = key.1.packed_rows(matrix.rows()).div_ceil(LANES).next_multiple_of(GROUP_PANELS);
                 let packed = Packed { dtype: matrix.dtype(), panels, depth: matrix.columns(), offset: size };
                 size += packed.bytes();
                 order.push(key);
@@ -119,5 +124,3 @@ fn pack<N: Number>(matrix: &Matrix, order: RowOrder, packed: &Packed, target: &m
         }
     });
 }
-
-const PACK_RUN: usize = 256;

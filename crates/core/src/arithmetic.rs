@@ -21,6 +21,7 @@ pub const SPLITS: usize = 8;
 pub const LOWEST: f32 = -1e30;
 
 /// The chunks that make up one segment of a product with `depth` terms. Late segments may be short or empty.
+#[inline]
 pub fn segment_chunks(depth: usize, segment: usize) -> Range<usize> {
     let chunks = depth.div_ceil(CHUNK);
     let length = chunks.div_ceil(SEGMENTS);
@@ -28,6 +29,7 @@ pub fn segment_chunks(depth: usize, segment: usize) -> Range<usize> {
 }
 
 /// How many splits hold a position up to and including `position`.
+#[inline]
 pub fn splits_at(position: usize) -> usize {
     (position / BLOCK + 1).min(SPLITS)
 }

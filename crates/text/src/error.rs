@@ -40,10 +40,8 @@ pub enum Error {
         step: String,
     },
     /// The tokenizer has no tokens for a text.
-    #[error("{path} cannot encode this text: {cause}; change the text or send token ids")]
+    #[error("the model's tokenizer cannot encode this text: {cause}; change the text or send token ids")]
     Encode {
-        /// The tokenizer's file.
-        path: PathBuf,
         /// What the tokenizer reported.
         cause: String,
     },
@@ -62,10 +60,8 @@ pub enum Error {
         reason: String,
     },
     /// The chat template failed on these messages, or ran out of its budget of work.
-    #[error("the chat template in {path} failed: {cause}; check that the messages and tools have the form it expects")]
+    #[error("the model's chat template failed: {cause}; check that the messages and tools have the form it expects")]
     TemplateFailed {
-        /// The template's file.
-        path: PathBuf,
         /// The fault and its line.
         cause: String,
     },

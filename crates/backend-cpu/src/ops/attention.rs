@@ -15,8 +15,8 @@ use lockstep_core::{
 };
 
 use super::{
-    Input, Machine, Output, maximum, sum,
-    tile::{Parts, Shaped, Tile, with_shape},
+    Input, Machine, Output,
+    tile::{Parts, Shaped, Tile, widest, with_shape},
 };
 use crate::{
     cache::Layout,
@@ -83,13 +83,7 @@ pub fn run<S: Simd>(machine: &mut Machine<S>, attention: Attention<'_>, step: &S
     for (first_row, span) in step.spans_with_rows() {
         let (group, parts) = (heads.group(), Parts::new(span.tokens.len() * heads.group(), BUNDLE_QUERIES));
         for head in 0..heads.kv {
-            bundles.extend((0..parts.count).map(|part| Bundle {
-                span,
-                first_row,
-                head,
-                queries: parts.get(part),
-                group,
-            }));
+            bundles.extend(parts.iter().map(|queries| Bundle { span, first_row, head, queries, group }));
         }
     }
     let (scratch, split_length) = (Shared::new(scratch), BUNDLE_QUERIES * partial_length(&heads));
@@ -119,38 +113,42 @@ pub fn run<S: Simd>(machine: &mut Machine<S>, attention: Attention<'_>, step: &S
 impl Attention<'_> {
     /// Fills one run of `partials` for each of `splits`.
     fn sum_splits<S: Simd>(&self, simd: S, bundle: &Bundle<'_>, splits: Range<usize>, partials: &mut [Lanes]) {
-        let (heads, tiles) = (&self.layout.heads, Parts::new(bundle.queries.len(), S::TILE_ROWS));
+        let (heads, tiles): (_, Vec<_>) =
+            (&self.layout.heads, Parts::new(bundle.queries.len(), S::TILE_ROWS).iter().collect());
         let (width, length) = (heads.key_width, partial_length(heads));
-        // For each tile, `[dimension][query]`.
-        let mut operands = vec![0.0; bundle.queries.len() * width];
-        for tile in (0..tiles.count).map(|tile| tiles.get(tile)) {
+        // For each tile, `[pair of dimensions][query]`.
+        let mut operands = vec![[0.0; 2]; bundle.queries.len() * width / 2];
+        for tile in &tiles {
             for query in tile.clone() {
                 let (row, head) = bundle.source(bundle.queries.start + query);
-                let targets = operands[tile.start * width + query - tile.start..].iter_mut().step_by(tile.len());
-                for (target, x) in targets.zip(&self.queries.row(row)[head * width..][..width]) {
-                    *target = round_operand(x * self.scale);
+                for (pair, &[even, odd]) in
+                    self.queries.row(row)[head * width..][..width].as_chunks().0.iter().enumerate()
+                {
+                    let rounded = [round_operand(even * self.scale), round_operand(odd * self.scale)];
+                    operands[tile.start * width / 2 + pair * tile.len() + query - tile.start] = rounded;
                 }
             }
         }
 
+        let ends: Vec<_> = bundle.queries.clone().map(|query| bundle.position(query) + 1).collect();
         let blocks = bundle.last_position() / BLOCK + 1;
         let pages = |block: usize| bundle.span.pages.chunks(BLOCK_PAGES).nth(block).unwrap_or(&[]);
         for (split, partials) in splits.zip(partials.chunks_mut(BUNDLE_QUERIES * length)) {
             for block in (split..blocks).step_by(SPLITS) {
-                for (turn, tile) in (0..tiles.count).map(|tile| tiles.get(tile)).enumerate() {
+                for (turn, tile) in tiles.iter().enumerate() {
                     let next = if block + SPLITS < blocks { block + SPLITS } else { split + 1 };
                     let work = BlockOfTile {
                         simd,
                         attention: self,
-                        bundle,
-                        first_query: bundle.queries.start + tile.start,
-                        operands: &operands[tile.start * width..tile.end * width],
+                        head: bundle.head,
+                        ends: &ends[tile.clone()],
+                        operands: &operands[tile.start * width / 2..tile.end * width / 2],
                         block,
                         pages: pages(block),
                         next_pages: if turn == 0 { pages(next) } else { &[] },
                         partials: &mut partials[tile.start * length..tile.end * length],
                     };
-                    let wide = tile.len() <= S::WIDE_TILE_ROWS && self.layout.value_panels().is_multiple_of(2);
+                    let wide = widest::<S>(tile.len()).min(1 << self.layout.value_panels().trailing_zeros());
                     with_shape(simd, tile.len(), wide, work);
                 }
             }
@@ -200,9 +198,10 @@ impl Attention<'_> {
 struct BlockOfTile<'a, S> {
     simd: S,
     attention: &'a Attention<'a>,
-    bundle: &'a Bundle<'a>,
-    first_query: usize,
-    operands: &'a [f32],
+    head: usize,
+    /// For each query, the position after its own.
+    ends: &'a [usize],
+    operands: &'a [[f32; 2]],
     block: usize,
     pages: &'a [PageId],
     /// Pages to prefetch meanwhile.
@@ -213,10 +212,8 @@ struct BlockOfTile<'a, S> {
 impl<S: Simd> Shaped for BlockOfTile<'_, S> {
     #[inline(always)]
     fn run<const ROWS: usize, const WIDE: usize>(mut self) {
-        let mut visible = [0; ROWS];
-        for (row, visible) in visible.iter_mut().enumerate() {
-            *visible = (self.bundle.position(self.first_query + row) + 1).saturating_sub(self.block * BLOCK).min(BLOCK);
-        }
+        let visible: [_; ROWS] =
+            std::array::from_fn(|row| self.ends[row].saturating_sub(self.block * BLOCK).min(BLOCK));
         // Past the last query's position, a page may hold anything that an earlier owner left.
         let positions = visible[ROWS - 1];
         if positions > 0 {
@@ -237,9 +234,9 @@ impl<S: Simd> BlockOfTile<'_, S> {
 
     #[inline(always)]
     fn score<const ROWS: usize, const WIDE: usize>(&self, positions: usize) -> [[f32; BLOCK]; ROWS] {
-        let (simd, head, Attention { layout, cache, .. }) = (self.simd, self.bundle.head, self.attention);
+        let (simd, head, Attention { layout, cache, .. }) = (self.simd, self.head, self.attention);
         // Heads have an even width, and a cache line is two vectors.
-        let operands = self.operands.as_chunks::<ROWS>().0.as_chunks::<2>().0;
+        let operands = self.operands.as_chunks::<ROWS>().0;
         let (mut scores, pages) = ([[0.0; BLOCK]; ROWS], positions.div_ceil(PAGE_TOKENS));
         for first in (0..pages).step_by(WIDE) {
             let keys: [_; WIDE] = std::array::from_fn(|i| {
@@ -247,12 +244,12 @@ impl<S: Simd> BlockOfTile<'_, S> {
             });
             let ahead: [_; WIDE] = std::array::from_fn(|i| self.ahead(first + i, |page| layout.keys(page, head)));
             let mut tile = Tile::<S, ROWS, WIDE>::zero(simd);
-            for (pair, [even, odd]) in operands.iter().enumerate() {
+            for (pair, operands) in operands.iter().enumerate() {
                 for ahead in ahead {
                     simd.prefetch(ahead.wrapping_add(pair * CACHE_LINE));
                 }
-                tile.add_term(|row| even[row], keys.map(|keys| &keys[pair][0]));
-                tile.add_term(|row| odd[row], keys.map(|keys| &keys[pair][1]));
+                tile.add_term(|row| operands[row][0], keys.map(|keys| &keys[pair][0]));
+                tile.add_term(|row| operands[row][1], keys.map(|keys| &keys[pair][1]));
             }
             for (scores, sums) in scores.iter_mut().zip(tile.sums) {
                 for (page, sum) in sums.into_iter().enumerate() {
@@ -266,14 +263,15 @@ impl<S: Simd> BlockOfTile<'_, S> {
     /// Turns scores into weights, updates each query's maximum and sum, and returns the factor for what it had.
     #[inline(always)]
     fn soften<const ROWS: usize>(&mut self, scores: &mut [[f32; BLOCK]; ROWS], visible: [usize; ROWS]) -> Lanes {
-        let (length, opens_split) = (self.partials.len() / ROWS, self.block < SPLITS);
+        let (simd, length, opens_split) = (self.simd, self.partials.len() / ROWS, self.block < SPLITS);
         let (mut highest, mut decay) = ([LOWEST; ROWS], [0.0; LANES]);
         for row in 0..ROWS {
             if visible[row] < BLOCK {
                 scores[row][visible[row]..].fill(LOWEST);
             }
             let before = if opens_split { LOWEST } else { self.partials[row * length][0] };
-            highest[row] = larger(before, maximum(&scores[row]));
+            let [a, b, c, d] = vectors(simd, &scores[row]);
+            highest[row] = larger(before, simd.max_lanes(simd.max(simd.max(a, b), simd.max(c, d))));
             decay[row] = before - highest[row];
         }
         for decay in &mut decay {
@@ -285,7 +283,8 @@ impl<S: Simd> BlockOfTile<'_, S> {
             }
             let state = &mut self.partials[row * length];
             let before = if opens_split { 0.0 } else { state[1] * decay[row] };
-            (state[0], state[1]) = (highest[row], before + sum(&scores[row], |weight| weight));
+            let [a, b, c, d] = vectors(simd, &scores[row]);
+            (state[0], state[1]) = (highest[row], before + simd.sum_lanes(simd.add(simd.add(simd.add(a, b), c), d)));
         }
         decay
     }
@@ -297,7 +296,7 @@ impl<S: Simd> BlockOfTile<'_, S> {
         decay: Lanes,
         positions: usize,
     ) {
-        let (simd, head, Attention { layout, cache, .. }) = (self.simd, self.bundle.head, self.attention);
+        let (simd, head, Attention { layout, cache, .. }) = (self.simd, self.head, self.attention);
         let length = self.partials.len() / ROWS;
         for first in (0..layout.value_panels()).step_by(WIDE) {
             let mut tile = Tile::<S, ROWS, WIDE>::zero(simd);
@@ -313,10 +312,23 @@ impl<S: Simd> BlockOfTile<'_, S> {
                 let values =
                     &cache[layout.values(self.pages[index], head, first)..].as_chunks::<PAGE_TOKENS>().0[..WIDE];
                 let ahead = self.ahead(index, |page| layout.values(page, head, first));
-                for slot in 0..PAGE_TOKENS.min(positions - index * PAGE_TOKENS) {
-                    simd.prefetch(ahead.wrapping_add(slot * WIDE * CACHE_LINE / 2));
-                    let vectors = std::array::from_fn(|panel| &values[panel][slot]);
-                    tile.add_term(|row| weights[row][index * PAGE_TOKENS + slot], vectors);
+                // Hiding the bound keeps the compiler from unrolling this so far that sums spill.
+                let slots = std::hint::black_box(PAGE_TOKENS.min(positions - index * PAGE_TOKENS));
+                macro_rules! term {
+                    ($slot:expr) => {
+                        let vectors = std::array::from_fn(|panel| &values[panel][$slot]);
+                        tile.add_term(|row| weights[row][index * PAGE_TOKENS + $slot], vectors);
+                    };
+                }
+                for pair in 0..slots / 2 {
+                    for line in 0..WIDE {
+                        simd.prefetch(ahead.wrapping_add((pair * WIDE + line) * CACHE_LINE));
+                    }
+                    term!(2 * pair);
+                    term!(2 * pair + 1);
+                }
+                if slots % 2 == 1 {
+                    term!(slots - 1);
                 }
             }
             for (row, sums) in tile.sums.into_iter().enumerate() {
@@ -326,4 +338,10 @@ impl<S: Simd> BlockOfTile<'_, S> {
             }
         }
     }
+}
+
+#[inline(always)]
+fn vectors<S: Simd>(simd: S, block: &[f32; BLOCK]) -> [S::Vector; BLOCK / LANES] {
+    let [a, b, c, d]: &[Lanes; _] = bytemuck::cast_ref(block);
+    [simd.load(a), simd.load(b), simd.load(c), simd.load(d)]
 }

@@ -5,7 +5,7 @@
 //!
 //! Threads: a task is a block of rows against a group of panels. It takes one strip of a panel at a time, small
 //! enough for the nearest cache, and runs every tile of the block over it while prefetching the next strip at an even
-//! pace. With one row that is a pure stream of weights, and with many the loads hide behind the arithmetic.
+//! pace. So the loads hide behind the arithmetic. A lone row has none to hide behind, and streams four panels at once.
 //!
 //! Order: each output sums its segments' terms in order from zero, then adds the segments in order, then the bias.
 
@@ -13,26 +13,26 @@ use std::ops::Range;
 
 use lockstep_core::{
     Epilogue,
-    arithmetic::{CHUNK, SEGMENTS, round_operand, segment_chunks},
+    arithmetic::{CHUNK, round_operand, segment_chunks},
 };
 
 use super::{
     Input, Machine, Output, stride,
-    tile::{Parts, Shaped, Tile, with_shape},
+    tile::{Parts, Shaped, Tile, widest, with_shape},
 };
 use crate::{
     math::{LANES, silu_gate},
     memory::Shared,
     simd::{Lanes, Number, Simd},
-    weights::{Packed, Weights},
+    weights::{GROUP_PANELS, Packed, Weights},
 };
 
 /// Rows in a task. Their operands for one strip fit the second-level cache.
 const BLOCK_ROWS: usize = 96;
-/// Panels in a task. It is even, so that a task has both halves of a gate.
-const GROUP_PANELS: usize = 4;
 /// A strip is as many whole segments as fit in this many terms, when there are rows enough to reuse it.
 const STRIP_TERMS: usize = 768;
+/// How many bytes ahead a lone tile prefetches. Further ahead, it would fetch what another thread is about to read.
+const STREAM_LEAD: usize = 384;
 
 type Chunk = [f32; CHUNK];
 
@@ -63,13 +63,15 @@ fn multiply<S: Simd, N: Number>(machine: &mut Machine<S>, linear: Linear<'_>) {
     regroup(machine, input, tiles, operands);
 
     let (simd, sums) = (machine.simd, Shared::new(sums));
-    let product = Product { simd, operands, tiles, matrix, vectors: weights.vectors::<N>(&matrix) };
-    let blocks = Parts::new(tiles.count, BLOCK_ROWS / S::TILE_ROWS);
-    let groups = matrix.panels.div_ceil(GROUP_PANELS);
-    machine.pool.run(blocks.count * groups, |task, worker| {
-        let (block, first_panel) = (blocks.get(task / groups), task % groups * GROUP_PANELS);
-        let panels = first_panel..matrix.panels.min(first_panel + GROUP_PANELS);
-        let rows = tiles.get(block.start).start..tiles.get(block.end - 1).end;
+    let (weights, wide) = (weights.vectors::<N>(&matrix).as_chunks().0, widest::<S>(tiles.largest()));
+    let product = Product { simd, operands, weights, depth: matrix.depth, wide };
+    let tiles: Vec<_> = tiles.iter().collect();
+    let blocks: Vec<_> = Parts::new(tiles.len(), BLOCK_ROWS / S::TILE_ROWS).iter().map(|block| &tiles[block]).collect();
+    let groups = matrix.panels / GROUP_PANELS;
+    machine.pool.run(blocks.len() * groups, |task, worker| {
+        let (block, first_panel) = (blocks[task / groups], task % groups * GROUP_PANELS);
+        let panels = first_panel..first_panel + GROUP_PANELS;
+        let rows = block[0].start..block[block.len() - 1].end;
         // SAFETY: a worker runs one task at a time.
         let sums = unsafe { &mut sums.part(worker, 1)[0][..rows.len()] };
         product.sum(block, panels, sums);
@@ -77,7 +79,7 @@ fn multiply<S: Simd, N: Number>(machine: &mut Machine<S>, linear: Linear<'_>) {
             #[inline(always)]
             || {
                 for (row, sums) in rows.zip(sums) {
-                    finish(sums.as_flattened_mut(), bias, &epilogue, &output, row, first_panel * LANES);
+                    finish(simd, sums.as_flattened_mut(), bias, &epilogue, &output, row, first_panel * LANES);
                 }
             },
         );
@@ -111,55 +113,58 @@ fn regroup<S: Simd>(machine: &mut Machine<S>, input: Input<'_>, tiles: Parts, op
 struct Product<'a, S, N> {
     simd: S,
     operands: &'a [Chunk],
-    tiles: Parts,
-    matrix: Packed,
-    vectors: &'a [Lanes<N>],
+    weights: &'a [[Lanes<N>; CHUNK]],
+    depth: usize,
+    /// Panels in a tile.
+    wide: usize,
 }
 
 impl<S: Simd, N: Number> Product<'_, S, N> {
     /// Fills `sums` for a block of tiles against a group of panels.
-    fn sum(&self, block: Range<usize>, panels: Range<usize>, sums: &mut [[Lanes; GROUP_PANELS]]) {
-        let (depth, length) = (self.matrix.depth, self.matrix.panel_length());
-        let wide = self.tiles.largest() <= S::WIDE_TILE_ROWS;
-        let width = if wide { 2 } else { 1 };
-        let strip_segments = match block.len() {
-            ..=4 => SEGMENTS,
-            _ => (STRIP_TERMS / CHUNK / segment_chunks(depth, 0).len()).max(1),
+    fn sum(&self, tiles: &[Range<usize>], panels: Range<usize>, sums: &mut [[Lanes; GROUP_PANELS]]) {
+        let (chunks, segment_chunks) = (self.depth.div_ceil(CHUNK), segment_chunks(self.depth, 0).len());
+        let (wide, first_row) = (self.wide, tiles[0].start);
+        let strip_chunks = match tiles.len() {
+            ..=4 => chunks,
+            _ => (STRIP_TERMS / CHUNK / segment_chunks).max(1) * segment_chunks,
         };
-        let first_row = self.tiles.get(block.start).start;
-        for first in (0..SEGMENTS).step_by(strip_segments) {
-            let segments = first..SEGMENTS.min(first + strip_segments);
-            let terms = segment_chunks(depth, first).start * CHUNK..segment_chunks(depth, segments.end - 1).end * CHUNK;
-            for panel in panels.clone().step_by(width) {
-                let next = self.vectors.as_ptr().wrapping_add((panel + width) * length + terms.start).cast::<u8>();
-                let pace = (2 * size_of::<Lanes<N>>()).div_ceil(block.len());
-                for (turn, tile) in block.clone().enumerate() {
-                    let rows = self.tiles.get(tile);
-                    let strip = Strip {
+        let lead = if tiles.len() == 1 { STREAM_LEAD } else { wide * chunks * size_of_val(&self.weights[0]) };
+        let pace = (2 * size_of::<Lanes<N>>()).div_ceil(tiles.len());
+        for start in (0..chunks).step_by(strip_chunks) {
+            let strip = start..chunks.min(start + strip_chunks);
+            for panel in panels.clone().step_by(wide) {
+                let next = self.weights[panel * chunks + start..].as_ptr().cast::<u8>().wrapping_add(lead);
+                for (turn, rows) in tiles.iter().enumerate() {
+                    let work = Strip {
                         simd: self.simd,
-                        operands: &self.operands[rows.start * length / CHUNK..rows.end * length / CHUNK],
-                        vectors: &self.vectors[panel * length..(panel + width) * length],
-                        depth,
-                        segments: segments.clone(),
+                        operands: &self.operands[rows.start * chunks + start * rows.len()..]
+                            [..strip.len() * rows.len()],
+                        weights: &self.weights[panel * chunks + start..],
+                        panel_chunks: chunks,
+                        segment_chunks,
+                        opens: start == 0,
                         sums: &mut sums[rows.start - first_row..rows.end - first_row],
                         column: panel - panels.start,
-                        ahead: next.wrapping_add(turn * pace * terms.len() / 2),
+                        ahead: next.wrapping_add(turn * pace * strip.len() * CHUNK / 2),
                         pace,
                     };
-                    with_shape(self.simd, rows.len(), wide, strip);
+                    with_shape(self.simd, rows.len(), wide, work);
                 }
             }
         }
     }
 }
 
-/// One tile of rows against some segments of one or two panels.
+/// One tile of rows against some whole segments of one or two panels.
 struct Strip<'a, S, N> {
     simd: S,
     operands: &'a [Chunk],
-    vectors: &'a [Lanes<N>],
-    depth: usize,
-    segments: Range<usize>,
+    /// From where the strip begins in the first panel.
+    weights: &'a [[Lanes<N>; CHUNK]],
+    panel_chunks: usize,
+    segment_chunks: usize,
+    /// Whether this is the product's first strip, so that `sums` holds nothing yet.
+    opens: bool,
     sums: &'a mut [[Lanes; GROUP_PANELS]],
     /// The first panel's place in its group.
     column: usize,
@@ -171,35 +176,35 @@ struct Strip<'a, S, N> {
 impl<S: Simd, N: Number> Shaped for Strip<'_, S, N> {
     #[inline(always)]
     fn run<const ROWS: usize, const WIDE: usize>(self) {
-        let Strip { simd, mut ahead, column, .. } = self;
-        let operands = self.operands.as_chunks::<ROWS>().0;
-        let (panel_length, sums) = (self.vectors.len() / WIDE, &mut self.sums[..ROWS]);
-        assert!(column + WIDE <= GROUP_PANELS);
-        for segment in self.segments {
-            let chunks = segment_chunks(self.depth, segment);
-            let panels: [_; WIDE] = std::array::from_fn(|panel| {
-                &self.vectors[panel * panel_length..].as_chunks::<CHUNK>().0[chunks.clone()]
-            });
-            let mut tile = Tile::<S, ROWS, WIDE>::zero(simd);
-            for (chunk, operands) in operands[chunks].iter().enumerate() {
+        let Strip { simd, mut ahead, mut opens, column, .. } = self;
+        let (operands, sums) = (self.operands.as_chunks::<ROWS>().0, &mut self.sums[..ROWS]);
+        let panels: [_; WIDE] =
+            std::array::from_fn(|panel| &self.weights[panel * self.panel_chunks..][..operands.len()]);
+        assert!(column <= GROUP_PANELS - WIDE);
+        let mut chunk = 0;
+        while chunk < operands.len() {
+            let (mut tile, end) = (Tile::<S, ROWS, WIDE>::zero(simd), operands.len().min(chunk + self.segment_chunks));
+            while chunk < end {
                 macro_rules! terms {
                     ($($term:literal)*) => {$(
                         if $term % 2 == 0 {
                             for panel in 0..WIDE {
-                                simd.prefetch(ahead.wrapping_add(panel * panel_length * size_of::<Lanes<N>>()));
+                                simd.prefetch(ahead.wrapping_add(panel * self.panel_chunks * size_of_val(&panels[0][0])));
                             }
                             ahead = ahead.wrapping_add(self.pace);
                         }
-                        tile.add_term(|row| operands[row][$term], panels.map(|panel| &panel[chunk][$term]));
+                        tile.add_term(|row| operands[chunk][row][$term], panels.map(|panel| &panel[chunk][$term]));
                     )*};
                 }
                 terms!(0 1 2 3 4 5 6 7);
+                chunk += 1;
             }
             for (sums, added) in sums.iter_mut().zip(tile.sums) {
                 for (sum, added) in sums[column..column + WIDE].iter_mut().zip(added) {
-                    *sum = simd.store(if segment == 0 { added } else { simd.add(simd.load(sum), added) });
+                    *sum = simd.store(if opens { added } else { simd.add(simd.load(sum), added) });
                 }
             }
+            opens = false;
         }
     }
 }
@@ -207,6 +212,7 @@ impl<S: Simd, N: Number> Shaped for Strip<'_, S, N> {
 /// Applies the bias and the epilogue to one row of a task's sums, which begin at packed column `start`.
 #[inline(always)]
 fn finish(
+    simd: impl Simd,
     sums: &mut [f32],
     bias: Option<&[f32]>,
     epilogue: &Epilogue<Input<'_>>,
@@ -231,16 +237,16 @@ fn finish(
         Epilogue::Add(other) => {
             let other = other.padded_row(row)[start..].as_chunks::<LANES>().0;
             for ((target, sums), other) in target.iter_mut().zip(sums).zip(other) {
-                for lane in 0..LANES {
-                    target[lane] = sums[lane] + other[lane];
-                }
+                *target = simd.store(simd.add(simd.load(sums), simd.load(other)));
             }
         }
         Epilogue::SiluGate => {
             for (target, [gates, values]) in target.iter_mut().zip(sums.as_chunks::<2>().0) {
+                let mut gated = *gates;
                 for lane in 0..LANES {
-                    target[lane] = silu_gate(gates[lane], values[lane]);
+                    gated[lane] = silu_gate(gated[lane], values[lane]);
                 }
+                *target = gated;
             }
         }
     }

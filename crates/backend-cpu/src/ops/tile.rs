@@ -40,19 +40,29 @@ pub trait Shaped {
     fn run<const ROWS: usize, const WIDE: usize>(self);
 }
 
-/// Runs `work` with a tile of `rows` rows, two panels wide if `wide`.
+/// The most panels that a tile of `rows` rows can take at once. Each is a stream for the memory system to work on.
+pub fn widest<S: Simd>(rows: usize) -> usize {
+    match rows {
+        1 => 4,
+        _ if rows <= S::WIDE_TILE_ROWS => 2,
+        _ => 1,
+    }
+}
+
+/// Runs `work` with a tile of `rows` rows by `panels` panels: a power of two, up to [`widest`].
 #[inline(always)]
-pub fn with_shape<S: Simd>(simd: S, rows: usize, wide: bool, work: impl Shaped) {
+pub fn with_shape<S: Simd>(simd: S, rows: usize, panels: usize, work: impl Shaped) {
     macro_rules! shapes {
         ($($rows:literal)*) => {
-            match (rows, wide) {
-                $(($rows, true) if const { $rows <= S::WIDE_TILE_ROWS } => {
+            match (rows, panels) {
+                (1, 4) => simd.enable(#[inline(always)] || work.run::<1, 4>()),
+                $(($rows, 2) if const { $rows <= S::WIDE_TILE_ROWS } => {
                     simd.enable(#[inline(always)] || work.run::<$rows, 2>())
                 })*
-                $(($rows, false) if const { $rows <= S::TILE_ROWS } => {
+                $(($rows, 1) if const { $rows <= S::TILE_ROWS } => {
                     simd.enable(#[inline(always)] || work.run::<$rows, 1>())
                 })*
-                _ => unreachable!("no tile has {rows} rows"),
+                _ => unreachable!("no tile is {rows} by {panels}"),
             }
         };
     }
@@ -79,5 +89,9 @@ impl Parts {
     pub fn get(&self, part: usize) -> Range<usize> {
         let start = |part: usize| (part as u64 * self.total as u64 / self.count as u64) as usize;
         start(part)..start(part + 1)
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Range<usize>> {
+        (0..self.count).map(move |part| self.get(part))
     }
 }

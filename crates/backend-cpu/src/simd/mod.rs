@@ -15,7 +15,10 @@ use half::{bf16, f16};
 use lockstep_core::{DeviceError, Executor, Limits, Program};
 use portable::Portable;
 
-use crate::{executor::CpuExecutor, math::LANES};
+use crate::{
+    executor::CpuExecutor,
+    math::{LANES, fold_lanes, larger},
+};
 
 /// The numbers of one vector in memory.
 pub type Lanes<T = f32> = [T; LANES];
@@ -42,6 +45,24 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `a * b + c`, fused or not. For a rounded operand and a 16-bit number the two are the same.
     fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+
+    /// [`larger`], lane by lane.
+    #[inline(always)]
+    fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        let (a, b) = (self.store(a), self.store(b));
+        self.load(&std::array::from_fn(|lane| larger(a[lane], b[lane])))
+    }
+
+    /// Adds the lanes in the order of [`fold_lanes`].
+    #[inline(always)]
+    fn sum_lanes(self, vector: Self::Vector) -> f32 {
+        fold_lanes(self.store(vector), |a, b| a + b)
+    }
+
+    #[inline(always)]
+    fn max_lanes(self, vector: Self::Vector) -> f32 {
+        fold_lanes(self.store(vector), larger)
+    }
 
     /// Asks for a cache line. Any address will do.
     #[inline(always)]

@@ -13,14 +13,30 @@ use super::{Lanes, Simd};
 
 /// Sixteen registers: twelve sums, two of weights, an operand and a mask.
 #[derive(Clone, Copy, Debug)]
-pub struct Avx2(());
+pub struct Avx2 {
+    /// The upper half of a word. Given a constant, the compiler would blend instead of mask, and a blend takes turns
+    /// from the multiply-add units.
+    high: i32,
+}
 
 impl Avx2 {
     pub fn detect() -> Option<Self> {
         let present =
             is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
-        present.then_some(Avx2(()))
+        present.then_some(Avx2 { high: std::hint::black_box(!0xffff) })
     }
+}
+
+/// Folds the upper half of a vector onto the lower until one lane is left.
+macro_rules! fold {
+    ($halves:expr, $wide:ident, $narrow:ident) => {
+        unsafe {
+            let [low, high]: [__m128; 2] = cast($wide($halves[0], $halves[1]));
+            let four = $narrow(low, high);
+            let two = $narrow(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32($narrow(two, _mm_movehdup_ps(two)))
+        }
+    };
 }
 
 impl Simd for Avx2 {
@@ -58,7 +74,7 @@ impl Simd for Avx2 {
     #[inline(always)]
     fn load_bf16(self, from: &Lanes<bf16>) -> Self::Vector {
         let words: __m256i = cast(*from);
-        unsafe { [cast(_mm256_slli_epi32::<16>(words)), cast(_mm256_and_si256(words, _mm256_set1_epi32(!0xffff)))] }
+        unsafe { [cast(_mm256_slli_epi32::<16>(words)), cast(_mm256_and_si256(words, _mm256_set1_epi32(self.high)))] }
     }
 
     #[inline(always)]
@@ -79,6 +95,21 @@ impl Simd for Avx2 {
     #[inline(always)]
     fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector {
         unsafe { [_mm256_fmadd_ps(a[0], b[0], c[0]), _mm256_fmadd_ps(a[1], b[1], c[1])] }
+    }
+
+    #[inline(always)]
+    fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        unsafe { [_mm256_max_ps(a[0], b[0]), _mm256_max_ps(a[1], b[1])] }
+    }
+
+    #[inline(always)]
+    fn sum_lanes(self, vector: Self::Vector) -> f32 {
+        fold!(vector, _mm256_add_ps, _mm_add_ps)
+    }
+
+    #[inline(always)]
+    fn max_lanes(self, vector: Self::Vector) -> f32 {
+        fold!(vector, _mm256_max_ps, _mm_max_ps)
     }
 
     #[inline(always)]
@@ -167,6 +198,21 @@ impl Simd for Avx512 {
     #[inline(always)]
     fn mul_add(self, a: __m512, b: __m512, c: __m512) -> __m512 {
         unsafe { _mm512_fmadd_ps(a, b, c) }
+    }
+
+    #[inline(always)]
+    fn max(self, a: __m512, b: __m512) -> __m512 {
+        unsafe { _mm512_max_ps(a, b) }
+    }
+
+    #[inline(always)]
+    fn sum_lanes(self, vector: __m512) -> f32 {
+        self.0.sum_lanes(cast(vector))
+    }
+
+    #[inline(always)]
+    fn max_lanes(self, vector: __m512) -> f32 {
+        self.0.max_lanes(cast(vector))
     }
 
     #[inline(always)]

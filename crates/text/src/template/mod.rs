@@ -92,7 +92,7 @@ impl Compiled {
             let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
             match causes.find_map(|cause| cause.downcast_ref::<Refusal>()) {
                 Some(Refusal(reason)) => Error::TemplateRefused { reason: reason.clone() },
-                None => Error::TemplateFailed { path: self.path.clone(), cause: error.to_string() },
+                None => Error::TemplateFailed { cause: error.to_string() },
             }
         })
     }

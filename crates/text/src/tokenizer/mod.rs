@@ -53,7 +53,7 @@ impl Tokenizer {
     /// Encodes `text`. With `add_special_tokens`, BOS is added only if the text does not start with it.
     pub fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, Error> {
         let encoding = (self.inner.encode_fast(text, add_special_tokens))
-            .map_err(|cause| Error::Encode { path: self.path.clone(), cause: cause.to_string() })?;
+            .map_err(|cause| Error::Encode { cause: cause.to_string() })?;
         // The mask is 1 for what the post-processor added and 0 for what the text spelled.
         let ids = encoding.get_ids();
         let doubled = matches!((ids, encoding.get_special_tokens_mask()), ([a, b, ..], [1, 0, ..]) if a == b);
