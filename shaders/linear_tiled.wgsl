@@ -1,28 +1,49 @@
 // The matrix product for many rows, where the arithmetic is the cost.
 //
-// Threads: a workgroup of 16 × 8 makes a tile of 64 columns by 64 rows. A thread keeps 8 consecutive rows by 4
-// columns in registers; its columns are 16 apart, so it holds both halves of each gate.
-// Memory: 16 terms of the tile's rows and columns are staged at a time, as [quad of terms][row or column]. Each
-// thread fetches one chunk of each, and reads 12 quads for every 128 multiply-adds.
+// Threads: a workgroup of 8 × 16 makes a tile of 64 columns by 64 rows. A thread keeps 4 consecutive rows by 8
+// columns in registers. Its columns are 8 apart, four in each panel, so it holds both halves of each gate.
+// Memory: two chunks of the tile's rows and columns are staged at a time, and each thread fetches one of each. Weights
+// stay packed there, so a thread reads 16 elements for every 256 multiply-adds.
 
 const SIDE = 64u;
-const THREAD_ROWS = 8u;
+const THREAD_ROWS = 4u;
 
-var<workgroup> operands: array<vec4<f32>, 4u * SIDE>;
-var<workgroup> weights: array<vec4<f32>, 4u * SIDE>;
+// [chunk][half of it][row] and [chunk][load][column].
+var<workgroup> operands: array<vec4<f32>, 2u * 2u * SIDE>;
+var<workgroup> weights: array<vec4<u32>, 2u * LOADS * SIDE>;
 
-var<private> sums: array<vec4<f32>, THREAD_ROWS>;
+// One thread's sums in one panel: a vector of four columns for each row.
+alias Sums = array<vec4<f32>, THREAD_ROWS>;
 
-fn add_quad(quad: u32, thread: vec2<u32>) {
-    let at = quad * SIDE + thread.x;
-    let w = transpose(mat4x4(weights[at], weights[at + 16u], weights[at + 32u], weights[at + 48u]));
-    for (var row = 0u; row < THREAD_ROWS; row++) {
-        let x = operands[quad * SIDE + thread.y * THREAD_ROWS + row];
-        sums[row] = fma(x.wwww, w[3], fma(x.zzzz, w[2], fma(x.yyyy, w[1], fma(x.xxxx, w[0], sums[row]))));
-    }
+fn staged_weights(at: u32) -> Chunk {
+    return unpack_weights(weights[at], weights[at + (LOADS - 1u) * SIDE]);
 }
 
-@compute @workgroup_size(16, 8)
+fn add_terms(sum: vec4<f32>, x: vec4<f32>, w: mat4x4<f32>) -> vec4<f32> {
+    return fma(x.wwww, w[3], fma(x.zzzz, w[2], fma(x.yyyy, w[1], fma(x.xxxx, w[0], sum))));
+}
+
+fn add_chunk(before: Sums, x: array<Chunk, THREAD_ROWS>, at: u32) -> Sums {
+    let w = array(staged_weights(at), staged_weights(at + 8u), staged_weights(at + 16u), staged_weights(at + 24u));
+    let low = transpose(mat4x4(w[0].low, w[1].low, w[2].low, w[3].low));
+    let high = transpose(mat4x4(w[0].high, w[1].high, w[2].high, w[3].high));
+    return Sums(
+        add_terms(add_terms(before[0], x[0].low, low), x[0].high, high),
+        add_terms(add_terms(before[1], x[1].low, low), x[1].high, high),
+        add_terms(add_terms(before[2], x[2].low, low), x[2].high, high),
+        add_terms(add_terms(before[3], x[3].low, low), x[3].high, high),
+    );
+}
+
+fn staged_operands(at: u32) -> Chunk {
+    return Chunk(operands[at], operands[at + SIDE]);
+}
+
+fn add_sums(a: Sums, b: Sums) -> Sums {
+    return Sums(a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]);
+}
+
+@compute @workgroup_size(8, 16)
 fn main(
     @builtin(workgroup_id) group: vec3<u32>,
     @builtin(local_invocation_id) thread: vec3<u32>,
@@ -30,44 +51,49 @@ fn main(
 ) {
     let first_column = group.x * SIDE;
     let first_row = (first_y + group.y) * SIDE;
+    let own_row = first_row + thread.y * THREAD_ROWS;
     let rows = row_count();
     // What this thread stages: which row and column of the tile, and which of the two chunks.
     let line = index % SIDE;
-    let half = index / SIDE;
-    let stage = 2u * half * SIDE + line;
-    let busy = first_row + thread.y * THREAD_ROWS < rows;
+    let slot = index / SIDE;
 
-    var totals: array<vec4<f32>, THREAD_ROWS>;
+    var totals: array<Sums, 2>;
     for (var start = 0u; start < CHUNKS; start += SEGMENT_CHUNKS) {
         let end = min(start + SEGMENT_CHUNKS, CHUNKS);
+        var left = Sums();
+        var right = Sums();
         for (var chunk = start; chunk < end; chunk += 2u) {
-            if chunk + half < end {
-                let x = load_operands(min(first_row + line, rows - 1u), chunk + half);
-                let w = load_weights(first_column + line, chunk + half);
-                operands[stage] = x.low;
-                operands[stage + SIDE] = x.high;
-                weights[stage] = w.low;
-                weights[stage + SIDE] = w.high;
+            if chunk + slot < end {
+                let x = load_operands(min(first_row + line, rows - 1u), chunk + slot);
+                operands[2u * slot * SIDE + line] = x.low;
+                operands[(2u * slot + 1u) * SIDE + line] = x.high;
+                for (var load = 0u; load < LOADS; load++) {
+                    weights[(slot * LOADS + load) * SIDE + line] = load_words(first_column + line, chunk + slot, load);
+                }
             }
             workgroupBarrier();
-            if busy {
-                for (var quad = 0u; quad < 2u * min(end - chunk, 2u); quad++) {
-                    add_quad(quad, thread.xy);
+            if own_row < rows {
+                for (var staged = 0u; staged < min(end - chunk, 2u); staged++) {
+                    let at = 2u * staged * SIDE + thread.y * THREAD_ROWS;
+                    let x = array(
+                        staged_operands(at), staged_operands(at + 1u), staged_operands(at + 2u), staged_operands(at + 3u),
+                    );
+                    left = add_chunk(left, x, staged * LOADS * SIDE + thread.x);
+                    right = add_chunk(right, x, staged * LOADS * SIDE + PANEL + thread.x);
                 }
             }
             workgroupBarrier();
         }
-        for (var row = 0u; row < THREAD_ROWS; row++) {
-            totals[row] += sums[row];
-            sums[row] = vec4(0.0);
-        }
+        totals = array(add_sums(totals[0], left), add_sums(totals[1], right));
     }
 
     for (var row = 0u; row < THREAD_ROWS; row++) {
-        let output_row = first_row + thread.y * THREAD_ROWS + row;
-        if output_row < rows {
-            finish(output_row, first_column + thread.x, totals[row].xy);
-            finish(output_row, first_column + PANEL + thread.x, totals[row].zw);
+        for (var panel = 0u; panel < 2u; panel++) {
+            if own_row + row < rows {
+                let column = first_column + panel * PANEL + thread.x;
+                finish(own_row + row, column, totals[panel][row].xz);
+                finish(own_row + row, column + 8u, totals[panel][row].yw);
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ mod source;
 mod syntax;
 
 use std::error::Error as _;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use minijinja::{Environment, Value};
 use serde_json::{Map, Value as Json};
@@ -65,7 +65,6 @@ impl ChatTemplate {
 
 #[derive(Debug)]
 struct Compiled {
-    path: PathBuf,
     environment: Environment<'static>,
     knows_developer: bool,
 }
@@ -79,7 +78,7 @@ impl Compiled {
             Ok(environment)
         });
         match compiled {
-            Ok(environment) => Ok(Self { path, environment, knows_developer }),
+            Ok(environment) => Ok(Self { environment, knows_developer }),
             Err(cause) => Err(Error::TemplateSyntax { path, cause: cause.to_string() }),
         }
     }
