@@ -40,7 +40,7 @@ fn staged_operands(at: u32) -> Chunk {
 }
 
 fn add_sums(a: Sums, b: Sums) -> Sums {
-    return Sums(a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]);
+    return Sums(pinned(a[0] + b[0]), pinned(a[1] + b[1]), pinned(a[2] + b[2]), pinned(a[3] + b[3]));
 }
 
 @compute @workgroup_size(8, 16)

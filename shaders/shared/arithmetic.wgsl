@@ -2,11 +2,15 @@
 //
 // Rows of a value are padded to whole chunks. What the padding holds is undefined, so readers mask it.
 
+// The bits of `x`, with the low bits of a NaN cleared. NVIDIA's has them all set, and rounding would carry it into a zero.
+fn roundable_bits(x: vec4<f32>) -> vec4<u32> {
+    return bitcast<vec4<u32>>(min(bitcast<vec4<i32>>(min(bitcast<vec4<u32>>(x), vec4(0xffc00000u))), vec4(0x7fc00000)));
+}
+
 // Rounds to 12 significant bits. The product with a 16-bit number is then exact, so it does not matter whether a
-// driver fuses a multiply-add in one kernel and not in another. NVIDIA's NaN has every bit set but the sign, and
-// without the `min` it would carry over into a zero.
+// driver fuses a multiply-add in one kernel and not in another.
 fn round_operands(x: vec4<f32>) -> vec4<f32> {
-    return bitcast<vec4<f32>>((min(bitcast<vec4<i32>>(x), vec4(0x7fc00000)) + 0x800) & vec4(~0xfff));
+    return bitcast<vec4<f32>>((roundable_bits(x) + 0x800u) & vec4(0xfffff000u));
 }
 
 fn round_operand(x: f32) -> f32 {
@@ -28,6 +32,11 @@ fn mask_padding(x: vec4<f32>, first: u32, width: u32) -> vec4<f32> {
 // Never infinite, and zero where a product with the result could be subnormal.
 fn bounded_exp(x: f32) -> f32 {
     return select(exp(bound(vec4(x), -60.0, 80.0).x), 0.0, x < -60.0);
+}
+
+// The same value, which a compiler cannot see through and so cannot regroup a sum across.
+fn pinned(x: vec4<f32>) -> vec4<f32> {
+    return bitcast<vec4<f32>>(bitcast<vec4<u32>>(x) ^ vec4(batch.tokens >> 31u));
 }
 
 fn silu_gate(gate: f32, value: f32) -> f32 {

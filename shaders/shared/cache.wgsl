@@ -48,10 +48,15 @@ fn cache_load(place: Place, offset: u32) -> Chunk {
     return unpack_halves(words);
 }
 
-// Stops at the largest f16 instead of overflowing.
+// Stops at the largest f16 instead of overflowing. Some drivers pack by truncating, so this rounds to nearest first.
+fn to_half_precision(x: vec4<f32>) -> vec4<f32> {
+    let bits = roundable_bits(bound(x, -65504.0, 65504.0));
+    return bitcast<vec4<f32>>((bits + 0xfffu + ((bits >> vec4(13u)) & vec4(1u))) & vec4(0xffffe000u));
+}
+
 fn cache_store(place: Place, offset: u32, chunk: Chunk) {
-    let low = bound(chunk.low, -65504.0, 65504.0);
-    let high = bound(chunk.high, -65504.0, 65504.0);
+    let low = to_half_precision(chunk.low);
+    let high = to_half_precision(chunk.high);
     let words = vec4(pack2x16float(low.xy), pack2x16float(low.zw), pack2x16float(high.xy), pack2x16float(high.zw));
     let at = place.start + offset;
     if BANKS == 1u || place.bank == 0u {

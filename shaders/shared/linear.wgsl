@@ -46,7 +46,7 @@ fn finish(row: u32, column: u32, sums: vec2<f32>) {
     let packed = FIRST_COLUMN + column;
     var pair = sums;
     if BIASED {
-        pair += vec2(bias[packed], bias[packed + PANEL / 2u]);
+        pair = pinned((pair + vec2(bias[packed], bias[packed + PANEL / 2u])).xyxy).xy;
     }
     if EPILOGUE == GATE {
         store(row, packed / PANEL * (PANEL / 2u) + packed % PANEL, silu_gate(pair.x, pair.y));

@@ -10,10 +10,11 @@ mod kernel;
 mod launch;
 mod layout;
 mod plan;
-#[cfg(test)]
-mod tests;
 mod upload;
 mod weights;
+#[cfg(test)]
+#[path = "tests.rs"]
+mod wgpu_tests;
 
 use context::Context;
 use executor::GpuExecutor;
@@ -55,7 +56,7 @@ impl Gpu {
     fn new(adapter: wgpu::Adapter) -> Self {
         let (info, limits) = (adapter.get_info(), adapter.limits());
         // A fifth of a second on the slowest GPU of each kind, where watchdogs fire after two.
-        let submission_flops = if info.device_type == DeviceType::DiscreteGpu { 1e11 } else { 1e10 };
+        let submission_flops = if info.device_type == DeviceType::DiscreteGpu { 1e11 } else { 2e10 };
         let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(LARGEST_BINDING);
         Gpu { adapter, info, binding_bytes, submission_flops, host_memory: None }
     }

@@ -43,7 +43,9 @@ pub fn packed_columns(rows: usize, order: RowOrder) -> usize {
 pub fn upload(context: &Context, matrix: &Matrix, order: RowOrder) -> Result<Vec<Piece>, DeviceError> {
     let (dtype, depth, total) = (matrix.dtype(), matrix.columns(), packed_columns(matrix.rows(), order));
     let column_bytes = depth.next_multiple_of(CHUNK) * dtype.size();
-    let widest = (context.binding_bytes as usize / column_bytes / TILE).max(1) * TILE;
+    // A dispatch can be cut between rows of tiles, so one such row must also fit a submission.
+    let in_budget = (context.submission_flops / (2 * TILE * depth) as f64) as usize;
+    let widest = ((context.binding_bytes as usize / column_bytes).min(in_budget) / TILE).max(1) * TILE;
     let pieces = (0..total).step_by(widest).map(|first_column| {
         let columns = widest.min(total - first_column);
         let mut packed = vec![[0; LOAD_BYTES]; columns * column_bytes / LOAD_BYTES];

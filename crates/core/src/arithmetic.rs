@@ -40,7 +40,9 @@ pub fn splits_at(position: usize) -> usize {
 /// the multiplication with the addition that follows.
 #[inline(always)]
 pub fn round_operand(x: f32) -> f32 {
-    f32::from_bits(x.to_bits().wrapping_add(0x800) & !0xfff)
+    // A NaN with its low bits set would otherwise carry over into a zero.
+    let bits = (x.to_bits().min(0xffc0_0000) as i32).min(0x7fc0_0000);
+    f32::from_bits(((bits + 0x800) & !0xfff) as u32)
 }
 
 #[cfg(test)]
@@ -53,6 +55,15 @@ mod tests {
             let chunks: Vec<usize> = (0..SEGMENTS).flat_map(|segment| segment_chunks(depth, segment)).collect();
             assert_eq!(chunks, (0..depth.div_ceil(CHUNK)).collect::<Vec<_>>());
         }
+    }
+
+    #[test]
+    fn a_rounded_nan_is_a_nan() {
+        assert!(
+            [0x7fc0_0000, 0x7fff_ffff, 0xffc0_0000, 0xffff_ffff]
+                .iter()
+                .all(|&bits| round_operand(f32::from_bits(bits)).is_nan())
+        );
     }
 
     #[test]

@@ -6,8 +6,7 @@ use lockstep_core::PAGE_TOKENS;
 use lockstep_text::Decoder;
 
 use crate::{
-    Canceller, DeviceInfo, EngineBuilder, Error, Reply, Request, Sampling, prepare::Preparer, stream::Stream,
-    worker::Worker,
+    DeviceInfo, EngineBuilder, Error, Reply, Request, Sampling, prepare::Preparer, stream::Stream, worker::Worker,
 };
 
 /// A model loaded on a device. Clones share it, and it is freed with the last clone and the last [`Reply`].
@@ -45,7 +44,7 @@ pub struct EngineInfo {
 }
 
 /// How busy an engine is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Stats {
     /// Requests being worked on.
@@ -69,9 +68,9 @@ impl Engine {
         let (job, text) = self.preparer.prepare(request)?;
         let (prompt, seed): (Vec<_>, _) = (job.prompt.iter().map(|token| token.0).collect(), job.sampling.seed);
         let (sender, events) = flume::unbounded();
-        let ticket =
+        let canceller =
             self.worker.submit(job, Stream { events: sender, text, prompt_tokens: prompt.len(), generated: 0 })?;
-        Ok(Reply { events, canceller: Canceller { worker: self.worker.clone(), ticket }, prompt, seed, ended: false })
+        Ok(Reply { events, canceller, _worker: self.worker.clone(), prompt, seed, ended: false })
     }
 
     /// What was loaded.

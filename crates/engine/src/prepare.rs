@@ -17,6 +17,8 @@ use crate::{
     stream::TextStream,
 };
 
+/// For `logit_bias` and for `stop_token_ids`. With both, a draw stays within what devices keep room for.
+const MAX_LISTED_TOKENS: usize = 1000;
 const MAX_STOP_STRINGS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
 
@@ -36,7 +38,7 @@ impl Preparer {
         options.sampling.check()?;
         let seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
         let sampling = options.sampling.or(self.sampling).resolve(seed, self.logit_bias(&options.logit_bias)?);
-        let mut stop_tokens = self.known("stop_token_ids", &options.stop_token_ids)?;
+        let mut stop_tokens = self.listed("stop_token_ids", &options.stop_token_ids)?;
         if !options.ignore_eos {
             stop_tokens.extend(&self.eos_tokens);
         }
@@ -74,7 +76,7 @@ impl Preparer {
                 "this model has no chat template; give it a plain prompt, or choose an instruction-tuned model";
             return Err(Error::invalid("messages", message));
         };
-        let messages: Vec<_> = messages.iter().map(|m| json!({"role": m.role(), "content": m.content()})).collect();
+        let messages: Vec<_> = messages.iter().map(|m| json!({"role": m.role, "content": m.content})).collect();
         template.render(&messages, &Map::new()).map_err(|cause| Error::invalid("messages", cause))
     }
 
@@ -100,10 +102,20 @@ impl Preparer {
         }
     }
 
+    fn listed(&self, field: &'static str, ids: &[u32]) -> Result<Vec<TokenId>, Error> {
+        if ids.len() > MAX_LISTED_TOKENS {
+            return Err(Error::invalid(
+                field,
+                format!("{field} has {} tokens, and the limit is {MAX_LISTED_TOKENS}", ids.len()),
+            ));
+        }
+        self.known(field, ids)
+    }
+
     fn logit_bias(&self, bias: &[(u32, f32)]) -> Result<Vec<(TokenId, f32)>, Error> {
         let (ids, amounts): (Vec<u32>, Vec<f32>) = bias.iter().copied().unzip();
         amounts.iter().try_for_each(|&amount| check_range("logit_bias", amount, -100.0..=100.0))?;
-        Ok(self.known("logit_bias", &ids)?.into_iter().zip(amounts).collect())
+        Ok(self.listed("logit_bias", &ids)?.into_iter().zip(amounts).collect())
     }
 
     fn too_long(&self, field: &'static str, tokens: String) -> Error {

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use crate::{
     Error,
-    worker::{Ticket, Worker},
+    worker::{Canceller, Worker},
 };
 
 /// One piece of a reply.
@@ -39,7 +39,7 @@ pub struct Token {
 }
 
 /// How a reply ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Finish {
     /// Why.
@@ -71,7 +71,7 @@ pub struct Completion {
     /// The generated tokens.
     pub tokens: Vec<Token>,
     /// The prompt's tokens from the second on, if the request asked for their log-probabilities.
-    pub prompt_tokens: Vec<Token>,
+    pub scored_prompt: Vec<Token>,
     /// How it ended.
     pub finish: Finish,
 }
@@ -83,6 +83,8 @@ pub struct Completion {
 pub struct Reply {
     pub(crate) events: flume::Receiver<Result<Event, Error>>,
     pub(crate) canceller: Canceller,
+    /// Keeps the model loaded.
+    pub(crate) _worker: Arc<Worker>,
     pub(crate) prompt: Vec<u32>,
     pub(crate) seed: u64,
     pub(crate) ended: bool,
@@ -115,13 +117,13 @@ impl Reply {
 
     /// Waits for the rest of the reply.
     pub fn complete(self) -> Result<Completion, Error> {
-        let (mut text, mut tokens, mut prompt_tokens) = (String::new(), Vec::new(), Vec::new());
+        let (mut text, mut tokens, mut scored_prompt) = (String::new(), Vec::new(), Vec::new());
         for event in self {
             match event? {
-                Event::PromptToken(token) => prompt_tokens.push(token),
+                Event::PromptToken(token) => scored_prompt.push(token),
                 Event::Token(token) => tokens.push(token),
                 Event::Text(more) => text += &more,
-                Event::Finished(finish) => return Ok(Completion { text, tokens, prompt_tokens, finish }),
+                Event::Finished(finish) => return Ok(Completion { text, tokens, scored_prompt, finish }),
             }
         }
         Err(Error::new(crate::ErrorKind::InvalidRequest, "this reply has already been read to its end"))
@@ -153,19 +155,5 @@ impl Drop for Reply {
 impl fmt::Debug for Reply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Reply").field("seed", &self.seed).field("ended", &self.ended).finish_non_exhaustive()
-    }
-}
-
-/// Ends one reply early.
-#[derive(Clone, Debug)]
-pub struct Canceller {
-    pub(crate) worker: Arc<Worker>,
-    pub(crate) ticket: Ticket,
-}
-
-impl Canceller {
-    /// Ends the reply within a step, with [`FinishReason::Cancelled`], unless it has ended already.
-    pub fn cancel(&self) {
-        self.worker.cancel(self.ticket);
     }
 }

@@ -3,10 +3,10 @@
 use crate::Sampling;
 
 /// One turn of a chat.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Message {
-    role: String,
-    content: String,
+    pub(crate) role: String,
+    pub(crate) content: String,
 }
 
 impl Message {
@@ -30,13 +30,8 @@ impl Message {
         Message::new("assistant", content)
     }
 
-    /// Who spoke.
-    pub fn role(&self) -> &str {
-        &self.role
-    }
-
-    /// What they said.
-    pub fn content(&self) -> &str {
+    /// The text of the turn.
+    pub fn text(&self) -> &str {
         &self.content
     }
 }
@@ -109,7 +104,7 @@ impl Request {
         self.with(|options| options.seed = Some(seed))
     }
 
-    /// Adds an amount from -100 to 100 to the logit of each of these token ids.
+    /// Adds an amount from -100 to 100 to the logit of each of up to 1,000 token ids.
     pub fn logit_bias(self, bias: impl IntoIterator<Item = (u32, f32)>) -> Self {
         self.with(|options| options.logit_bias = bias.into_iter().collect())
     }
@@ -129,7 +124,7 @@ impl Request {
         self.with(|options| options.stop = strings.into_iter().map(Into::into).collect())
     }
 
-    /// Ends the reply at any of these token ids, as well as at the model's own.
+    /// Ends the reply at any of up to 1,000 token ids, as well as at the model's own.
     pub fn stop_token_ids(self, ids: impl IntoIterator<Item = u32>) -> Self {
         self.with(|options| options.stop_token_ids = ids.into_iter().collect())
     }

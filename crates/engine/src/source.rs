@@ -64,6 +64,9 @@ fn download(hub: &Hub, id: &str, on_download: &mut OnDownload<'_>) -> Result<Pat
     pulled.map_err(|cause| match (refusal, &cause) {
         (Some(refusal), _) => Error::model(refusal),
         (None, lockstep_hub::Error::Cancelled) => Error::new(ErrorKind::Cancelled, cause),
+        (None, lockstep_hub::Error::NotFound { .. }) => {
+            Error::new(ErrorKind::Download, format!("there is no folder {id}, and {cause}"))
+        }
         (None, _) => Error::new(ErrorKind::Download, cause),
     })
 }

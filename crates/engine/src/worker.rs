@@ -8,6 +8,7 @@ use std::{
     sync::{
         Arc, Mutex, PoisonError,
         atomic::{AtomicU64, Ordering},
+        mpsc,
     },
     thread::{self, JoinHandle},
 };
@@ -21,7 +22,7 @@ use crate::{Error, ErrorKind, FinishReason, stream::Stream};
 
 /// Names a request before the scheduler has given it an id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Ticket(u64);
+struct Ticket(u64);
 
 /// Loads the program on the device.
 pub(crate) type Loader = Box<dyn Fn() -> Result<Box<dyn Executor>, DeviceError> + Send>;
@@ -32,10 +33,26 @@ enum Command {
     Close,
 }
 
+/// Ends one reply early. It does not keep the engine loaded.
+#[derive(Clone, Debug)]
+pub struct Canceller {
+    commands: mpsc::Sender<Command>,
+    ticket: Ticket,
+}
+
+impl Canceller {
+    /// Ends the reply within a step, with [`FinishReason::Cancelled`], unless it has ended already.
+    pub fn cancel(&self) {
+        // A thread that has stopped has no work to cancel.
+        self.commands.send(Command::Cancel(self.ticket)).ok();
+    }
+}
+
 /// The engine and its replies share this, and the thread ends with the last of them.
 #[derive(Debug)]
 pub(crate) struct Worker {
-    commands: flume::Sender<Command>,
+    /// The standard channel drops what is queued when its receiver goes, so no reply outlives a panic unanswered.
+    commands: mpsc::Sender<Command>,
     load: Arc<Mutex<Load>>,
     tickets: AtomicU64,
     thread: Option<JoinHandle<()>>,
@@ -43,7 +60,7 @@ pub(crate) struct Worker {
 
 impl Worker {
     pub fn start(scheduler: Scheduler, loader: Loader) -> Result<Self, Error> {
-        let (commands, inbox) = flume::unbounded();
+        let (commands, inbox) = mpsc::channel();
         let (executor, load) = (Some(loader().map_err(Error::device)?), Arc::default());
         let state = State {
             scheduler,
@@ -59,15 +76,10 @@ impl Worker {
         Ok(Worker { commands, load, tickets: AtomicU64::new(0), thread: Some(thread) })
     }
 
-    pub fn submit(&self, job: Job, stream: Stream) -> Result<Ticket, Error> {
+    pub fn submit(&self, job: Job, stream: Stream) -> Result<Canceller, Error> {
         let ticket = Ticket(self.tickets.fetch_add(1, Ordering::Relaxed));
         self.commands.send(Command::Submit(ticket, Box::new((job, stream)))).map_err(|_| Error::stopped())?;
-        Ok(ticket)
-    }
-
-    pub fn cancel(&self, ticket: Ticket) {
-        // A thread that has stopped has no work to cancel.
-        self.commands.send(Command::Cancel(ticket)).ok();
+        Ok(Canceller { commands: self.commands.clone(), ticket })
     }
 
     pub fn load(&self) -> Load {
@@ -75,7 +87,7 @@ impl Worker {
     }
 
     pub fn is_running(&self) -> bool {
-        !self.commands.is_disconnected()
+        self.thread.as_ref().is_some_and(|thread| !thread.is_finished())
     }
 }
 
@@ -98,11 +110,11 @@ struct State {
 }
 
 impl State {
-    fn serve(mut self, inbox: &flume::Receiver<Command>) {
+    fn serve(mut self, inbox: &mpsc::Receiver<Command>) {
         loop {
             self.publish_load();
             let awaited = self.streams.is_empty().then(|| inbox.recv().unwrap_or(Command::Close));
-            for command in awaited.into_iter().chain(inbox.drain()) {
+            for command in awaited.into_iter().chain(inbox.try_iter()) {
                 match command {
                     Command::Submit(ticket, request) => self.admit(ticket, request.0, request.1),
                     Command::Cancel(ticket) => self.cancel(ticket),

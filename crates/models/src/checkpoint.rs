@@ -131,7 +131,12 @@ fn weight_files(folder: &Path) -> Result<BTreeSet<String>, Error> {
 fn unreadable(path: &Path, file: &[u8], cause: &SafeTensorError) -> Error {
     use SafeTensorError::{HeaderTooSmall, InvalidHeaderLength, MetadataIncompleteBuffer};
     let fault = match cause {
-        _ if file.starts_with(b"version https://git-lfs") => "it is a Git LFS pointer and not the weights".into(),
+        _ if file.starts_with(b"version https://git-lfs") => {
+            return Error::Missing {
+                path: path.into(),
+                remedy: "only its Git LFS pointer is there, so run `git lfs pull`",
+            };
+        }
         HeaderTooSmall | InvalidHeaderLength => format!("it is cut short inside its header, at {} bytes", file.len()),
         MetadataIncompleteBuffer => {
             format!("it is cut short or padded: its header does not add up to its {} bytes", file.len())

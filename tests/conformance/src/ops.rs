@@ -40,6 +40,8 @@ pub enum Case {
         /// What comes after.
         tail: Tail,
     },
+    /// Norms and products in turn at this width, so that each reads padding that another has filled with NaNs.
+    Chain(usize),
     /// RoPE, the cache and attention, over sequences of these lengths.
     Attention(Heads, &'static [usize]),
     /// Every kind of draw, from a vocabulary of this size.
@@ -84,6 +86,7 @@ pub const CASES: &[Case] = &[
     linear(Dtype::F16, 24, 34, Tail::BiasGate),
     linear(Dtype::F32, 131, 131, Tail::BiasAdd),
     linear(Dtype::F32, 72, 66, Tail::BiasGate),
+    Case::Chain(21),
     attention([1, 1, 2, 2], &[1, 15, 16, 17]),
     attention([9, 3, 64, 64], &[63, 64, 65, 130]),
     attention([2, 2, 18, 40], &[600, 3]),
@@ -109,6 +112,7 @@ impl Case {
             Case::Attention(Heads { queries, kv, key_width, value_width }, lengths) => {
                 format!("attention {queries}/{kv}x{key_width}/{value_width} {lengths:?}")
             }
+            Case::Chain(width) => format!("chain {width}"),
             Case::Sample(vocabulary) => format!("sample {vocabulary}"),
         }
     }
@@ -117,7 +121,7 @@ impl Case {
     pub fn tolerance(&self) -> Tolerance {
         match self {
             Case::Embed(..) => Tolerance::NONE,
-            Case::Attention(..) => Tolerance::F16,
+            Case::Attention(..) | Case::Chain(_) => Tolerance::F16,
             _ => Tolerance::F32,
         }
     }
@@ -155,6 +159,16 @@ impl Case {
                     Tail::BiasGate => g.silu_gate(product)?,
                 }
             }
+            Case::Chain(width) => {
+                let mut x = input(&mut g, random, Dtype::F32, width, 1.0);
+                let (gain, matrix) = (g.weight(random.gain(width)), g.weight(random.matrix(Dtype::F16, width, width)));
+                for _ in 0..2 {
+                    x = g.linear(x, matrix, None)?;
+                    x = g.norm(x, gain, 0.5)?;
+                    x = g.add(x, x)?;
+                }
+                x
+            }
             Case::Attention(heads, _) => {
                 let (qkv, rotary) =
                     (input(&mut g, random, Dtype::F32, heads.joined_width(), 1.0), g.rotary(rotary(heads.key_width)));
@@ -171,7 +185,10 @@ impl Case {
         let report = &|_, _| Draw { logits: true, ..Choice::Given(TokenId(0)).into() };
         match *self {
             Case::Attention(_, lengths) => {
-                Workload { sequences: &lengths.iter().copied().map(tokens).collect::<Vec<_>>(), draw: report }.random(2)
+                let mut sequences: Vec<Vec<_>> = lengths.iter().copied().map(&mut tokens).collect();
+                // A NaN must not reach the tokens before it, even those that share its step.
+                sequences.extend([5, 6, 7].map(|length| [tokens(length), vec![POISON]].concat()));
+                Workload { sequences: &sequences, draw: report }.random(2)
             }
             Case::Sample(vocabulary) => {
                 Workload { sequences: &[tokens(120)], draw: &|_, index| any_draw(index, vocabulary) }.chunked(50)
@@ -227,6 +244,6 @@ fn any_draw(index: usize, vocabulary: usize) -> Draw {
         choice,
         adjustments: adjusted.collect(),
         logprobs: [None, Some(0), Some(1), Some(5), Some(20)][index % 5],
-        logits: index % 7 == 0,
+        logits: index.is_multiple_of(7),
     }
 }

@@ -108,7 +108,7 @@ impl Speaker {
     fn request(&self, turns: &[Message]) -> Request {
         let flags = &self.flags;
         let request = if flags.raw {
-            let exchanges = turns.chunks(2).map(|exchange| exchange.iter().map(Message::content).collect::<String>());
+            let exchanges = turns.chunks(2).map(|exchange| exchange.iter().map(Message::text).collect::<String>());
             Request::text(exchanges.collect::<Vec<_>>().join("\n"))
         } else {
             Request::chat(flags.system.iter().map(Message::system).chain(turns.iter().cloned()))

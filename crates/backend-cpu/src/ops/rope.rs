@@ -34,17 +34,26 @@ pub fn run(
             }
             let (mut wide, mut narrow) = ([0.0; Heads::MAX_WIDTH], [f16::ZERO; Heads::MAX_WIDTH]);
             for head in 0..heads.kv {
-                rotate(&source[heads.keys_start() + head * width..][..width], angles, &mut wide[..width]);
-                for (dimension, &key) in saturate(&mut wide[..width], &mut narrow).iter().enumerate() {
-                    // SAFETY: this lane is the token's own.
-                    unsafe { cache.part((layout.keys(page, head) + dimension) * LANES + slot, 1)[0] = key };
-                }
                 let values = &mut wide[..heads.value_width];
                 values.copy_from_slice(&source[heads.values_start() + head * heads.value_width..][..heads.value_width]);
+                // Attention gives later positions of a tile a weight of zero, which would not stop a NaN. So a NaN
+                // moves from the value to the key, whose score is masked by selection.
+                let poisoned = values.iter().fold(false, |any, x| any | x.is_nan());
+                if poisoned {
+                    values.fill(0.0);
+                }
                 for (panel, values) in saturate(values, &mut narrow).chunks(LANES).enumerate() {
                     // SAFETY: this vector is the token's own.
                     unsafe { cache.part((layout.values(page, head, panel) + slot) * LANES, values.len()) }
                         .copy_from_slice(values);
+                }
+                rotate(&source[heads.keys_start() + head * width..][..width], angles, &mut wide[..width]);
+                if poisoned {
+                    wide[0] = f32::NAN;
+                }
+                for (dimension, &key) in saturate(&mut wide[..width], &mut narrow).iter().enumerate() {
+                    // SAFETY: this lane is the token's own.
+                    unsafe { cache.part((layout.keys(page, head) + dimension) * LANES + slot, 1)[0] = key };
                 }
             }
         },

@@ -41,7 +41,7 @@ impl Case {
     fn check_forced(&self, engine: &Engine) {
         let forced =
             Request::tokens([&self.prompt_ids[..], &self.output_ids].concat()).prompt_logprobs(1).max_tokens(0);
-        let scored = engine.submit(forced).unwrap().complete().unwrap().prompt_tokens;
+        let scored = engine.submit(forced).unwrap().complete().unwrap().scored_prompt;
         let expected: Vec<f32> = self.prompt_logprobs.iter().flatten().chain(&self.output_logprobs).copied().collect();
         assert_eq!(scored.len(), expected.len());
         let errors = scored.iter().zip(&expected).map(|(token, expected)| (token.logprob.unwrap() - expected).abs());

@@ -28,7 +28,7 @@ fn together(engine: &Engine, requests: impl IntoIterator<Item = Request>) -> Vec
 fn check_chunks(builder: impl Fn() -> EngineBuilder, prompt: &[u32]) {
     let subject = || sampled(prompt).prompt_logprobs(0);
     let expected = together(&builder().max_num_batched_tokens(1024).load().unwrap(), [subject()]).remove(0);
-    assert_eq!((expected.prompt_tokens.len(), expected.tokens.len()), (prompt.len() - 1, 12));
+    assert_eq!((expected.scored_prompt.len(), expected.tokens.len()), (prompt.len() - 1, 12));
     for (chunk, threads) in [(1, 2), (7, 1), (64, 3), (1024, 2)] {
         let engine = builder().max_num_batched_tokens(chunk).threads(threads).load().unwrap();
         assert!(together(&engine, [subject()])[0] == expected, "alone in chunks of {chunk}");
