@@ -2,8 +2,7 @@
 // each has its own noise, so neither depends on the order in which threads run.
 //
 // Threads: a workgroup is a draw, and each thread takes every 256th token.
-// Memory: `scores` is scratch. A result is a flag for logits that are not finite, the token, its log-probability, and
-// then a token and a log-probability for each alternative.
+// Memory: `scores` is scratch. `lockstep_core::wire` has the layout of a result.
 // Order: a sum adds each thread's terms in order, then runs of 16 threads, then the runs.
 // Constants: VOCABULARY, STRIDE, RESULT_WORDS.
 

@@ -1,4 +1,4 @@
-// Everything that changes between steps, in one upload. The host's `upload.rs` writes it.
+// Everything that changes between steps, in one upload. `lockstep_core::wire` writes it.
 
 struct Step {
     tokens: u32,

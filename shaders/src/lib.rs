@@ -38,4 +38,5 @@ shaders! {
     ATTENTION = "attention" with "cache";
     ATTENTION_MERGE = "attention_merge";
     SAMPLE = "sample";
+    PROBE = "probe";
 }

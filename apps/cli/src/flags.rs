@@ -13,7 +13,7 @@ pub struct EngineFlags {
     /// A Hugging Face id (owner/name or owner/name@revision), or a folder
     #[arg(help_heading = None)]
     model: PathBuf,
-    /// Where to run: auto, cpu, wgpu or wgpu:N
+    /// Where to run: auto, cpu, wgpu[:N] or cuda[:N]
     #[arg(long, default_value_t)]
     device: Device,
     /// Threads on the CPU [default: one for each physical core]
@@ -31,6 +31,9 @@ pub struct EngineFlags {
     /// Tokens that the KV cache holds, over all requests [default: fitted to the memory]
     #[arg(long, value_name = "N")]
     kv_cache_tokens: Option<usize>,
+    /// The share of a CUDA device's memory to take; the KV cache gets what the weights leave [default: 0.9]
+    #[arg(long, value_name = "SHARE", allow_negative_numbers = true)]
+    gpu_memory_utilization: Option<f64>,
 }
 
 impl EngineFlags {
@@ -50,6 +53,9 @@ impl EngineFlags {
             if let Some(size) = given {
                 builder = set(builder, size);
             }
+        }
+        if let Some(share) = self.gpu_memory_utilization {
+            builder = builder.gpu_memory_utilization(share);
         }
         let engine = builder.load()?;
         let (device, reason) = (&engine.info().device, &engine.info().device_reason);

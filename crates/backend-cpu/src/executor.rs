@@ -1,9 +1,6 @@
 //! Runs a program's nodes in order on the tuned kernels. A step is done by the time `submit` returns.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    num::NonZeroUsize,
-};
+use std::collections::{HashMap, VecDeque};
 
 use lockstep_core::{
     Bounds, Buffer, DeviceError, Executor, Limits, Map, Node, Op, Outcome, PAGE_TOKENS, Program, Rotary, RowOrder,
@@ -22,7 +19,6 @@ use crate::{
         rowwise::{self, embed},
         sample, stride,
     },
-    pool::Pool,
     simd::{Lanes, Simd},
     weights::{Weights, row_order, with_number},
 };
@@ -65,13 +61,8 @@ impl<'a> Batch<'a> {
 }
 
 impl<S: Simd> CpuExecutor<S> {
-    pub fn load(
-        simd: S,
-        program: &Program,
-        limits: Limits,
-        threads: NonZeroUsize,
-    ) -> Result<Box<dyn Executor>, DeviceError> {
-        let mut pool = Pool::new(threads)?;
+    pub fn load(mut machine: Machine<S>, program: &Program, limits: Limits) -> Result<Box<dyn Executor>, DeviceError> {
+        let threads = machine.pool.threads();
         let scratch = |bytes| Region::new(bytes, "scratch space");
         let size = |shape: Shape| shape.rows.limit(&limits) * stride(shape.width) * size_of::<f32>();
         let (mut vectors, mut operands) = (HashMap::new(), 0);
@@ -89,7 +80,7 @@ impl<S: Simd> CpuExecutor<S> {
                 vectors.insert(key, order.arrange(&program[weight].to_f32(), length));
             }
         }
-        let partials = program.layers().iter().map(|heads| attention::scratch_length(heads, threads.get())).max();
+        let partials = program.layers().iter().map(|heads| attention::scratch_length(heads, threads)).max();
         let buffers = program.buffers().iter().map(|&shape| Ok((shape, scratch(size(shape))?)));
         Ok(Box::new(CpuExecutor {
             bounds: Bounds::new(program, limits),
@@ -100,11 +91,11 @@ impl<S: Simd> CpuExecutor<S> {
             buffers: buffers.collect::<Result<_, DeviceError>>()?,
             logits: program.logits(),
             operands: scratch(operands)?,
-            sums: scratch(threads.get() * size_of::<linear::Sums>())?,
+            sums: scratch(threads * size_of::<linear::Sums>())?,
             partials: scratch(partials.unwrap_or(0) * size_of::<Lanes>())?,
             finished: VecDeque::new(),
-            weights: Weights::pack(program, &mut pool)?,
-            machine: Machine { simd, pool },
+            weights: Weights::pack(program, &mut machine.pool)?,
+            machine,
         }))
     }
 

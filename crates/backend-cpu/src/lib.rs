@@ -10,16 +10,19 @@ mod math;
 mod memory;
 mod ops;
 mod pool;
+mod probe;
 mod reference;
 mod simd;
 mod weights;
 
 use std::num::NonZeroUsize;
 
-use lockstep_core::{Capacity, Device, DeviceError, Executor, Fusion, Limits, Program};
+use lockstep_core::{Capacity, Ceilings, Device, DeviceError, Executor, Fusion, Limits, Program};
 pub use memory::free_memory;
 pub use reference::Reference;
 pub use simd::Isa;
+
+use crate::{executor::CpuExecutor, ops::Machine, pool::Pool, simd::with_simd};
 
 /// The processor, with a choice of threads and instruction set.
 #[derive(Clone, Copy, Debug)]
@@ -64,7 +67,13 @@ impl Device for Cpu {
     }
 
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executor>, DeviceError> {
-        self.isa.load(program, limits, self.threads)
+        let pool = Pool::new(self.threads)?;
+        with_simd!(self.isa, |simd| CpuExecutor::load(Machine { simd, pool }, program, limits))
+    }
+
+    fn measure(&self) -> Result<Ceilings, DeviceError> {
+        let pool = Pool::new(self.threads)?;
+        with_simd!(self.isa, |simd| probe::measure(Machine { simd, pool }))
     }
 }
 
@@ -73,10 +82,11 @@ fn host_capacity(program: &Program) -> Capacity {
     const FALLBACK_CACHE_BYTES: u64 = 1 << 30;
     let free_memory = free_memory();
     let any = u32::MAX as usize;
-    Capacity {
+    let spare = free_memory.map_or(FALLBACK_CACHE_BYTES, |free| free.saturating_sub(program.weight_bytes()) / 2);
+    Capacity::new(
+        program,
         free_memory,
-        default_cache_bytes: free_memory
-            .map_or(FALLBACK_CACHE_BYTES, |free| free.saturating_sub(program.weight_bytes()) / 2),
-        ceiling: Limits { step_tokens: 1 << 20, step_draws: 1 << 20, context: any, pages: any },
-    }
+        spare,
+        Limits { step_tokens: 1 << 20, step_draws: 1 << 20, context: any, pages: any },
+    )
 }

@@ -3,17 +3,18 @@
 use std::collections::VecDeque;
 
 use lockstep_core::{
-    Bounds, DeviceError, Drawn, Executor, Limits, Logprobs, NotFinite, Outcome, Program, Step, TokenId,
+    Bounds, DeviceError, Executor, Limits, Outcome, Program, Step,
+    wire::{self, Extent, RESULT_WORDS, Wanted},
 };
 use wgpu::{Buffer, BufferUsages, CommandEncoder};
 
 use crate::{
     context::Context,
     kernel::Compiler,
-    launch::{Dispatch, Extent, submissions},
-    layout::row_bytes,
-    plan::{self, Plan, RESULT_WORDS},
-    upload::{SLICE_ALIGNMENT, StepBinding},
+    launch::{Dispatch, submissions},
+    layout::{row_bytes, stride},
+    plan::{self, Plan},
+    upload::{SLICE_ALIGNMENT, StepBinding, TILE_TOKENS},
 };
 
 const RESULT_BYTES: u64 = (RESULT_WORDS * size_of::<u32>()) as u64;
@@ -33,13 +34,12 @@ struct InFlight {
     submission: wgpu::SubmissionIndex,
     /// Every draw's result, and then the rows of logits that were asked for.
     readback: Buffer,
-    /// What each draw asked for: its number of alternatives, and its logits.
-    wanted: Vec<(Option<u8>, bool)>,
+    wanted: Vec<Wanted>,
 }
 
 impl GpuExecutor {
     pub fn load(context: Context, program: &Program, limits: Limits) -> Result<Self, DeviceError> {
-        let step = StepBinding::new(&context, &limits)?;
+        let step = StepBinding::new(&context, limits.step_tokens)?;
         let plan = plan::plan(&context, Compiler::new(&context.device, &step.layout), program, &limits)?;
         let (bounds, vocabulary) = (Bounds::new(program, limits), program[program.logits()].width);
         Ok(GpuExecutor { context, plan, bounds, vocabulary, step, in_flight: VecDeque::new(), spare: Vec::new() })
@@ -61,20 +61,11 @@ impl GpuExecutor {
         encoder
     }
 
-    fn outcomes(&self, words: &[u32], wanted: &[(Option<u8>, bool)]) -> Vec<Outcome> {
+    fn outcomes(&self, words: &[u32], wanted: &[Wanted]) -> Vec<Outcome> {
         let (results, rows) = words.split_at(wanted.len() * RESULT_WORDS);
-        let mut rows = rows.chunks(row_bytes(self.vocabulary) as usize / size_of::<u32>());
-        let outcome = |(result, &(count, logits)): (&[u32], &(Option<u8>, bool))| {
-            let logits =
-                logits.then(|| rows.next()).flatten().map(|row| bytemuck::cast_slice(&row[..self.vocabulary]).to_vec());
-            let logprobs = count.map(|count| {
-                let top = result[3..].chunks_exact(2).take(self.vocabulary.min(count.into()));
-                let top = top.map(|entry| (TokenId(entry[0]), f32::from_bits(entry[1]))).collect();
-                Logprobs { chosen: f32::from_bits(result[2]), top }
-            });
-            if result[0] == 0 { Ok(Drawn { token: TokenId(result[1]), logprobs, logits }) } else { Err(NotFinite) }
-        };
-        results.chunks_exact(RESULT_WORDS).zip(wanted).map(outcome).collect()
+        let rows =
+            rows.chunks(stride(self.vocabulary)).map(|row| bytemuck::cast_slice(&row[..self.vocabulary]).to_vec());
+        wire::decode(results, wanted, self.vocabulary, rows)
     }
 }
 
@@ -82,8 +73,10 @@ impl Executor for GpuExecutor {
     fn submit(&mut self, step: &Step) -> Result<(), DeviceError> {
         step.check(&self.bounds)?;
         self.context.check()?;
-        self.step.write(&self.context, step)?;
-        let extent = Extent::of(step);
+        let mut words = Vec::new();
+        wire::encode(step, TILE_TOKENS, &mut words);
+        self.step.write(&self.context, &words)?;
+        let extent = Extent::of(step, TILE_TOKENS);
         let (results, row) = (extent.draws as u64 * RESULT_BYTES, row_bytes(self.vocabulary));
         let logit_rows: Vec<u64> =
             (0..).zip(step.draws()).filter(|(_, draw)| draw.logits).map(|(row, _)| row).collect();
@@ -106,7 +99,7 @@ impl Executor for GpuExecutor {
         let submission = self.context.queue.submit([encoder.finish()]);
         // If mapping fails, so does reading the buffer in `wait`.
         readback.map_async(wgpu::MapMode::Read, .., drop);
-        let wanted = step.draws().map(|draw| (draw.logprobs, draw.logits)).collect();
+        let wanted = step.draws().map(Wanted::from).collect();
         self.in_flight.push_back(InFlight { submission, readback, wanted });
         self.context.check()
     }

@@ -3,11 +3,10 @@
 //! A driver resets a GPU whose submission runs for too long. So each dispatch carries an estimate of its work, a large
 //! one is cut along y, and no submission gets more than the device's budget.
 
-use lockstep_core::{Heads, Rows, Step, arithmetic::splits_at};
+use lockstep_core::{Heads, Rows, arithmetic::splits_at, wire::Extent};
 
 use crate::{
     kernel::Kernel,
-    upload::TILE_TOKENS,
     weights::{PANEL, TILE},
 };
 
@@ -40,32 +39,6 @@ pub enum Launch {
         kernel: Kernel,
         heads: Heads,
     },
-}
-
-/// The sizes of a step that decide its grids.
-pub struct Extent {
-    tokens: usize,
-    pub draws: usize,
-    tiles: usize,
-    longest_tile: usize,
-    longest_context: usize,
-}
-
-impl Extent {
-    pub fn of(step: &Step) -> Self {
-        let lengths = || step.spans.iter().map(|span| span.tokens.len());
-        Extent {
-            tokens: step.token_count(),
-            draws: step.draws().count(),
-            tiles: lengths().map(|length| length.div_ceil(TILE_TOKENS)).sum(),
-            longest_tile: lengths().max().unwrap_or(0).min(TILE_TOKENS),
-            longest_context: step.spans.iter().map(|span| span.end()).max().unwrap_or(1),
-        }
-    }
-
-    fn rows(&self, rows: Rows) -> usize {
-        if rows == Rows::Tokens { self.tokens } else { self.draws }
-    }
 }
 
 #[derive(Clone, Copy)]

@@ -10,6 +10,7 @@ mod kernel;
 mod launch;
 mod layout;
 mod plan;
+mod probe;
 mod upload;
 mod weights;
 #[cfg(test)]
@@ -18,7 +19,7 @@ mod wgpu_tests;
 
 use context::Context;
 use executor::GpuExecutor;
-use lockstep_core::{Capacity, Device, DeviceError, Executor, Fusion, Limits, Program};
+use lockstep_core::{Capacity, Ceilings, Device, DeviceError, Executor, Fusion, Limits, Program};
 use wgpu::DeviceType;
 
 /// Shaders index with 32 bits, and some drivers with 31.
@@ -95,7 +96,11 @@ impl Device for Gpu {
         if self.is_software() {
             ceiling.context = ceiling.context.min(SOFTWARE_CONTEXT);
         }
-        Capacity { free_memory, default_cache_bytes: DEFAULT_CACHE_BYTES.min(spare), ceiling }
+        Capacity::new(program, free_memory, DEFAULT_CACHE_BYTES.min(spare), ceiling)
+    }
+
+    fn measure(&self) -> Result<Ceilings, DeviceError> {
+        probe::measure(&Context::open(self)?)
     }
 
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executor>, DeviceError> {

@@ -4,8 +4,8 @@
 use std::collections::{HashMap, hash_map::Entry};
 
 use lockstep_core::{
-    Buffer, CacheLayer, DeviceError, Epilogue, Limits, MAX_TOP_LOGPROBS, Map, Node, Op, Program, RotaryId, RowOrder,
-    Rows, Weight, arithmetic::CHUNK,
+    Buffer, CacheLayer, DeviceError, Epilogue, Limits, Map, Node, Op, Program, RotaryId, RowOrder, Rows, Weight,
+    arithmetic::CHUNK, wire::RESULT_WORDS,
 };
 use lockstep_shaders as shaders;
 
@@ -18,8 +18,6 @@ use crate::{
     weights::{self, PANEL, Piece},
 };
 
-/// Words in one draw's result. shaders/sample.wgsl has the layout.
-pub const RESULT_WORDS: usize = 4 + 2 * MAX_TOP_LOGPROBS;
 /// Threads in a workgroup of the row-wise kernels.
 const ROWWISE_THREADS: usize = 64;
 

@@ -2,11 +2,11 @@
 
 use lockstep_core::{
     Choice, Dtype, Graph, GraphError, Heads, PAGE_TOKENS, PageId, Position, Rotary, SequenceId, Span, Step, Tensor,
-    TokenId,
+    TokenId, wire::Extent,
 };
 
 use super::*;
-use crate::launch::{Extent, submissions};
+use crate::{launch::submissions, upload::TILE_TOKENS};
 
 const LIMITS: Limits = Limits { step_tokens: 256, step_draws: 8, context: 256, pages: 16 };
 
@@ -50,7 +50,11 @@ fn step(tokens: usize) -> Step {
 }
 
 fn grids(executor: &GpuExecutor, tokens: usize) -> Vec<[usize; 3]> {
-    let groups = submissions(&executor.plan.launches, &Extent::of(&step(tokens)), executor.context.submission_flops);
+    let groups = submissions(
+        &executor.plan.launches,
+        &Extent::of(&step(tokens), TILE_TOKENS),
+        executor.context.submission_flops,
+    );
     groups.iter().flatten().map(|dispatch| dispatch.grid).collect()
 }
 
@@ -77,7 +81,7 @@ fn no_submission_exceeds_its_budget() {
     const BUDGET: f64 = 1.5e6;
     let executor = load(&gpu(), dense(2).unwrap());
     let work = |budget| -> Vec<f64> {
-        let groups = submissions(&executor.plan.launches, &Extent::of(&step(256)), budget);
+        let groups = submissions(&executor.plan.launches, &Extent::of(&step(256), TILE_TOKENS), budget);
         groups.iter().map(|group| group.iter().map(|dispatch| dispatch.flops * dispatch.grid[1] as f64).sum()).collect()
     };
     let (whole, sliced) = (work(f64::MAX), work(BUDGET));

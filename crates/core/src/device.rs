@@ -15,14 +15,31 @@ pub trait Device: Send {
     /// How much of `program` this device has room for.
     fn capacity(&self, program: &Program) -> Capacity;
 
+    /// What `program` takes besides its weights and its pages.
+    fn scratch_bytes(&self, program: &Program, limits: &Limits) -> u64 {
+        program.scratch_bytes(limits)
+    }
+
     /// Packs the weights, allocates the cache and scratch, and prepares the kernels. An op that the device lacks is
     /// an error, never a fallback. Dropping the executor frees everything.
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executor>, DeviceError>;
+
+    /// Times the simplest kernels that stream memory and that multiply. It takes about a second.
+    fn measure(&self) -> Result<Ceilings, DeviceError>;
+}
+
+/// The speeds that no kernel on a device can beat.
+#[derive(Clone, Copy, Debug)]
+pub struct Ceilings {
+    /// Reading memory.
+    pub bytes_per_second: f64,
+    /// Multiplying and adding, on the units that matrix products use.
+    pub flops_per_second: f64,
 }
 
 /// A program on a device, with its KV pool.
 pub trait Executor: Send {
-    /// Starts a step. Steps run in the order submitted.
+    /// Starts a step. Steps run in the order submitted, and two may be in flight at once.
     fn submit(&mut self, step: &Step) -> Result<(), DeviceError>;
 
     /// Waits for the oldest step not yet waited for, and returns one outcome for each of its draws.
@@ -60,10 +77,24 @@ impl Limits {
 pub struct Capacity {
     /// Bytes free for weights and cache together, where the device can tell.
     pub free_memory: Option<u64>,
+    /// What the weights take once packed.
+    pub weight_bytes: u64,
+    /// What one page takes, over all layers.
+    pub page_bytes: u64,
+    /// Tokens in a step unless the user asks for another number.
+    pub default_step_tokens: usize,
     /// The most that the KV pool should take unless the user asks for more.
     pub default_cache_bytes: u64,
     /// The greatest value that each limit may have.
     pub ceiling: Limits,
+}
+
+impl Capacity {
+    /// For a device that stores `program` at its own size, and for which steps of 512 tokens are at full speed.
+    pub fn new(program: &Program, free_memory: Option<u64>, default_cache_bytes: u64, ceiling: Limits) -> Self {
+        let (weight_bytes, page_bytes) = (program.weight_bytes(), program.page_bytes());
+        Capacity { free_memory, weight_bytes, page_bytes, default_step_tokens: 512, default_cache_bytes, ceiling }
+    }
 }
 
 /// Why a device could not do what was asked.

@@ -11,8 +11,9 @@ mod matrix;
 mod rotary;
 pub mod scheduler;
 mod step;
+pub mod wire;
 
-pub use device::{Capacity, Device, DeviceError, Executor, Limits};
+pub use device::{Capacity, Ceilings, Device, DeviceError, Executor, Limits};
 pub use graph::{
     Buffer, CacheLayer, Epilogue, Fusion, Graph, GraphError, Heads, Map, Node, Op, Program, RotaryId, Rows, Shape,
     Value, Weight,

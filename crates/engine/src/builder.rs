@@ -30,6 +30,7 @@ pub struct EngineBuilder {
     model: PathBuf,
     device: Device,
     threads: Option<usize>,
+    gpu_memory_utilization: Option<f64>,
     wanted: Wanted,
     sampling: Sampling,
     on_download: Box<OnDownload<'static>>,
@@ -41,6 +42,7 @@ impl EngineBuilder {
             model: model.into(),
             device: Device::Auto,
             threads: None,
+            gpu_memory_utilization: None,
             wanted: Wanted::default(),
             sampling: Sampling::default(),
             on_download: Box::new(|_| ControlFlow::Continue(())),
@@ -55,6 +57,12 @@ impl EngineBuilder {
     /// Threads for the CPU backend. The default is one for each physical core.
     pub fn threads(self, threads: usize) -> Self {
         EngineBuilder { threads: Some(threads), ..self }
+    }
+
+    /// The share of a CUDA device's memory, above 0 and up to 1, that the engine may take. The KV cache gets what the
+    /// weights and scratch leave of it. The default is 0.9.
+    pub fn gpu_memory_utilization(self, share: f64) -> Self {
+        EngineBuilder { gpu_memory_utilization: Some(share), ..self }
     }
 
     /// The most tokens in a prompt and its reply together. The default is the model's own limit, or what the KV cache
@@ -96,18 +104,20 @@ impl EngineBuilder {
     /// Downloads the model unless it is a folder or already cached, and loads it.
     pub fn load(mut self) -> Result<Engine, Error> {
         self.sampling.check().map_err(|cause| Error::new(ErrorKind::InvalidSettings, cause))?;
-        let chosen = device::choose(self.device, self.threads.map(checked_threads).transpose()?)?;
+        let threads = self.threads.map(checked_threads).transpose()?;
+        let utilization = self.gpu_memory_utilization.map(checked_utilization).transpose()?;
+        let chosen = device::choose(self.device, device::Settings { threads, utilization })?;
         let folder = source::locate(&self.model, &mut self.on_download)?;
         let model = Model::open(&folder).map_err(Error::model)?;
         let sampling = self.sampling.or(suggested_sampling(&model.generation));
         sampling.check().map_err(|cause| Error::model(format!("in the model's generation_config.json, {cause}")))?;
 
         let program = model.graph.lower(chosen.backend.fusions()).map_err(Error::model)?;
-        let (vocabulary, weight_bytes, page_bytes) =
-            (program.vocabulary(), program.weight_bytes(), program.page_bytes());
-        let scratch_bytes = &|limits: &_| program.scratch_bytes(limits);
-        let needs = Needs { context: model.context, weight_bytes, page_bytes, scratch_bytes };
-        let (limits, sequences) = limits::fit(self.wanted, &needs, &chosen.backend.capacity(&program))?;
+        let (vocabulary, weight_bytes, capacity) =
+            (program.vocabulary(), program.weight_bytes(), chosen.backend.capacity(&program));
+        let scratch_bytes = &|limits: &_| chosen.backend.scratch_bytes(&program, limits);
+        let needs = Needs { context: model.context, scratch_bytes };
+        let (limits, sequences) = limits::fit(self.wanted, &needs, &capacity)?;
 
         // The tokenizer takes about as long to read as a small model does to pack.
         let (worker, text) = thread::scope(|scope| {
@@ -123,11 +133,11 @@ impl EngineBuilder {
         let info = EngineInfo {
             model: self.model.display().to_string(),
             device: chosen.info,
-            device_reason: chosen.reason.into(),
+            device_reason: chosen.reason,
             vocab_size: vocabulary,
             max_model_len: limits.context,
             kv_cache_tokens: limits.cache_tokens(),
-            kv_bytes_per_token: page_bytes / PAGE_TOKENS as u64,
+            kv_bytes_per_token: capacity.page_bytes / PAGE_TOKENS as u64,
             weight_bytes,
             has_chat_template: template.is_some(),
             default_sampling: sampling,
@@ -150,6 +160,16 @@ fn checked_threads(threads: usize) -> Result<NonZeroUsize, Error> {
     NonZeroUsize::new(threads).filter(|_| threads <= MAX_THREADS).ok_or_else(|| {
         Error::new(ErrorKind::InvalidSettings, format!("--threads is {threads}, and must be from 1 to {MAX_THREADS}"))
     })
+}
+
+fn checked_utilization(share: f64) -> Result<f64, Error> {
+    if share > 0.0 && share <= 1.0 {
+        return Ok(share);
+    }
+    Err(Error::new(
+        ErrorKind::InvalidSettings,
+        format!("--gpu-memory-utilization is {share}, and must be above 0 and at most 1"),
+    ))
 }
 
 fn suggested_sampling(generation: &Generation) -> Sampling {

@@ -4,21 +4,24 @@ use std::{fmt, num::NonZeroUsize, str::FromStr};
 
 use lockstep_core::Device as Backend;
 use lockstep_cpu::Cpu;
+use lockstep_cuda::{Cuda, Missing};
 use lockstep_wgpu::Gpu;
 
 use crate::{Error, ErrorKind};
 
-/// Where to run. It parses from, and prints as, `auto`, `cpu`, `wgpu` or `wgpu:N`.
+/// Where to run. It parses from, and prints as, `auto`, `cpu`, `wgpu[:N]` or `cuda[:N]`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Device {
-    /// The best real GPU, or else the CPU. It never takes a software GPU driver.
+    /// CUDA, or else the best real GPU through wgpu, or else the CPU. It never takes a software GPU driver.
     #[default]
     Auto,
     /// The processor.
     Cpu,
     /// A GPU through Vulkan, Metal or DirectX 12, numbered as [`devices`] lists them, best first.
     Wgpu(usize),
+    /// An NVIDIA GPU through CUDA, numbered as its driver does.
+    Cuda(usize),
 }
 
 impl FromStr for Device {
@@ -26,14 +29,18 @@ impl FromStr for Device {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let (backend, index) = text.split_once(':').map_or((text, None), |(backend, index)| (backend, Some(index)));
-        let refuse = |message: String| Err(Error::new(ErrorKind::InvalidSettings, message));
+
         match (backend, index.map(str::parse)) {
             ("auto", None) => Ok(Device::Auto),
             ("cpu", None) => Ok(Device::Cpu),
             ("wgpu", None) => Ok(Device::Wgpu(0)),
             ("wgpu", Some(Ok(index))) => Ok(Device::Wgpu(index)),
-            ("cuda", _) => refuse("this build has no CUDA backend; NVIDIA GPUs run with --device wgpu".into()),
-            _ => refuse(format!("{text:?} is not a device; use auto, cpu, wgpu or wgpu:N")),
+            ("cuda", None) => Ok(Device::Cuda(0)),
+            ("cuda", Some(Ok(index))) => Ok(Device::Cuda(index)),
+            _ => Err(Error::new(
+                ErrorKind::InvalidSettings,
+                format!("{text:?} is not a device; use auto, cpu, wgpu[:N] or cuda[:N]"),
+            )),
         }
     }
 }
@@ -44,6 +51,7 @@ impl fmt::Display for Device {
             Device::Auto => f.pad("auto"),
             Device::Cpu => f.pad("cpu"),
             Device::Wgpu(index) => f.pad(&format!("wgpu:{index}")),
+            Device::Cuda(index) => f.pad(&format!("cuda:{index}")),
         }
     }
 }
@@ -60,54 +68,113 @@ pub struct DeviceInfo {
     pub software: bool,
 }
 
-/// Every device on this machine, in the order that [`Device::Auto`] prefers them, with software drivers last.
-pub fn devices() -> Vec<DeviceInfo> {
-    candidates(None).into_iter().map(|(info, _)| info).collect()
+/// A device that cannot be used as things stand.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct UnusableDevice {
+    /// What would select it.
+    pub device: Device,
+    /// What is missing, and how to get it.
+    pub reason: String,
 }
 
-type Candidate = (DeviceInfo, Box<dyn Backend>);
-
-fn candidate(device: Device, software: bool, backend: impl Backend + 'static) -> Candidate {
-    (DeviceInfo { device, name: backend.name(), software }, Box::new(backend))
+/// What this machine has.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Devices {
+    /// In the order that [`Device::Auto`] prefers them, with software drivers last.
+    pub usable: Vec<DeviceInfo>,
+    /// Those that lack a driver or a library, or are too old.
+    pub unusable: Vec<UnusableDevice>,
 }
 
-fn cpu(threads: Option<NonZeroUsize>) -> Candidate {
-    let cpu = Cpu::default();
-    candidate(Device::Cpu, false, threads.map_or(cpu, |threads| cpu.with_threads(threads)))
+/// Looks for every device on this machine.
+pub fn devices() -> Devices {
+    let survey = Survey::of(Device::Auto, Settings::default(), true);
+    let unusable =
+        survey.unusable.into_iter().map(|(device, cause)| UnusableDevice { device, reason: cause.to_string() });
+    Devices { usable: survey.usable.into_iter().map(|(info, _)| info).collect(), unusable: unusable.collect() }
 }
 
-fn candidates(threads: Option<NonZeroUsize>) -> Vec<Candidate> {
-    let gpus = Gpu::all().into_iter().enumerate().map(|(index, gpu)| {
-        candidate(Device::Wgpu(index), gpu.is_software(), gpu.with_host_memory(lockstep_cpu::free_memory()))
-    });
-    let mut all: Vec<_> = gpus.chain([cpu(threads)]).collect();
-    all.sort_by_key(|(info, _)| info.software);
-    all
+/// The settings that belong to one backend or another.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Settings {
+    pub threads: Option<NonZeroUsize>,
+    pub utilization: Option<f64>,
+}
+
+#[derive(Default)]
+struct Survey {
+    usable: Vec<(DeviceInfo, Box<dyn Backend>)>,
+    unusable: Vec<(Device, Missing)>,
+}
+
+impl Survey {
+    /// Looking for a backend's GPUs loads its drivers. So unless the survey is to be `complete`, it looks only where
+    /// `wanted` could be, and no further than it must.
+    fn of(wanted: Device, settings: Settings, complete: bool) -> Self {
+        let mut survey = Survey::default();
+        if matches!(wanted, Device::Auto | Device::Cuda(_)) {
+            for (index, gpu) in Cuda::all().unwrap_or_else(|missing| vec![Err(missing)]).into_iter().enumerate() {
+                match (gpu, settings.utilization) {
+                    (Ok(gpu), Some(share)) => survey.add(Device::Cuda(index), false, gpu.with_utilization(share)),
+                    (Ok(gpu), None) => survey.add(Device::Cuda(index), false, gpu),
+                    (Err(missing), _) => survey.unusable.push((Device::Cuda(index), missing)),
+                }
+            }
+        }
+        if matches!(wanted, Device::Auto | Device::Wgpu(_)) && (complete || survey.usable.is_empty()) {
+            for (index, gpu) in Gpu::all().into_iter().enumerate() {
+                survey.add(Device::Wgpu(index), gpu.is_software(), gpu.with_host_memory(lockstep_cpu::free_memory()));
+            }
+        }
+        let cpu = Cpu::default();
+        survey.add(Device::Cpu, false, settings.threads.map_or(cpu, |threads| cpu.with_threads(threads)));
+        survey.usable.sort_by_key(|(info, _)| info.software);
+        survey
+    }
+
+    fn add(&mut self, device: Device, software: bool, backend: impl Backend + 'static) {
+        self.usable.push((DeviceInfo { device, name: backend.name(), software }, Box::new(backend)));
+    }
+
+    fn absent(&self, wanted: Device) -> Error {
+        let cause = self.unusable.iter().find(|(device, _)| *device == wanted || self.usable.len() == 1);
+        let message = match (cause, wanted) {
+            (Some((_, missing)), _) => format!("there is no device {wanted}: {missing}"),
+            (None, Device::Wgpu(0)) => format!("there is no device {wanted}; install the GPU's Vulkan driver"),
+            (None, _) => format!("there is no device {wanted}; `lockstep devices` lists those that there are"),
+        };
+        Error::new(ErrorKind::Device, message)
+    }
+
+    /// Why `auto` took the first usable device.
+    fn reason(&self) -> String {
+        // With no driver there is most likely no NVIDIA GPU, and so nothing to explain.
+        let cuda_fault = self.unusable.iter().find(|(_, missing)| !matches!(missing, Missing::Driver));
+        match (self.usable[0].0.device, cuda_fault) {
+            (Device::Cuda(_), _) => "it is the first CUDA GPU".into(),
+            (_, Some((_, missing))) => format!("CUDA cannot be used: {missing}"),
+            (Device::Cpu, None) if self.usable.len() == 1 => "no GPU was found".into(),
+            (Device::Cpu, None) => "the only GPU driver found runs in software".into(),
+            _ => "it is the best GPU found".into(),
+        }
+    }
 }
 
 /// An opened device, and why it was the one.
 pub(crate) struct Chosen {
     pub info: DeviceInfo,
     pub backend: Box<dyn Backend>,
-    pub reason: &'static str,
+    pub reason: String,
 }
 
-pub(crate) fn choose(wanted: Device, threads: Option<NonZeroUsize>) -> Result<Chosen, Error> {
-    // Looking for GPUs loads their drivers, which someone who asked for the CPU may be avoiding.
-    let mut all = if wanted == Device::Cpu { vec![cpu(threads)] } else { candidates(threads) };
-    let Some(index) = all.iter().position(|(info, _)| wanted == Device::Auto || wanted == info.device) else {
-        let present: Vec<String> = all.iter().map(|(info, _)| info.device.to_string()).collect();
-        let present = present.join(", ");
-        let message = format!("there is no device {wanted}; choose from {present}, or install the GPU's Vulkan driver");
-        return Err(Error::new(ErrorKind::Device, message));
-    };
-    let (info, backend) = all.remove(index);
-    let reason = match (wanted, info.device) {
-        (Device::Auto, Device::Cpu) if all.is_empty() => "no GPU was found",
-        (Device::Auto, Device::Cpu) => "the only GPU driver found runs in software",
-        (Device::Auto, _) => "it is the best GPU found",
-        _ => "it was asked for",
-    };
+pub(crate) fn choose(wanted: Device, settings: Settings) -> Result<Chosen, Error> {
+    let mut survey = Survey::of(wanted, settings, false);
+    let index = survey.usable.iter().position(|(info, _)| wanted == Device::Auto || wanted == info.device);
+    let index = index.ok_or_else(|| survey.absent(wanted))?;
+    let reason = if wanted == Device::Auto { survey.reason() } else { "it was asked for".into() };
+    let (info, backend) = survey.usable.remove(index);
     Ok(Chosen { info, backend, reason })
 }
 

@@ -21,7 +21,7 @@ mod stream;
 mod worker;
 
 pub use builder::EngineBuilder;
-pub use device::{Device, DeviceInfo, devices};
+pub use device::{Device, DeviceInfo, Devices, UnusableDevice, devices};
 pub use engine::{Engine, EngineInfo, Stats};
 pub use error::{Error, ErrorKind};
 pub use reply::{Completion, Event, Finish, FinishReason, Reply, Token};

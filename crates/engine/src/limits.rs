@@ -5,8 +5,6 @@ use lockstep_core::{Capacity, Limits, PAGE_TOKENS};
 use crate::{Error, ErrorKind};
 
 const DEFAULT_SEQUENCES: usize = 256;
-/// Large enough for full-speed matrix products, and small enough that a prefill does not stall other streams long.
-const DEFAULT_STEP_TOKENS: usize = 512;
 /// Scoring a prompt needs a row of logits for every token, so a step has room for some even with few sequences.
 const FEWEST_DRAWS: usize = 64;
 
@@ -22,8 +20,7 @@ pub(crate) struct Wanted {
 /// What the model takes.
 pub(crate) struct Needs<'a> {
     pub context: usize,
-    pub weight_bytes: u64,
-    pub page_bytes: u64,
+
     pub scratch_bytes: &'a dyn Fn(&Limits) -> u64,
 }
 
@@ -54,30 +51,32 @@ pub(crate) fn fit(wanted: Wanted, needs: &Needs<'_>, capacity: &Capacity) -> Res
         within("--max-num-batched-tokens", wanted.max_num_batched_tokens, ceiling.step_tokens, "this device")?;
     let sequences = within("--max-num-seqs", wanted.max_num_seqs, usize::MAX, "")?.unwrap_or(DEFAULT_SEQUENCES);
 
-    let step_tokens = step_tokens.unwrap_or(DEFAULT_STEP_TOKENS.max(sequences).min(ceiling.step_tokens));
+    let step_tokens = step_tokens.unwrap_or(capacity.default_step_tokens.max(sequences).min(ceiling.step_tokens));
     let longest = context.unwrap_or(needs.context.min(device_context));
+    let step_draws = sequences.max(FEWEST_DRAWS).min(step_tokens).min(ceiling.step_draws);
     let pages = cache_tokens.map(|tokens| tokens.div_ceil(PAGE_TOKENS)).unwrap_or_else(|| {
-        let affordable = (capacity.default_cache_bytes / needs.page_bytes.max(1)) as usize;
-        let useful = longest.div_ceil(PAGE_TOKENS).saturating_mul(sequences);
-        affordable.min(useful).max(context.unwrap_or(1).div_ceil(PAGE_TOKENS)).min(ceiling.pages)
+        let pages_in = |bytes: u64| (bytes / capacity.page_bytes.max(1)) as usize;
+        let useful = longest.div_ceil(PAGE_TOKENS).saturating_mul(sequences).min(ceiling.pages);
+        let most =
+            useful.min(pages_in(capacity.default_cache_bytes)).min(capacity.free_memory.map_or(usize::MAX, pages_in));
+        let taken = capacity.weight_bytes
+            + (needs.scratch_bytes)(&Limits { step_tokens, step_draws, context: longest, pages: most });
+        let affordable = capacity.free_memory.map_or(most, |free| most.min(pages_in(free.saturating_sub(taken))));
+        affordable.max(context.unwrap_or(1).div_ceil(PAGE_TOKENS))
     });
-    let limits = Limits {
-        step_tokens,
-        step_draws: sequences.max(FEWEST_DRAWS).min(step_tokens).min(ceiling.step_draws),
-        context: context.unwrap_or(longest.min(pages * PAGE_TOKENS)),
-        pages,
-    };
+    let limits =
+        Limits { step_tokens, step_draws, context: context.unwrap_or(longest.min(pages * PAGE_TOKENS)), pages };
     if limits.context > limits.cache_tokens() {
         let (context, cache) = (limits.context, limits.cache_tokens());
         return Err(impossible(format!("--max-model-len is {context}, but --kv-cache-tokens holds only {cache}")));
     }
-    capacity.free_memory.map_or(Ok(()), |free| check_memory(&limits, needs, free))?;
+    capacity.free_memory.map_or(Ok(()), |free| check_memory(&limits, needs, capacity, free))?;
     Ok((limits, sequences))
 }
 
-fn check_memory(limits: &Limits, needs: &Needs<'_>, free: u64) -> Result<(), Error> {
-    let (weights, scratch) = (needs.weight_bytes, (needs.scratch_bytes)(limits));
-    let cache = needs.page_bytes.saturating_mul(limits.pages as u64);
+fn check_memory(limits: &Limits, needs: &Needs<'_>, capacity: &Capacity, free: u64) -> Result<(), Error> {
+    let (weights, scratch) = (capacity.weight_bytes, (needs.scratch_bytes)(limits));
+    let cache = capacity.page_bytes.saturating_mul(limits.pages as u64);
     let message = if weights > free {
         format!(
             "the model's weights take {}, but only {} is free; choose a smaller model or free some memory",
@@ -104,9 +103,16 @@ mod tests {
 
     /// A model of 8,192 tokens whose pages take 1 MiB each, with 256 MiB for the default cache.
     fn fitted(wanted: Wanted, free: u64) -> Result<Limits, Error> {
-        let needs = Needs { context: 8192, weight_bytes: GIB, page_bytes: 1 << 20, scratch_bytes: &|_| 0 };
+        let needs = Needs { context: 8192, scratch_bytes: &|_| 0 };
         let ceiling = Limits { step_tokens: 4096, step_draws: 128, context: 1 << 20, pages: 1 << 20 };
-        let capacity = Capacity { free_memory: Some(free), default_cache_bytes: 256 << 20, ceiling };
+        let capacity = Capacity {
+            free_memory: Some(free),
+            weight_bytes: GIB,
+            page_bytes: 1 << 20,
+            default_step_tokens: 512,
+            default_cache_bytes: 256 << 20,
+            ceiling,
+        };
         fit(wanted, &needs, &capacity).map(|(limits, _)| limits)
     }
 
@@ -120,6 +126,11 @@ mod tests {
         assert_eq!(sizes(Wanted { kv_cache_tokens: Some(100), ..none }), (112, 112));
         assert_eq!(sizes(Wanted { kv_cache_tokens: Some(16_000), ..none }), (8192, 16_000));
         assert_eq!(sizes(Wanted { max_num_seqs: Some(usize::MAX), ..none }), (4096, 4096));
+    }
+
+    #[test]
+    fn the_default_cache_takes_only_what_the_weights_leave() {
+        assert_eq!(fitted(Wanted::default(), GIB + (10 << 20)).unwrap().pages, 10);
     }
 
     #[test]

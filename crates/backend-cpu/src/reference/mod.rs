@@ -6,7 +6,7 @@ mod sample;
 use std::collections::{HashMap, VecDeque};
 
 use lockstep_core::{
-    Bounds, CacheLayer, Capacity, Device, DeviceError, Epilogue, Executor, Fusion, Limits, Map, Op, Outcome,
+    Bounds, CacheLayer, Capacity, Ceilings, Device, DeviceError, Epilogue, Executor, Fusion, Limits, Map, Op, Outcome,
     PAGE_TOKENS, PageId, Program, Span, Step,
 };
 use ops::KeyValue;
@@ -29,6 +29,10 @@ impl Device for Reference {
 
     fn capacity(&self, program: &Program) -> Capacity {
         crate::host_capacity(program)
+    }
+
+    fn measure(&self) -> Result<Ceilings, DeviceError> {
+        crate::Cpu::default().measure()
     }
 
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executor>, DeviceError> {

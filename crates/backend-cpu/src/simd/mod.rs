@@ -9,16 +9,11 @@ mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use std::num::NonZeroUsize;
-
 use half::{bf16, f16};
-use lockstep_core::{DeviceError, Executor, Limits, Program};
+
 use portable::Portable;
 
-use crate::{
-    executor::CpuExecutor,
-    math::{LANES, fold_lanes, larger},
-};
+use crate::math::{LANES, fold_lanes, larger};
 
 /// The numbers of one vector in memory.
 pub type Lanes<T = f32> = [T; LANES];
@@ -123,19 +118,19 @@ impl Number for bf16 {
 
 /// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug)]
-pub struct Isa(Kind);
+pub struct Isa(pub(crate) Kind);
 
 #[derive(Clone, Copy, Debug)]
-enum Kind {
+pub enum Kind {
     #[cfg(target_arch = "x86_64")]
     Avx512(x86::Avx512),
     #[cfg(target_arch = "x86_64")]
     Avx2(x86::Avx2),
     #[cfg(target_arch = "aarch64")]
     Neon(neon::Neon),
-    Portable,
+    Portable(Portable<3, 1>),
     #[cfg(feature = "wide-tiles")]
-    WideTiles,
+    WideTiles(Portable<12, 12>),
 }
 
 impl Isa {
@@ -148,14 +143,14 @@ impl Isa {
             x86::Avx2::detect().map(Kind::Avx2),
             #[cfg(target_arch = "aarch64")]
             Some(Kind::Neon(neon::Neon)),
-            Some(Kind::Portable),
+            Some(Kind::Portable(Portable)),
         ];
         kinds.into_iter().flatten().map(Isa).collect()
     }
 
     /// Portable code with the register tiles of AVX-512, so that any machine can test those shapes.
     #[cfg(feature = "wide-tiles")]
-    pub const WIDE_TILES: Isa = Isa(Kind::WideTiles);
+    pub const WIDE_TILES: Isa = Isa(Kind::WideTiles(Portable));
 
     /// The usual name.
     pub fn name(self) -> &'static str {
@@ -166,28 +161,27 @@ impl Isa {
             Kind::Avx2(_) => "AVX2",
             #[cfg(target_arch = "aarch64")]
             Kind::Neon(_) => "NEON",
-            Kind::Portable => "portable",
+            Kind::Portable(_) => "portable",
             #[cfg(feature = "wide-tiles")]
-            Kind::WideTiles => "portable with wide tiles",
-        }
-    }
-
-    pub(crate) fn load(
-        self,
-        program: &Program,
-        limits: Limits,
-        threads: NonZeroUsize,
-    ) -> Result<Box<dyn Executor>, DeviceError> {
-        match self.0 {
-            #[cfg(target_arch = "x86_64")]
-            Kind::Avx512(simd) => CpuExecutor::load(simd, program, limits, threads),
-            #[cfg(target_arch = "x86_64")]
-            Kind::Avx2(simd) => CpuExecutor::load(simd, program, limits, threads),
-            #[cfg(target_arch = "aarch64")]
-            Kind::Neon(simd) => CpuExecutor::load(simd, program, limits, threads),
-            Kind::Portable => CpuExecutor::load(Portable::<3, 1>, program, limits, threads),
-            #[cfg(feature = "wide-tiles")]
-            Kind::WideTiles => CpuExecutor::load(Portable::<12, 12>, program, limits, threads),
+            Kind::WideTiles(_) => "portable with wide tiles",
         }
     }
 }
+
+/// Evaluates an expression that is generic over [`Simd`], with the value that an [`Isa`] holds.
+macro_rules! with_simd {
+    ($isa:expr, |$simd:ident| $body:expr) => {
+        match $isa.0 {
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Kind::Avx512($simd) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Kind::Avx2($simd) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Kind::Neon($simd) => $body,
+            $crate::simd::Kind::Portable($simd) => $body,
+            #[cfg(feature = "wide-tiles")]
+            $crate::simd::Kind::WideTiles($simd) => $body,
+        }
+    };
+}
+pub(crate) use with_simd;

@@ -1,0 +1,106 @@
+//! A node's kernel and arguments, and its grid for a step of some size.
+
+use lockstep_core::{DeviceError, Heads, Rows, arithmetic::splits_at, wire::Extent};
+
+use crate::{
+    driver::{Function, Stream},
+    kernel::{STREAMING, TILINGS},
+};
+
+/// Queries in one block of attention.
+const BUNDLE: usize = 64;
+
+/// A kernel's struct of arguments, laid out as C does. Fields are added in the order that the kernel declares them.
+#[derive(Clone, Default)]
+pub struct Arguments(Vec<u8>);
+
+impl Arguments {
+    fn field<const SIZE: usize>(mut self, bytes: [u8; SIZE]) -> Self {
+        self.0.resize(self.0.len().next_multiple_of(SIZE), 0);
+        self.0.extend(bytes);
+        self
+    }
+
+    /// A pointer or a `u64`.
+    pub fn long(self, value: u64) -> Self {
+        self.field(value.to_le_bytes())
+    }
+
+    /// A `u32` or an enumeration.
+    pub fn word(self, value: usize) -> Self {
+        self.field((value as u32).to_le_bytes())
+    }
+
+    pub fn float(self, value: f32) -> Self {
+        self.field(value.to_le_bytes())
+    }
+
+    /// A nested struct. Each has a pointer, and so is aligned as one.
+    pub fn nested(self, inner: &Arguments) -> Self {
+        Arguments([self.finish(), inner.clone().finish()].concat())
+    }
+
+    pub fn finish(mut self) -> Vec<u8> {
+        self.0.resize(self.0.len().next_multiple_of(size_of::<u64>()), 0);
+        self.0
+    }
+}
+
+pub struct Launch {
+    pub kernel: Kernel,
+    pub rows: Rows,
+    pub arguments: Vec<u8>,
+}
+
+pub enum Kernel {
+    /// This many blocks for each row.
+    Rowwise(Function, usize),
+    /// One function for each of [`STREAMING`] and [`TILINGS`], over this many packed outputs.
+    Linear {
+        streaming: Vec<Function>,
+        tiled: Vec<Function>,
+        outputs: usize,
+    },
+    Attention(Function, Heads),
+}
+
+impl Launch {
+    /// `processors` is the number of the GPU's multiprocessors.
+    pub fn shape(&self, extent: &Extent, processors: usize) -> (&Function, [usize; 3]) {
+        let rows = extent.rows(self.rows);
+        match &self.kernel {
+            Kernel::Rowwise(function, blocks) => (function, [*blocks, rows, 1]),
+            Kernel::Linear { streaming, tiled, outputs } => {
+                // A wider block reads the input less often, but only if there are still blocks for every processor.
+                let narrowest = usize::from(outputs / 32 >= 2 * processors);
+                if let Some(index) = (narrowest..STREAMING.len()).find(|&index| rows <= 8 * STREAMING[index].groups) {
+                    return (&streaming[index], [outputs / (16 * STREAMING[index].tiles), 1, 1]);
+                }
+                let [small, large] = TILINGS.map(|tiling| [rows.div_ceil(tiling.rows), outputs / tiling.outputs, 1]);
+                let fills = rows > TILINGS[0].rows && 4 * large[0] * large[1] >= 3 * processors;
+                if fills { (&tiled[1], large) } else { (&tiled[0], small) }
+            }
+            Kernel::Attention(function, heads) => {
+                let bundles = heads.kv * (extent.longest_tile * heads.group()).div_ceil(BUNDLE);
+                (function, [splits_at(extent.longest_context - 1), extent.tiles, bundles])
+            }
+        }
+    }
+
+    /// # Safety
+    /// By the time that the kernel runs, `step` must point to a checked step that is no larger than `extent`.
+    pub unsafe fn start(
+        &self,
+        stream: &Stream,
+        step: u64,
+        extent: &Extent,
+        processors: usize,
+    ) -> Result<(), DeviceError> {
+        if extent.rows(self.rows) == 0 {
+            return Ok(());
+        }
+        let (function, grid) = self.shape(extent, processors);
+        // SAFETY: the plan sized the arguments' memory for any checked step.
+        unsafe { stream.launch(function, grid, step, &self.arguments) }
+    }
+}

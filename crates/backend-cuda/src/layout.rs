@@ -1,0 +1,95 @@
+//! Formats and sizes in device memory. kernels/shared has the layouts that they describe.
+
+use lockstep_core::{
+    Dtype, Heads, Limits, Op, PAGE_TOKENS, Program,
+    arithmetic::SPLITS,
+    wire::{self, RESULT_WORDS},
+};
+
+/// A grid has at most 65,535 blocks along y, which is where rows go.
+pub const CEILING: Limits = Limits { step_tokens: 65_535, step_draws: 65_535, context: 1 << 24, pages: 1 << 30 };
+/// Terms in one stage of a matrix product.
+pub const STAGE: usize = 64;
+/// Attention takes a span in tiles of this many tokens.
+pub const TILE_TOKENS: usize = 64;
+/// Steps that can be in flight at once.
+pub const SLOTS: usize = 2;
+
+/// The kernels' `Format`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Format {
+    F32,
+    F16,
+    Bf16,
+}
+
+impl Format {
+    pub fn stored(dtype: Dtype) -> Self {
+        match dtype {
+            Dtype::F32 => Format::F32,
+            Dtype::F16 => Format::F16,
+            Dtype::Bf16 => Format::Bf16,
+        }
+    }
+
+    /// What tensor cores multiply such weights in. f32 becomes bf16, which has its range.
+    pub fn multiplied(dtype: Dtype) -> Self {
+        if dtype == Dtype::F16 { Format::F16 } else { Format::Bf16 }
+    }
+
+    pub fn definition(self) -> String {
+        format!("#define FORMAT {}\n", format!("{self:?}").to_uppercase())
+    }
+
+    /// Numbers from one row to the next: whole sectors of f32, or whole stages of a product's input.
+    pub fn stride(self, width: usize) -> usize {
+        width.next_multiple_of(if self == Format::F32 { 8 } else { STAGE })
+    }
+
+    pub fn row_bytes(self, width: usize) -> u64 {
+        self.stride(width) as u64 * if self == Format::F32 { 4 } else { 2 }
+    }
+}
+
+/// A head's width, padded to whole `mma`.
+pub fn pitch(width: usize) -> usize {
+    width.next_multiple_of(16)
+}
+
+/// One page of one layer.
+pub fn page_bytes(heads: &Heads) -> u64 {
+    (2 * heads.kv * PAGE_TOKENS * (pitch(heads.key_width) + pitch(heads.value_width))) as u64
+}
+
+/// What attention leaves before its splits are merged, in the widest layer.
+pub fn partial_bytes(program: &Program, limits: &Limits) -> u64 {
+    let widest = program.layers().iter().map(|heads| heads.queries * SPLITS * (pitch(heads.value_width) + 8)).max();
+    (4 * limits.step_tokens * widest.unwrap_or(0)) as u64
+}
+
+/// Rotated queries in f16, in the widest layer.
+pub fn query_bytes(program: &Program, limits: &Limits) -> u64 {
+    let widest = program.layers().iter().map(|heads| heads.queries * pitch(heads.key_width)).max();
+    (2 * limits.step_tokens * widest.unwrap_or(0)) as u64
+}
+
+/// At least what loading allocates besides weights and pages. Any buffer may have both an f32 and a narrow form.
+pub fn scratch_bytes(program: &Program, limits: &Limits) -> u64 {
+    let size = |format: Format, buffer| {
+        let shape: lockstep_core::Shape = program[buffer];
+        shape.rows.limit(limits) as u64 * format.row_bytes(shape.width)
+    };
+    let mut forms: Vec<_> = program.nodes().iter().map(|node| (node.output, false)).collect();
+    forms.extend(program.nodes().iter().filter_map(|node| match node.op {
+        Op::Linear { input, .. } => Some((input, true)),
+        _ => None,
+    }));
+    forms.sort_unstable();
+    forms.dedup();
+    let buffers: u64 =
+        forms.iter().map(|&(buffer, narrow)| size(if narrow { Format::F16 } else { Format::F32 }, buffer)).sum();
+    let tables: usize = program.rotaries().iter().map(|rotary| rotary.width() * limits.context).sum();
+    let slot = wire::most_words(program, limits) + RESULT_WORDS * limits.step_draws;
+    let attention = partial_bytes(program, limits) + query_bytes(program, limits);
+    buffers + size(Format::F32, program.logits()) + attention + 4 * (tables + SLOTS * slot) as u64
+}

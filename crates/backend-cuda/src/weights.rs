@@ -1,0 +1,86 @@
+//! Matrices packed as tensor cores read them. kernels/shared/linear.cuh has the layout.
+
+use std::{collections::BTreeSet, thread};
+
+use half::bf16;
+use lockstep_core::{Dtype, Epilogue, Matrix, Op, Program, RowOrder, Weight};
+
+use crate::{kernel::TILINGS, layout::STAGE};
+
+/// Outputs in one `mma`, and terms in one.
+const SIDE: usize = 16;
+/// A matrix under this size is not worth starting threads for.
+const THREAD_BYTES: usize = 4 << 20;
+
+pub fn row_order<V>(epilogue: &Epilogue<V>) -> RowOrder {
+    if matches!(epilogue, Epilogue::SiluGate) { RowOrder::Paired(SIDE / 2) } else { RowOrder::Stored }
+}
+
+/// Outputs after padding to whole blocks of every kernel.
+pub fn packed_outputs(rows: usize, order: RowOrder) -> usize {
+    order.packed_rows(rows).next_multiple_of(TILINGS[1].outputs)
+}
+
+/// Whether an embedding reads the table out of a product's packed copy. An f32 table is not, as packing rounds it.
+pub fn embeds_packed(program: &Program, table: Weight) -> bool {
+    let multiplies = |op| matches!(op, Op::Linear { matrix, epilogue, .. } if matrix == table && row_order(&epilogue) == RowOrder::Stored);
+    program[table].dtype() != Dtype::F32 && program.nodes().iter().any(|node| multiplies(node.op))
+}
+
+/// The size of all matrices on the device.
+pub fn total_bytes(program: &Program) -> u64 {
+    let sizes = program.nodes().iter().filter_map(|node| match node.op {
+        Op::Embed { table } if !embeds_packed(program, table) => Some((table, false, program[table].size())),
+        Op::Linear { matrix, epilogue, .. } => {
+            let outputs = packed_outputs(program[matrix].rows(), row_order(&epilogue));
+            Some((matrix, true, (2 * outputs * program[matrix].columns().next_multiple_of(STAGE)) as u64))
+        }
+        _ => None,
+    });
+    sizes.collect::<BTreeSet<_>>().iter().map(|(.., size)| size).sum()
+}
+
+/// The rows one after another, as stored.
+pub fn plain(matrix: &Matrix) -> Vec<u8> {
+    (0..matrix.rows()).map(|row| matrix.row(row)).collect::<Vec<_>>().concat()
+}
+
+/// A word is two consecutive terms of one output.
+pub fn pack(matrix: &Matrix, order: RowOrder) -> Vec<u32> {
+    let tile_words = SIDE * matrix.columns().next_multiple_of(STAGE) / 2;
+    let tiles = packed_outputs(matrix.rows(), order) / SIDE;
+    let mut packed = vec![0; tiles * tile_words];
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let share = tiles.div_ceil((4 * packed.len() / THREAD_BYTES).clamp(1, cores));
+    thread::scope(|scope| {
+        for (first, part) in (0..).step_by(share).zip(packed.chunks_mut(share * tile_words)) {
+            scope.spawn(move || {
+                for (tile, words) in (first..).zip(part.chunks_mut(tile_words)) {
+                    pack_tile(matrix, order, tile, words);
+                }
+            });
+        }
+    });
+    packed
+}
+
+fn pack_tile(matrix: &Matrix, order: RowOrder, tile: usize, words: &mut [u32]) {
+    let mut terms = vec![0u16; words.len() / SIDE * 2];
+    for output in 0..SIDE {
+        let Some(row) = order.source(matrix.rows(), tile * SIDE + output) else { continue };
+        let row = matrix.row(row);
+        if matrix.dtype() == Dtype::F32 {
+            let rounded = row.as_chunks().0.iter().map(|&bytes| bf16::from_f32(f32::from_le_bytes(bytes)).to_bits());
+            terms.iter_mut().zip(rounded).for_each(|(term, bits)| *term = bits);
+        } else {
+            bytemuck::cast_slice_mut(&mut terms)[..row.len()].copy_from_slice(row);
+        }
+        // Each lane has four words. This output is the upper or the lower one of four neighbouring lanes.
+        for (lanes, terms) in words.as_chunks_mut::<128>().0.iter_mut().zip(terms.as_chunks::<SIDE>().0) {
+            for (pair, &[low, high]) in terms.as_chunks().0.iter().enumerate() {
+                let lane = output % 8 * 4 + pair % 4;
+                lanes[lane * 4 + pair / 4 * 2 + output / 8] = u32::from(high) << 16 | u32::from(low);
+            }
+        }
+    }
+}

@@ -1,0 +1,28 @@
+// Each token's row of the embedding table.
+//
+// Threads: x is a column, y a token.
+// Memory: a table that a tied head also multiplies by is read in that product's packed order (see linear.cuh), so it
+// is stored once. Any other is plain rows.
+
+struct Embed {
+    const void* table;
+    Output output;
+    Format format;
+    // The packed depth in units of 16 terms, or zero for plain rows.
+    u32 packed_steps;
+};
+
+extern "C" __global__ void embed(const Step* step, const Embed embed) {
+    const u32 row = blockIdx.y, column = blockIdx.x * blockDim.x + threadIdx.x;
+    if (row >= step->tokens || column >= embed.output.width) return;
+    const u32 token = step->token(row).id;
+
+    u64 at = u64(token) * embed.output.width + column;
+    if (embed.packed_steps) {
+        const u32 lane = token % 8 * 4 + column % 8 / 2, pair = token / 8 % 2 + column / 8 % 2 * 2;
+        at = ((u64(token / 16) * embed.packed_steps + column / 16) * WARP + lane) * 8 + pair * 2 + column % 2;
+    }
+    const float x = embed.format == F32 ? static_cast<const float*>(embed.table)[at]
+                                        : widen(embed.format, static_cast<const u16*>(embed.table)[at]);
+    embed.output.store(row, column, x);
+}

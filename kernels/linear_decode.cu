@@ -1,0 +1,65 @@
+// The matrix product for up to 32 rows, where reading the weights is the whole cost.
+//
+// Threads: a block is TILES tiles of 16 outputs against GROUPS groups of 8 rows, and a warp is one segment of the
+// depth. With one tile, a 4,096-square matrix takes 256 blocks.
+// Memory: weights go straight to registers, once, 16 bytes a lane and 512 consecutive bytes a warp. Rows are also
+// loaded 16 bytes a lane, and dealt out to the lanes that need them by shuffles. Missing rows are zeros.
+
+static_assert(TILES * GROUPS <= SEGMENTS, "a warp finishes at most one tile of one group");
+
+// Four neighbouring lanes each hold four words. Word i of lane j becomes word j of lane i.
+INLINE uint4 transpose_quad(uint4 x) {
+    const auto trade = [](u32& low, u32& high, u32 distance) {
+        const bool upper = threadIdx.x & distance;
+        const u32 received = __shfl_xor_sync(ALL_LANES, upper ? low : high, distance);
+        low = upper ? received : low;
+        high = upper ? high : received;
+    };
+    trade(x.x, x.y, 1);
+    trade(x.z, x.w, 1);
+    trade(x.x, x.z, 2);
+    trade(x.y, x.w, 2);
+    return x;
+}
+
+extern "C" __global__ void __launch_bounds__(SEGMENTS * WARP) linear_decode(const Step* step, const Linear linear) {
+    __shared__ float4 partial[SEGMENTS][TILES * GROUPS][WARP];
+    const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+    const u32 rows = linear.output.rows(step), first_tile = blockIdx.x * TILES;
+    const u32 end = min((warp + 1) * linear.segment_stages(), linear.stages);
+
+    float4 sums[TILES][GROUPS] = {};
+#pragma unroll(GROUPS == 1 ? 2 : 1)
+    for (u32 stage = warp * linear.segment_stages(); stage < end; stage++) {
+        uint4 weights[TILES][STAGE_MMAS], operands[GROUPS][2];
+#pragma unroll
+        for (u32 i = 0; i < TILES * STAGE_MMAS; i++) {
+            const uint4* from = linear.weights_at(first_tile + i / STAGE_MMAS, stage);
+            weights[i / STAGE_MMAS][i % STAGE_MMAS] = load_once(from + i % STAGE_MMAS * WARP + lane);
+        }
+#pragma unroll
+        for (u32 i = 0; i < GROUPS * 2; i++) {
+            const u32 row = i / 2 * 8 + lane / 4;
+            operands[i / 2][i % 2] = row < rows ? linear.input_at(row, stage)[i % 2 * 4 + lane % 4] : uint4{};
+        }
+#pragma unroll
+        for (u32 i = 0; i < GROUPS * 2; i++) {
+            const uint4 x = transpose_quad(operands[i / 2][i % 2]);
+#pragma unroll
+            for (u32 tile = 0; tile < TILES; tile++) {
+                mma<FORMAT>(sums[tile][i / 2], weights[tile][i % 2 * 2], x.x, x.y);
+                mma<FORMAT>(sums[tile][i / 2], weights[tile][i % 2 * 2 + 1], x.z, x.w);
+            }
+        }
+    }
+#pragma unroll
+    for (u32 i = 0; i < TILES * GROUPS; i++) partial[warp][i][lane] = sums[i / GROUPS][i % GROUPS];
+    __syncthreads();
+
+    if (warp < TILES * GROUPS) {
+        float4 total = {};
+#pragma unroll
+        for (u32 segment = 0; segment < SEGMENTS; segment++) total = total + partial[segment][warp][lane];
+        linear.finish(first_tile + warp / GROUPS, warp % GROUPS * 8, rows, total);
+    }
+}

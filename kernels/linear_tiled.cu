@@ -1,0 +1,93 @@
+// The matrix product for many rows, where the arithmetic is the cost.
+//
+// Threads: a block is 2 × ROW_WARPS warps, and a warp is WARP_TILES tiles of 16 outputs against 32 rows. Along x,
+// blocks share their weights, so those come from memory once and from the second-level cache after that.
+// Memory: a ring of DEPTH stages in shared memory, filled by `cp.async`. Weights keep the order of their lanes. A row
+// is eight chunks, with chunk c at c ^ (row % 8), so that the eight rows of an `ldmatrix` lie in different banks.
+
+constexpr u32 THREADS = 2 * ROW_WARPS * WARP;
+constexpr u32 WARP_GROUPS = 4;
+constexpr u32 BLOCK_TILES = 2 * WARP_TILES;
+constexpr u32 BLOCK_ROWS = ROW_WARPS * WARP_GROUPS * 8;
+constexpr u32 TILE_CHUNKS = STAGE_MMAS * WARP;
+
+struct Stage {
+    uint4 weights[BLOCK_TILES][TILE_CHUNKS];
+    uint4 input[BLOCK_ROWS][STAGE_CHUNKS];
+};
+
+// Commits a group even past the last stage, so that counting groups stays simple.
+INLINE void fetch(Stage& to, const Linear& linear, u32 stage, u32 rows) {
+    if (stage < linear.stages) {
+#pragma unroll
+        for (u32 first = 0; first < BLOCK_TILES; first += THREADS / TILE_CHUNKS) {
+            const u32 tile = first + threadIdx.x / TILE_CHUNKS, chunk = threadIdx.x % TILE_CHUNKS;
+            copy_async(&to.weights[tile][chunk], linear.weights_at(blockIdx.y * BLOCK_TILES + tile, stage) + chunk);
+        }
+#pragma unroll
+        for (u32 first = 0; first < BLOCK_ROWS; first += THREADS / STAGE_CHUNKS) {
+            const u32 line = first + threadIdx.x / STAGE_CHUNKS, chunk = threadIdx.x % STAGE_CHUNKS;
+            const u32 row = blockIdx.x * BLOCK_ROWS + line;
+            const uint4* from = linear.input_at(min(row, rows - 1), stage) + chunk;
+            copy_async(&to.input[line][chunk ^ (line % 8)], from, row < rows);
+        }
+    }
+    commit_copies();
+}
+
+INLINE void multiply(float4 (&sums)[WARP_TILES][WARP_GROUPS], const Stage& stage, u32 first_tile, u32 first_line) {
+    const u32 lane = threadIdx.x % WARP;
+#pragma unroll
+    for (u32 k = 0; k < STAGE_MMAS; k++) {
+        // Each holds two groups of eight rows.
+        uint4 operands[WARP_GROUPS / 2];
+#pragma unroll
+        for (u32 pair = 0; pair < WARP_GROUPS / 2; pair++) {
+            const u32 line = first_line + pair * 16 + lane / 16 * 8 + lane % 8;
+            operands[pair] = load_matrices(&stage.input[line][(2 * k + lane / 8 % 2) ^ (lane % 8)]);
+        }
+#pragma unroll
+        for (u32 tile = 0; tile < WARP_TILES; tile++) {
+            const uint4 weights = stage.weights[first_tile + tile][k * WARP + lane];
+#pragma unroll
+            for (u32 pair = 0; pair < WARP_GROUPS / 2; pair++) {
+                mma<FORMAT>(sums[tile][2 * pair], weights, operands[pair].x, operands[pair].y);
+                mma<FORMAT>(sums[tile][2 * pair + 1], weights, operands[pair].z, operands[pair].w);
+            }
+        }
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1) linear_tiled(const Step* step, const Linear linear) {
+    extern __shared__ Stage ring[];
+    const u32 rows = linear.output.rows(step), warp = threadIdx.x / WARP;
+    if (blockIdx.x * BLOCK_ROWS >= rows) return;
+    const u32 first_tile = warp % 2 * WARP_TILES, first_line = warp / 2 * WARP_GROUPS * 8;
+    const u32 first_row = blockIdx.x * BLOCK_ROWS + first_line;
+
+#pragma unroll
+    for (u32 stage = 0; stage < DEPTH - 1; stage++) fetch(ring[stage], linear, stage, rows);
+
+    float4 totals[WARP_TILES][WARP_GROUPS] = {};
+    for (u32 stage = 0; stage < linear.stages;) {
+        float4 sums[WARP_TILES][WARP_GROUPS] = {};
+#pragma unroll 1
+        for (const u32 end = min(stage + linear.segment_stages(), linear.stages); stage < end; stage++) {
+            // The barrier also says that every warp has left the stage before, whose slot is filled next.
+            await_copies<DEPTH - 2>();
+            fetch(ring[(stage + DEPTH - 1) % DEPTH], linear, stage + DEPTH - 1, rows);
+            if (first_row < rows) multiply(sums, ring[stage % DEPTH], first_tile, first_line);
+        }
+#pragma unroll
+        for (u32 i = 0; i < WARP_TILES * WARP_GROUPS; i++) {
+            float4& total = totals[i / WARP_GROUPS][i % WARP_GROUPS];
+            total = total + sums[i / WARP_GROUPS][i % WARP_GROUPS];
+        }
+    }
+
+#pragma unroll
+    for (u32 i = 0; i < WARP_TILES * WARP_GROUPS; i++) {
+        const u32 tile = i / WARP_GROUPS, group = i % WARP_GROUPS;
+        linear.finish(blockIdx.y * BLOCK_TILES + first_tile + tile, first_row + group * 8, rows, totals[tile][group]);
+    }
+}

@@ -1,0 +1,21 @@
+// The elementwise expressions that fusion found no matrix product for. A copy narrows a value for a product when
+// other ops need it in f32 too.
+//
+// Threads: x is a column, y a row.
+
+enum Expression : u32 { COPY, ADD, GATE };
+
+struct Map {
+    Input a, b;
+    Output output;
+    Expression expression;
+};
+
+extern "C" __global__ void map(const Step* step, const Map map) {
+    const u32 row = blockIdx.y, column = blockIdx.x * blockDim.x + threadIdx.x;
+    if (row >= map.output.rows(step) || column >= map.output.width) return;
+    float x = map.a.row(row)[column];
+    if (map.expression == ADD) x += map.b.row(row)[column];
+    if (map.expression == GATE) x = silu_gate(x, map.a.row(row)[map.output.width + column]);
+    map.output.store(row, column, x);
+}

@@ -1,0 +1,30 @@
+// Root-mean-square normalisation, fused with its gain and with narrowing for the product that follows.
+//
+// Threads: a block is a row, and each thread takes every 512th column.
+// Order: each thread sums its squares in order, and then `block_sum`.
+
+constexpr u32 WARPS = 16;
+
+struct Norm {
+    Input input;
+    const float* gain;
+    Output output;
+    float epsilon;
+};
+
+extern "C" __global__ void __launch_bounds__(WARPS * WARP) norm_rows(const Step* step, const Norm norm) {
+    const u32 row = blockIdx.y, width = norm.output.width;
+    if (row >= norm.output.rows(step)) return;
+    const float* x = norm.input.row(row);
+
+    float squares = 0.0f;
+#pragma unroll 8
+    for (u32 column = threadIdx.x; column < width; column += WARPS * WARP) {
+        squares = fmaf(x[column], x[column], squares);
+    }
+    const float scale = rsqrtf(block_sum<WARPS>(squares) / float(width) + norm.epsilon);
+#pragma unroll 8
+    for (u32 column = threadIdx.x; column < width; column += WARPS * WARP) {
+        norm.output.store(row, column, __ldg(x + column) * scale * __ldg(norm.gain + column));
+    }
+}

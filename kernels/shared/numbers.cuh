@@ -1,0 +1,97 @@
+// Number formats, and the rows that kernels read and write.
+//
+// Kernels are compiled without contraction, so an expression has the same bits in every kernel that it appears in.
+
+enum Format : u32 { F32, F16, BF16 };
+
+// Stops at the largest f16 instead of overflowing, and lets a NaN through so that it is reported.
+INLINE float saturate_f16(float x) {
+    asm("max.NaN.f32 %0, %0, 0fC77FE000;\n\tmin.NaN.f32 %0, %0, 0f477FE000;" : "+f"(x));
+    return x;
+}
+
+INLINE u32 pack_f16(float low, float high) {
+    u32 pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+INLINE u32 pack(Format format, float low, float high) {
+    if (format == F16) return pack_f16(saturate_f16(low), saturate_f16(high));
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+INLINE float widen(Format format, u16 bits) {
+    if (format == BF16) return __uint_as_float(u32(bits) << 16);
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+}
+
+constexpr float LOG2_E = 1.44269504f;
+
+INLINE float power_of_two(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+INLINE float exponential(float x) { return power_of_two(x * LOG2_E); }
+
+INLINE float silu_gate(float gate, float value) { return __fdividef(gate, 1.0f + exponential(-gate)) * value; }
+
+// Rows of f32, padded to 32 bytes. What the padding holds is undefined.
+struct Input {
+    const float* data;
+    u64 stride;
+
+    INLINE const float* row(u32 index) const { return data + index * stride; }
+};
+
+// Where an op's result goes. A value that only matrix products read is stored in their 16-bit format, and nothing
+// writes its padding, which stays zero.
+struct Output {
+    void* data;
+    u32 stride, width;
+    Format format;
+    u32 for_draws;
+
+    INLINE u32 rows(const Step* step) const { return for_draws ? step->draws : step->tokens; }
+
+    INLINE void store(u32 row, u32 column, float x) const {
+        const u64 at = u64(row) * stride + column;
+        if (format == F32) {
+            static_cast<float*>(data)[at] = x;
+        } else {
+            static_cast<u16*>(data)[at] = u16(pack(format, x, 0.0f));
+        }
+    }
+};
+
+// Combines a value over groups of `lanes` neighbouring lanes, in a fixed tree. Every lane gets the result.
+template <u32 lanes, typename Combine>
+INLINE float fold_lanes(float x, Combine combine) {
+#pragma unroll
+    for (u32 distance = lanes / 2; distance > 0; distance /= 2) x = combine(x, __shfl_xor_sync(ALL_LANES, x, distance));
+    return x;
+}
+
+struct Plus {
+    INLINE float operator()(float a, float b) const { return a + b; }
+};
+
+struct Larger {
+    INLINE float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+
+// The sum over a block of `warps` warps: each warp's lanes, and then the warps. Every thread gets the result.
+template <u32 warps>
+INLINE float block_sum(float x) {
+    __shared__ float sums[warps];
+    x = fold_lanes<WARP>(x, Plus());
+    __syncthreads();
+    if (threadIdx.x % WARP == 0) sums[threadIdx.x / WARP] = x;
+    __syncthreads();
+    return fold_lanes<warps>(sums[threadIdx.x % warps], Plus());
+}

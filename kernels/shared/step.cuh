@@ -1,0 +1,59 @@
+// Everything that changes between steps, in one upload. `lockstep_core::wire` writes it.
+//
+// A graph replays with a grid sized for its bucket, so every kernel takes its counts from here and lets the surplus
+// blocks return. The host defines SEGMENTS, BLOCK, SPLITS, PAGE_TOKENS and LOWEST.
+
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+
+#define INLINE __device__ __forceinline__
+
+constexpr u32 WARP = 32;
+constexpr u32 ALL_LANES = 0xffffffff;
+
+struct Token {
+    u32 id, position, page;
+};
+
+// A few consecutive tokens of one span.
+struct Tile {
+    u32 row, tokens, position;
+    // Where the sequence's page table begins in the step's words.
+    u32 pages;
+};
+
+enum Choice : u32 { GIVEN, GREEDY, RANDOM };
+constexpr u32 NO_LOGPROBS = 0xffffffff;
+
+struct Draw {
+    u32 row;
+    Choice choice;
+    u32 given, logprobs;
+    // Where the adjustments begin in the step's words, and how many there are.
+    u32 adjustments, adjustment_count;
+    float coldness;
+    u32 top_k;
+    float top_p, min_p;
+    u32 key[2];
+};
+
+struct Adjustment {
+    u32 token;
+    float if_positive, if_negative, add;
+};
+
+// The header. The words follow it, and begin with the tokens.
+struct Step {
+    u32 tokens, draws, tiles_start, draws_start;
+
+    template <typename Record>
+    INLINE const Record* at(u32 word) const {
+        return reinterpret_cast<const Record*>(reinterpret_cast<const u32*>(this + 1) + word);
+    }
+
+    INLINE Token token(u32 row) const { return at<Token>(0)[row]; }
+    INLINE u32 tiles() const { return (draws_start - tiles_start) / 4; }
+    INLINE Tile tile(u32 index) const { return at<Tile>(tiles_start)[index]; }
+    INLINE Draw draw(u32 index) const { return at<Draw>(draws_start)[index]; }
+};

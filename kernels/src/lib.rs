@@ -1,0 +1,48 @@
+//! Internal to Lockstep: the CUDA C++ sources.
+//!
+//! They include no headers, so NVRTC alone compiles them. A kernel's text is the definitions that its header lists,
+//! which the host writes, then [`Source::parts`] in order. Every kernel takes the step and one struct of arguments.
+
+/// The sources of one file of kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Source {
+    /// The name of its file.
+    pub name: &'static str,
+    /// The name and text of each shared file that it needs, and then its own.
+    pub parts: &'static [(&'static str, &'static str)],
+}
+
+macro_rules! part {
+    ($($path:literal),+) => {
+        (concat!($($path),+), include_str!(concat!("../", $($path),+)))
+    };
+}
+
+macro_rules! sources {
+    ($($constant:ident = $name:literal $(with $($shared:literal),+)?;)*) => {$(
+        #[doc = concat!("`", $name, ".cu`")]
+        pub const $constant: Source = Source {
+            name: $name,
+            parts: &[
+                part!("shared/step.cuh"),
+                part!("shared/numbers.cuh"),
+                $($(part!("shared/", $shared, ".cuh"),)+)?
+                part!($name, ".cu"),
+            ],
+        };
+    )*};
+}
+
+sources! {
+    EMBED = "embed";
+    SELECT = "select";
+    NORM = "norm";
+    MAP = "map";
+    LINEAR_DECODE = "linear_decode" with "tensor", "linear";
+    LINEAR_TILED = "linear_tiled" with "tensor", "linear";
+    ROPE = "rope" with "cache";
+    ATTENTION = "attention" with "tensor", "cache";
+    ATTENTION_MERGE = "attention_merge" with "cache";
+    SAMPLE = "sample";
+    PROBE = "probe" with "tensor";
+}

@@ -1,0 +1,27 @@
+// Measures the limits that the other kernels are judged by. It stores its result only if that has a value which it
+// never does, so that the work cannot be optimised away.
+//
+// Threads: x is any number of workgroups. The step's token count is the rounds that each thread does: one coalesced
+// 16-byte load if READS, and otherwise 32 multiply-adds.
+// Constants: READS.
+
+@group(1) @binding(0) var<storage, read_write> memory: array<vec4<f32>>;
+
+@compute @workgroup_size(256)
+fn main(@builtin(global_invocation_id) id: vec3<u32>, @builtin(num_workgroups) groups: vec3<u32>) {
+    let factor = vec4(f32(id.x)) * vec4(1e-7, 2e-7, 3e-7, 4e-7);
+    var a = mat4x4(factor, factor.yzwx, factor.zwxy, factor.wxyz);
+    var b = a * 0.5;
+    for (var turn = 0u; turn < batch.tokens; turn++) {
+        if READS {
+            a[0] += memory[turn * groups.x * 256u + id.x];
+        } else {
+            a = mat4x4(fma(a[0], factor, factor), fma(a[1], factor, factor), fma(a[2], factor, factor), fma(a[3], factor, factor));
+            b = mat4x4(fma(b[0], factor, factor), fma(b[1], factor, factor), fma(b[2], factor, factor), fma(b[3], factor, factor));
+        }
+    }
+    let total = (a + b) * vec4(1.0);
+    if total.x + total.y + total.z + total.w == -1.0 {
+        memory[0] = total;
+    }
+}
