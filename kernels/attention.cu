@@ -10,6 +10,7 @@
 // that a query may not see has weight zero, and one past the bundle's last is never read.
 
 constexpr u32 WARPS = BLOCK / PAGE_TOKENS;
+constexpr u32 THREADS = WARPS * WARP;
 constexpr u32 BUNDLE = WARPS * 16;
 constexpr u32 KEY_CHUNKS = KEY_PITCH / 8;
 constexpr u32 VALUE_CHUNKS = VALUE_PITCH / 8;
@@ -44,7 +45,7 @@ struct Softmax {
 
     // Turns this lane's scores into weights, and returns the factor for everything summed so far. `first` and `second`
     // pick the query's two members out of each set of sums. Of the block's positions, the query sees `visible`.
-    INLINE float absorb(float4 (&scores)[BLOCK / 8], float float4::*first, float float4::*second, float scale,
+    INLINE float absorb(float4 (&scores)[BLOCK / 8], float float4::* first, float float4::* second, float scale,
                         int visible) {
         const int own = visible - int(threadIdx.x % 4 * 2);
         float now = highest;
@@ -109,8 +110,8 @@ INLINE void weigh(float4 (&sums)[VALUE_CHUNKS], const float4 (&weights)[BLOCK / 
     for (u32 i = 0; i < BLOCK / 8; i += 2) {
         // Two sets of sums side by side are laid out as the rows of the next `mma`.
         const float4 low = weights[i], high = weights[i + 1];
-        const uint4 rows = {
-            pack_f16(low.x, low.y), pack_f16(low.z, low.w), pack_f16(high.x, high.y), pack_f16(high.z, high.w)};
+        const uint4 rows = {pack_f16(low.x, low.y), pack_f16(low.z, low.w), pack_f16(high.x, high.y),
+                            pack_f16(high.z, high.w)};
 #pragma unroll
         for (u32 chunk = 0; chunk < VALUE_CHUNKS; chunk += 2) {
             const uint4 values = load_matrices_transposed(&staged.values[i * 8 + lane % 16][chunk + lane / 16]);
@@ -121,7 +122,7 @@ INLINE void weigh(float4 (&sums)[VALUE_CHUNKS], const float4 (&weights)[BLOCK / 
 }
 
 INLINE void store(const Attention& attention, const Bundle& bundle, u32 query, const Softmax& softmax,
-                  const float4 (&sums)[VALUE_CHUNKS], float float4::*first, float float4::*second) {
+                  const float4 (&sums)[VALUE_CHUNKS], float float4::* first, float float4::* second) {
     const float total = fold_lanes<4>(softmax.total, Plus());
     if (query >= bundle.count) return;
     const u64 at = attention.cache.partial_at(bundle.row(query), bundle.query_head(query), blockIdx.x);
@@ -131,7 +132,7 @@ INLINE void store(const Attention& attention, const Bundle& bundle, u32 query, c
     partial[VALUE_CHUNKS * 4] = {softmax.highest, total};
 }
 
-extern "C" __global__ void __launch_bounds__(WARPS * WARP) attention(const Step* step, const Attention attention) {
+extern "C" __global__ void __launch_bounds__(THREADS) attention(const Step* step, const Attention attention) {
     extern __shared__ Staged shared[];
     Staged& staged = shared[0];
     const Cache& cache = attention.cache;
@@ -146,7 +147,9 @@ extern "C" __global__ void __launch_bounds__(WARPS * WARP) attention(const Step*
     const bool busy = warp * 16 < bundle.count;
     const u32 upper_query = warp * 16 + threadIdx.x % WARP / 4, lower_query = upper_query + 8;
     const u32 upper_end = bundle.end(upper_query), lower_end = bundle.end(lower_query);
-    const auto page_at = [&](u32 start) { return step->at<u32>(tile.pages)[min(start / PAGE_TOKENS + warp, (end - 1) / PAGE_TOKENS)]; };
+    const auto page_at = [&](u32 start) {
+        return step->at<u32>(tile.pages)[min(start / PAGE_TOKENS + warp, (end - 1) / PAGE_TOKENS)];
+    };
     const auto present = [&](u32 start) { return int(end - start - warp * PAGE_TOKENS); };
 
     if (busy) fetch_queries(staged, attention, bundle);

@@ -21,7 +21,8 @@ extern "C" __global__ void attention_merge(const Step* step, const Merge merge) 
 #pragma unroll
     for (u32 split = 0; split < SPLITS; split++) {
         const float* partial = merge.partials + cache.partial_at(row, column / cache.value_width, split);
-        softmax[split] = split < splits ? *reinterpret_cast<const float2*>(partial + cache.value_pitch()) : float2{LOWEST};
+        softmax[split] =
+            split < splits ? *reinterpret_cast<const float2*>(partial + cache.value_pitch()) : float2{LOWEST};
         sums[split] = split < splits ? partial[column % cache.value_width] : 0.0f;
         highest = fmaxf(highest, softmax[split].x);
     }

@@ -3,7 +3,10 @@
 // Threads: a block is TILES tiles of 16 outputs against GROUPS groups of 8 rows, and a warp is one segment of the
 // depth. With one tile, a 4,096-square matrix takes 256 blocks.
 // Memory: weights go straight to registers, once, 16 bytes a lane and 512 consecutive bytes a warp. Rows are also
-// loaded 16 bytes a lane, and dealt out to the lanes that need them by shuffles. Missing rows are zeros.
+// loaded 16 bytes a lane, and dealt out to the lanes that need them by shuffles. Missing rows are zeros. The next
+// stage is always in flight while this one is multiplied.
+
+constexpr u32 THREADS = SEGMENTS * WARP;
 
 static_assert(TILES * GROUPS <= SEGMENTS, "a warp finishes at most one tile of one group");
 
@@ -22,19 +25,16 @@ INLINE uint4 transpose_quad(uint4 x) {
     return x;
 }
 
-extern "C" __global__ void __launch_bounds__(SEGMENTS * WARP) linear_decode(const Step* step, const Linear linear) {
-    __shared__ float4 partial[SEGMENTS][TILES * GROUPS][WARP];
-    const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-    const u32 rows = linear.output.rows(step), first_tile = blockIdx.x * TILES;
-    const u32 end = min((warp + 1) * linear.segment_stages(), linear.stages);
+// One lane's share of a stage.
+struct Stage {
+    uint4 weights[TILES][STAGE_MMAS];
+    uint4 operands[GROUPS][2];
 
-    float4 sums[TILES][GROUPS] = {};
-#pragma unroll(GROUPS == 1 ? 2 : 1)
-    for (u32 stage = warp * linear.segment_stages(); stage < end; stage++) {
-        uint4 weights[TILES][STAGE_MMAS], operands[GROUPS][2];
+    INLINE void fetch(const Linear& linear, u32 stage, u32 rows) {
+        const u32 lane = threadIdx.x % WARP;
 #pragma unroll
         for (u32 i = 0; i < TILES * STAGE_MMAS; i++) {
-            const uint4* from = linear.weights_at(first_tile + i / STAGE_MMAS, stage);
+            const uint4* from = linear.weights_at(blockIdx.x * TILES + i / STAGE_MMAS, stage);
             weights[i / STAGE_MMAS][i % STAGE_MMAS] = load_once(from + i % STAGE_MMAS * WARP + lane);
         }
 #pragma unroll
@@ -42,6 +42,9 @@ extern "C" __global__ void __launch_bounds__(SEGMENTS * WARP) linear_decode(cons
             const u32 row = i / 2 * 8 + lane / 4;
             operands[i / 2][i % 2] = row < rows ? linear.input_at(row, stage)[i % 2 * 4 + lane % 4] : uint4{};
         }
+    }
+
+    INLINE void multiply(float4 (&sums)[TILES][GROUPS]) const {
 #pragma unroll
         for (u32 i = 0; i < GROUPS * 2; i++) {
             const uint4 x = transpose_quad(operands[i / 2][i % 2]);
@@ -51,6 +54,27 @@ extern "C" __global__ void __launch_bounds__(SEGMENTS * WARP) linear_decode(cons
                 mma<FORMAT>(sums[tile][i / 2], weights[tile][i % 2 * 2 + 1], x.z, x.w);
             }
         }
+    }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS, GROUPS > 1 ? 1 : 2)
+    linear_decode(const Step* step, const Linear linear) {
+    __shared__ float4 partial[SEGMENTS][TILES * GROUPS][WARP];
+    // The shuffle tells the compiler that the loop below is the same for a whole warp.
+    const u32 warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0), lane = threadIdx.x % WARP;
+    const u32 rows = linear.output.rows(step), first_tile = blockIdx.x * TILES;
+    const u32 end = min((warp + 1) * linear.segment_stages(), linear.stages);
+
+    float4 sums[TILES][GROUPS] = {};
+    Stage even, odd;
+    u32 stage = warp * linear.segment_stages();
+    if (stage < end) even.fetch(linear, stage, rows);
+#pragma unroll 1
+    for (; stage < end; stage += 2) {
+        if (stage + 1 < end) odd.fetch(linear, stage + 1, rows);
+        even.multiply(sums);
+        if (stage + 2 < end) even.fetch(linear, stage + 2, rows);
+        if (stage + 1 < end) odd.multiply(sums);
     }
 #pragma unroll
     for (u32 i = 0; i < TILES * GROUPS; i++) partial[warp][i][lane] = sums[i / GROUPS][i % GROUPS];

@@ -4,6 +4,7 @@
 // Order: each thread sums its squares in order, and then `block_sum`.
 
 constexpr u32 WARPS = 16;
+constexpr u32 THREADS = WARPS * WARP;
 
 struct Norm {
     Input input;
@@ -12,19 +13,19 @@ struct Norm {
     float epsilon;
 };
 
-extern "C" __global__ void __launch_bounds__(WARPS * WARP) norm_rows(const Step* step, const Norm norm) {
+extern "C" __global__ void __launch_bounds__(THREADS) norm_rows(const Step* step, const Norm norm) {
     const u32 row = blockIdx.y, width = norm.output.width;
     if (row >= norm.output.rows(step)) return;
     const float* x = norm.input.row(row);
 
     float squares = 0.0f;
 #pragma unroll 8
-    for (u32 column = threadIdx.x; column < width; column += WARPS * WARP) {
+    for (u32 column = threadIdx.x; column < width; column += THREADS) {
         squares = fmaf(x[column], x[column], squares);
     }
     const float scale = rsqrtf(block_sum<WARPS>(squares) / float(width) + norm.epsilon);
 #pragma unroll 8
-    for (u32 column = threadIdx.x; column < width; column += WARPS * WARP) {
+    for (u32 column = threadIdx.x; column < width; column += THREADS) {
         norm.output.store(row, column, __ldg(x + column) * scale * __ldg(norm.gain + column));
     }
 }

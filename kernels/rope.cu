@@ -48,6 +48,7 @@ extern "C" __global__ void rope(const Step* step, const Rope rope) {
     const u32 head = among_values / cache.value_pitch(), dimension = among_values % cache.value_pitch();
     if (head < cache.kv_heads) {
         const float x = dimension < cache.value_width ? values[head * cache.value_width + dimension] : 0.0f;
-        cache.values(token.page, head)[slot * cache.value_pitch() + dimension] = u16(pack(F16, isnan(x) ? 0.0f : x, 0.0f));
+        cache.values(token.page, head)[slot * cache.value_pitch() + dimension] =
+            u16(pack(F16, isnan(x) ? 0.0f : x, 0.0f));
     }
 }

@@ -6,6 +6,7 @@
 // Order: a sum adds each thread's terms in order, and then `block_sum`.
 
 constexpr u32 WARPS = 32;
+constexpr u32 THREADS = WARPS * WARP;
 constexpr u32 NOBODY = 0xffffffff;
 
 struct Sample {
@@ -16,13 +17,15 @@ struct Sample {
 };
 
 #define FOR_OWN_TOKENS(token, vocabulary) \
-    _Pragma("unroll 4") for (u32 token = threadIdx.x; token < vocabulary; token += WARPS * WARP)
+    _Pragma("unroll 4") for (u32 token = threadIdx.x; token < vocabulary; token += THREADS)
 
 struct Entry {
     float score = -3.4028234e38f;
     u32 token = NOBODY;
 
-    INLINE bool beats(Entry other) const { return score > other.score || (score == other.score && token < other.token); }
+    INLINE bool beats(Entry other) const {
+        return score > other.score || (score == other.score && token < other.token);
+    }
 
     INLINE void meet(Entry other) {
         if (other.beats(*this)) *this = other;
@@ -54,7 +57,7 @@ INLINE Entry block_best(Entry own) {
 INLINE void report_logprobs(u32* result, const float* logits, u32 vocabulary, Entry own, u32 chosen, u32 count) {
     const float highest = block_best(own).score;
     float total = 0.0f;
-    FOR_OWN_TOKENS(token, vocabulary) total += exponential(logits[token] - highest);
+    FOR_OWN_TOKENS (token, vocabulary) total += exponential(logits[token] - highest);
     const float log_total = logf(block_sum<WARPS>(total));
     if (threadIdx.x == 0) result[2] = __float_as_uint((logits[chosen] - highest) - log_total);
 
@@ -64,7 +67,7 @@ INLINE void report_logprobs(u32* result, const float* logits, u32 vocabulary, En
             result[3 + 2 * rank] = best.token;
             result[4 + 2 * rank] = __float_as_uint((best.score - highest) - log_total);
             own = {};
-            FOR_OWN_TOKENS(token, vocabulary) {
+            FOR_OWN_TOKENS (token, vocabulary) {
                 if (best.beats({logits[token], token})) own.meet({logits[token], token});
             }
         }
@@ -73,16 +76,16 @@ INLINE void report_logprobs(u32* result, const float* logits, u32 vocabulary, En
 
 // Fills `scores` with the adjusted logits, and returns the best of this thread's.
 INLINE Entry adjust(float* scores, const float* logits, u32 vocabulary, const Adjustment* adjustments, u32 count) {
-    FOR_OWN_TOKENS(token, vocabulary) scores[token] = logits[token];
+    FOR_OWN_TOKENS (token, vocabulary) scores[token] = logits[token];
     __syncthreads();
-    FOR_OWN_TOKENS(index, count) {
+    FOR_OWN_TOKENS (index, count) {
         const Adjustment entry = adjustments[index];
         const float logit = logits[entry.token];
         scores[entry.token] = logit * (logit > 0.0f ? entry.if_positive : entry.if_negative) + entry.add;
     }
     __syncthreads();
     Entry own;
-    FOR_OWN_TOKENS(token, vocabulary) own.meet({scores[token], token});
+    FOR_OWN_TOKENS (token, vocabulary) own.meet({scores[token], token});
     return own;
 }
 
@@ -96,7 +99,7 @@ INLINE float cut_off(const float* weights, u32 vocabulary, Mass mass, Needed nee
     for (int shift = 24; shift >= 0; shift -= 8) {
         if (threadIdx.x < 256) bins[threadIdx.x] = 0;
         __syncthreads();
-        FOR_OWN_TOKENS(token, vocabulary) {
+        FOR_OWN_TOKENS (token, vocabulary) {
             const u32 bits = __float_as_uint(weights[token]) >> shift, own = mass(weights[token]);
             if (own > 0 && bits >> 8 == known) atomicAdd(&bins[bits & 255], own);
         }
@@ -130,14 +133,14 @@ INLINE float waiting_time(const Draw& draw, u32 token) {
 }
 
 INLINE u32 race(float* weights, u32 vocabulary, const Draw& draw, float highest) {
-    FOR_OWN_TOKENS(token, vocabulary) weights[token] = exponential((weights[token] - highest) * draw.coldness);
+    FOR_OWN_TOKENS (token, vocabulary) weights[token] = exponential((weights[token] - highest) * draw.coldness);
     float least = 0.0f;
     if (draw.top_k > 0 && draw.top_k < vocabulary) {
         least = cut_off(weights, vocabulary, [](float) { return 1u; }, [&](u32) { return draw.top_k; });
     }
     if (draw.top_p < 1.0f) {
         float total = 0.0f;
-        FOR_OWN_TOKENS(token, vocabulary) total += weights[token] >= least ? weights[token] : 0.0f;
+        FOR_OWN_TOKENS (token, vocabulary) total += weights[token] >= least ? weights[token] : 0.0f;
         const float unit = 2147483648.0f / block_sum<WARPS>(total);
         const auto mass = [=](float weight) { return weight >= least ? u32(weight * unit) : 0u; };
         const auto needed = [&](u32 all) { return min(max(u32(draw.top_p * float(all)), 1u), all); };
@@ -146,13 +149,13 @@ INLINE u32 race(float* weights, u32 vocabulary, const Draw& draw, float highest)
     least = fmaxf(least, draw.min_p);
 
     Entry own;
-    FOR_OWN_TOKENS(token, vocabulary) {
+    FOR_OWN_TOKENS (token, vocabulary) {
         if (weights[token] >= least) own.meet({weights[token] / waiting_time(draw, token), token});
     }
     return block_best(own).token;
 }
 
-extern "C" __global__ void __launch_bounds__(WARPS * WARP, 1) sample(const Step* step, const Sample sample) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) sample(const Step* step, const Sample sample) {
     if (blockIdx.y >= step->draws) return;
     const Draw draw = step->draw(blockIdx.y);
     const u32 vocabulary = sample.vocabulary;
@@ -163,7 +166,7 @@ extern "C" __global__ void __launch_bounds__(WARPS * WARP, 1) sample(const Step*
     // Zero times anything finite is zero, and times anything else NaN.
     Entry raw;
     float fault = 0.0f;
-    FOR_OWN_TOKENS(token, vocabulary) {
+    FOR_OWN_TOKENS (token, vocabulary) {
         raw.meet({logits[token], token});
         fault += logits[token] * 0.0f;
     }

@@ -76,7 +76,8 @@ fn main(
                 for (var staged = 0u; staged < min(end - chunk, 2u); staged++) {
                     let at = 2u * staged * SIDE + thread.y * THREAD_ROWS;
                     let x = array(
-                        staged_operands(at), staged_operands(at + 1u), staged_operands(at + 2u), staged_operands(at + 3u),
+                        staged_operands(at), staged_operands(at + 1u),
+                        staged_operands(at + 2u), staged_operands(at + 3u),
                     );
                     left = add_chunk(left, x, staged * LOADS * SIDE + thread.x);
                     right = add_chunk(right, x, staged * LOADS * SIDE + PANEL + thread.x);

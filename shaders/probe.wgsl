@@ -7,6 +7,10 @@
 
 @group(1) @binding(0) var<storage, read_write> memory: array<vec4<f32>>;
 
+fn advance(m: mat4x4<f32>, x: vec4<f32>) -> mat4x4<f32> {
+    return mat4x4(fma(m[0], x, x), fma(m[1], x, x), fma(m[2], x, x), fma(m[3], x, x));
+}
+
 @compute @workgroup_size(256)
 fn main(@builtin(global_invocation_id) id: vec3<u32>, @builtin(num_workgroups) groups: vec3<u32>) {
     let factor = vec4(f32(id.x)) * vec4(1e-7, 2e-7, 3e-7, 4e-7);
@@ -16,8 +20,8 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>, @builtin(num_workgroups) g
         if READS {
             a[0] += memory[turn * groups.x * 256u + id.x];
         } else {
-            a = mat4x4(fma(a[0], factor, factor), fma(a[1], factor, factor), fma(a[2], factor, factor), fma(a[3], factor, factor));
-            b = mat4x4(fma(b[0], factor, factor), fma(b[1], factor, factor), fma(b[2], factor, factor), fma(b[3], factor, factor));
+            a = advance(a, factor);
+            b = advance(b, factor);
         }
     }
     let total = (a + b) * vec4(1.0);

@@ -8,11 +8,12 @@
 
 template <Format format>
 INLINE void mma(float4& sums, uint4 rows, u32 column_low, u32 column_high) {
-#define MMA(type)                                                                                                   \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "       \
-        "{%0,%1,%2,%3};"                                                                                            \
-        : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)                                                    \
-        : "r"(rows.x), "r"(rows.y), "r"(rows.z), "r"(rows.w), "r"(column_low), "r"(column_high))
+#define MMA(type)                                                         \
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type   \
+                 ".f32 "                                                  \
+                 "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"  \
+                 : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w) \
+                 : "r"(rows.x), "r"(rows.y), "r"(rows.z), "r"(rows.w), "r"(column_low), "r"(column_high))
     if constexpr (format == F16) {
         MMA("f16");
     } else {
@@ -47,9 +48,9 @@ INLINE uint4 load_matrices_transposed(const uint4* row) {
 // Loads 16 bytes that will not be read again, past the first-level cache.
 INLINE uint4 load_once(const uint4* from) {
     uint4 x;
-    asm("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
-        : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
-        : "l"(__cvta_generic_to_global(from)));
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
+                 : "l"(__cvta_generic_to_global(from)));
     return x;
 }
 

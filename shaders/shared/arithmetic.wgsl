@@ -2,7 +2,8 @@
 //
 // Rows of a value are padded to whole chunks. What the padding holds is undefined, so readers mask it.
 
-// The bits of `x`, with the low bits of a NaN cleared. NVIDIA's has them all set, and rounding would carry it into a zero.
+// The bits of `x`, with the low bits of a NaN cleared. NVIDIA's has them all set, and rounding would carry it into a
+// zero.
 fn roundable_bits(x: vec4<f32>) -> vec4<u32> {
     return bitcast<vec4<u32>>(min(bitcast<vec4<i32>>(min(bitcast<vec4<u32>>(x), vec4(0xffc00000u))), vec4(0x7fc00000)));
 }
