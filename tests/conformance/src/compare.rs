@@ -34,6 +34,10 @@ impl Tolerance {
     pub const F32: Tolerance = Tolerance(1e-5);
     /// A last-place difference in f32 can tip the rounding of an operand or a cached number, which has 11 or 12 bits.
     pub const F16: Tolerance = Tolerance(2e-3);
+    /// Matrix units that round every operand to the 11 bits of f16.
+    pub const F16_UNITS: Tolerance = Tolerance(5e-3);
+    /// Matrix units that round every operand to the 8 bits of bf16.
+    pub const BF16_UNITS: Tolerance = Tolerance(2e-2);
 
     fn admits(self, found: f32, expected: f32, scale: f32) -> bool {
         (found - expected).abs() <= self.0 * (expected.abs() + scale)

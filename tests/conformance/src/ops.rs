@@ -117,15 +117,6 @@ impl Case {
         }
     }
 
-    /// What a device may differ by if it rounds operands as the reference does, with its own exp and square root.
-    pub fn tolerance(&self) -> Tolerance {
-        match self {
-            Case::Embed(..) => Tolerance::NONE,
-            Case::Attention(..) | Case::Chain(_) => Tolerance::F16,
-            _ => Tolerance::F32,
-        }
-    }
-
     /// Runs the case on `device` and on the reference.
     pub fn check(&self, device: &dyn Device, tolerance: Tolerance) -> Result<(), Failure> {
         let mut random = Random::new(1);

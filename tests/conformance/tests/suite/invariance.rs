@@ -11,7 +11,7 @@ use lockstep_core::{Choice, Draw, Graph, Limits, Outcome, TokenId};
 use lockstep_cpu::Cpu;
 use lockstep_models::Model;
 
-use crate::{TINY_MODELS, WGPU, answers::cases, fixture, gpu, smollm2, tiny};
+use crate::{CUDA, TINY_MODELS, WGPU, answers::cases, cuda, fixture, gpu, smollm2, tiny};
 
 fn sampled(prompt: &[u32]) -> Request {
     let mut sampling = Sampling::default();
@@ -52,6 +52,12 @@ fn chunks_and_batch_mates_change_no_bit_on_wgpu() {
     check_chunks(|| tiny("llama", WGPU), &long_prompt("llama", 600));
 }
 
+/// The prompt spans three of attention's splits. Random plans reach the rest.
+#[test]
+fn chunks_and_batch_mates_change_no_bit_on_cuda() {
+    check_chunks(|| tiny("llama", CUDA), &long_prompt("llama", 140));
+}
+
 fn check_preemption(device: Device) {
     let prompt = long_prompt("llama", 100);
     let requests = || (0..6).map(|start| sampled(&prompt[start..start + 30]).max_tokens(60));
@@ -69,6 +75,11 @@ fn preemption_changes_no_bit_on_the_cpu() {
 #[test]
 fn preemption_changes_no_bit_on_wgpu() {
     check_preemption(WGPU);
+}
+
+#[test]
+fn preemption_changes_no_bit_on_cuda() {
+    check_preemption(CUDA);
 }
 
 fn by_place(
@@ -110,6 +121,11 @@ fn random_plans_change_no_bit_on_the_cpu() {
 #[test]
 fn random_plans_change_no_bit_on_wgpu() {
     check_random_plans(&gpu(), 2);
+}
+
+#[test]
+fn random_plans_change_no_bit_on_cuda() {
+    check_random_plans(&cuda(), 1);
 }
 
 /// At 24 KiB a binding, the embedding, the head and the gated product are in pieces, and the cache in several banks.

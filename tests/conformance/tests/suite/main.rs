@@ -1,7 +1,8 @@
 //! Every test that crosses crates, in one binary.
 //!
 //! Tests with `wgpu` in their name need a GPU or lavapipe, and fail without one. `scripts/test` runs them on two
-//! versions of lavapipe. Tests of SmolLM2 download it, once.
+//! versions of lavapipe. Those with `cuda` need an NVIDIA GPU or `scripts/with-cuda-sim`, and fail likewise. Tests of
+//! SmolLM2 download it, once.
 
 mod answers;
 mod backends;
@@ -16,6 +17,7 @@ use lockstep::{Device, Engine, EngineBuilder};
 const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const TINY_MODELS: [&str; 4] = ["llama", "llama-linear", "llama-llama3-sharded", "llama-yarn-biased"];
 const WGPU: Device = Device::Wgpu(0);
+const CUDA: Device = Device::Cuda(0);
 
 fn fixture(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "..", "fixtures", name].iter().collect()
@@ -38,4 +40,9 @@ fn gpu() -> lockstep_wgpu::Gpu {
         .into_iter()
         .next()
         .expect("this test needs a GPU or lavapipe; scripts/test installs lavapipe")
+}
+
+fn cuda() -> lockstep_cuda::Cuda {
+    let first = lockstep_cuda::Cuda::all().and_then(|gpus| gpus.into_iter().next().expect("the driver has no GPU"));
+    first.unwrap_or_else(|missing| panic!("this test needs an NVIDIA GPU or scripts/with-cuda-sim: {missing}"))
 }

@@ -6,7 +6,7 @@ use lockstep::{Completion, Device, Engine, ErrorKind, Event, FinishReason, Messa
 use safetensors::SafeTensors;
 use tempfile::TempDir;
 
-use crate::{WGPU, fixture, smollm2, tiny};
+use crate::{CUDA, WGPU, fixture, smollm2, tiny};
 
 const EOS: u32 = 1;
 
@@ -171,6 +171,11 @@ fn a_nan_fails_only_its_own_request_on_the_cpu() {
 #[test]
 fn a_nan_fails_only_its_own_request_on_wgpu() {
     check_nan_stays_in_its_request(WGPU);
+}
+
+#[test]
+fn a_nan_fails_only_its_own_request_on_cuda() {
+    check_nan_stays_in_its_request(CUDA);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use lockstep_core::{Choice, Device, Dtype, Filters, Graph, Tensor, TokenId};
 use lockstep_cpu::Cpu;
 use serde::Deserialize;
 
-use crate::{gpu, read_fixture};
+use crate::{cuda, gpu, read_fixture};
 
 #[derive(Deserialize)]
 struct Fixture {
@@ -50,4 +50,9 @@ fn on_the_cpu() {
 #[test]
 fn on_wgpu() {
     check(&gpu(), 3000);
+}
+
+#[test]
+fn on_cuda() {
+    check(&cuda(), 300);
 }

@@ -1,0 +1,55 @@
+//! How a backend computes, and so how far it may be from the reference.
+//!
+//! Every allowance follows from a number format. None is fitted to what a device was seen to give.
+
+use lockstep_core::{Dtype, Op, Program};
+
+use crate::{Tolerance, ops::Case};
+
+/// A class of arithmetic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arithmetic {
+    /// The reference's own. Only products of f32 weights are inexact, and so depend on whether multiply-adds are fused.
+    Reference,
+    /// Operands rounded as the reference rounds them, with the device's own exp and square root.
+    Rounded,
+    /// Matrix units: in f16 for f16 weights and for attention, and in bf16 for other weights.
+    MatrixUnits,
+}
+
+impl Arithmetic {
+    /// How far each number of an op case may be from the reference's.
+    pub fn tolerance(self, case: &Case) -> Tolerance {
+        match (self, case) {
+            (Arithmetic::Reference, Case::Linear { dtype: Dtype::F32, .. }) => Tolerance::F32,
+            (Arithmetic::Reference, _) | (Arithmetic::Rounded, Case::Embed(..)) => Tolerance::NONE,
+            (Arithmetic::Rounded, Case::Attention(..) | Case::Chain(_)) => Tolerance::F16,
+            (Arithmetic::MatrixUnits, Case::Linear { dtype: Dtype::Bf16 | Dtype::F32, .. }) => Tolerance::BF16_UNITS,
+            (Arithmetic::MatrixUnits, Case::Linear { .. } | Case::Attention(..) | Case::Chain(_)) => {
+                Tolerance::F16_UNITS
+            }
+            _ => Tolerance::F32,
+        }
+    }
+
+    /// Promise 1's bound for a whole model.
+    pub fn bound(self, program: &Program) -> Bound {
+        let in_bf16 = |op| matches!(op, Op::Linear { matrix, .. } if program[matrix].dtype() != Dtype::F16);
+        let uses_bf16 = self == Arithmetic::MatrixUnits && program.nodes().iter().any(|node| in_bf16(node.op));
+        Bound { mean_error: if uses_bf16 { 0.03 } else { 0.01 } }
+    }
+}
+
+/// What promise 1 allows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Bound {
+    /// The most that log-probabilities may be off by, on average.
+    pub mean_error: f32,
+}
+
+impl Bound {
+    /// A greedy token may differ only where the reference's best two log-probabilities are this close.
+    pub fn near_tie(self) -> f32 {
+        3.0 * self.mean_error
+    }
+}
