@@ -14,6 +14,8 @@ constexpr u32 THREADS = WARPS * WARP;
 constexpr u32 BUNDLE = WARPS * 16;
 constexpr u32 KEY_CHUNKS = KEY_PITCH / 8;
 constexpr u32 VALUE_CHUNKS = VALUE_PITCH / 8;
+// As many blocks on a multiprocessor as leave each thread registers enough.
+constexpr u32 RESIDENT_BLOCKS = KEY_PITCH + VALUE_PITCH <= 192 ? 3 : 2;
 
 struct Attention {
     const uint4* queries;
@@ -132,7 +134,8 @@ INLINE void store(const Attention& attention, const Bundle& bundle, u32 query, c
     partial[VALUE_CHUNKS * 4] = {softmax.highest, total};
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) attention(const Step* step, const Attention attention) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
+    attention(const Step* step, const Attention attention) {
     extern __shared__ Staged shared[];
     Staged& staged = shared[0];
     const Cache& cache = attention.cache;

@@ -108,8 +108,10 @@ impl Nvrtc {
             DeviceError::Unavailable(format!("NVRTC {self} could not compile a kernel: {cause}"))
         };
         let text = CString::new(text).map_err(|cause| failed(&cause))?;
-        let options: Vec<String> =
+        let mut options: Vec<String> =
             OPTIONS.map(String::from).into_iter().chain([format!("-arch=sm_{architecture}")]).collect();
+        // From 12.9 NVRTC keeps a cache of its own through the driver, which would only hold a second copy of ours.
+        options.extend(((self.major, self.minor) >= (12, 9)).then(|| "--no-cache".into()));
         let program = result::create_program(&text, Some(c"kernel.cu")).map_err(|cause| failed(&cause))?;
         // SAFETY: the program is live until it is destroyed, last, and the image's buffer has the size it asked for.
         let (cubin, log) = unsafe {

@@ -1,1 +1,156 @@
+//! The compiled kernels, and the executor's own rules. Whether it gives the right answers is tested in
+//! tests/conformance. These need a GPU with NVRTC and nvdisasm, or `scripts/with-cuda-sim`.
 
+use std::{fs, process::Command};
+
+use lockstep_core::{
+    Choice, Draw, Dtype, Graph, PageId, Position, SequenceId, Span, Step, Tensor, TokenId, wire::Extent,
+};
+use tempfile::{NamedTempFile, TempDir};
+
+use super::*;
+use crate::{
+    kernel::{STREAMING, TILINGS, Variant},
+    layout::Format,
+};
+
+const LIMITS: Limits = Limits { step_tokens: 8, step_draws: 8, context: 16, pages: 1 };
+
+fn gpu() -> Cuda {
+    Cuda::all().and_then(|mut all| all.remove(0)).expect("these tests need an NVIDIA GPU, or scripts/with-cuda-sim")
+}
+
+fn variants() -> Vec<Variant> {
+    use Variant::*;
+    let mut variants = vec![Embed, Select, Norm, Map, Rope, AttentionMerge, Sample, ProbeMatrixRate];
+    variants.extend([16, 64, 80, 96, 128, 256].map(|width| Attention(width, width)));
+    for format in [Format::F16, Format::Bf16] {
+        variants.extend(STREAMING.map(|block| LinearDecode(format, block)));
+        variants.extend(TILINGS.map(|block| LinearTiled(format, block)));
+    }
+    variants
+}
+
+fn disassemble(cubin: &[u8]) -> String {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, cubin).unwrap();
+    let output = Command::new("nvdisasm").arg("-c").arg(file.path()).output().expect("nvdisasm must be on PATH");
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn check_architecture(architecture: u32) {
+    for variant in variants() {
+        let (cubin, log) = gpu().nvrtc.compile(&variant.text(), architecture).unwrap();
+        let reports: Vec<_> = log.lines().filter(|line| line.contains("spill")).collect();
+        let clean = |line: &&str| line.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
+        assert!(!reports.is_empty() && reports.iter().all(clean) && !log.contains("warning"), "{variant:?}: {log}");
+
+        // Tensor cores, 16-byte loads, `ldmatrix` and `cp.async`.
+        let expected: &[&str] = match variant {
+            Variant::LinearDecode(..) => &["HMMA.16816.F32", "LDG.E.NA.128"],
+            Variant::LinearTiled(..) | Variant::Attention(..) => {
+                &["HMMA.16816.F32", "LDSM.16.M88.4", "LDGSTS.E.BYPASS.128"]
+            }
+            _ => continue,
+        };
+        let code = disassemble(&cubin);
+        expected.iter().for_each(|name| assert!(code.contains(name), "{variant:?} has no {name} on sm_{architecture}"));
+    }
+}
+
+#[test]
+fn kernels_for_sm_80_use_tensor_cores_and_never_spill() {
+    check_architecture(80);
+}
+
+#[test]
+fn kernels_for_sm_89_use_tensor_cores_and_never_spill() {
+    check_architecture(89);
+}
+
+#[test]
+fn kernels_for_sm_90_use_tensor_cores_and_never_spill() {
+    check_architecture(90);
+}
+
+#[test]
+fn kernels_for_sm_120_use_tensor_cores_and_never_spill() {
+    check_architecture(120);
+}
+
+/// Token `i` has logit 1 for token `i + 1`.
+fn counting() -> Program {
+    let numbers: Vec<f32> = (0..64).map(|at| f32::from(at % 8 == (at / 8 + 1) % 8)).collect();
+    let mut graph = Graph::default();
+    let table = graph.weight(Tensor::from_values(Dtype::F16, [8, 8], &numbers));
+    graph.embed(table);
+    graph.lower(Fusion::ALL).unwrap()
+}
+
+fn step(tokens: &[u32]) -> Step {
+    let (draws, tokens) =
+        (vec![Draw::from(Choice::Greedy); tokens.len()], tokens.iter().copied().map(TokenId).collect());
+    Step { spans: vec![Span { sequence: SequenceId(0), start: Position(0), tokens, pages: vec![PageId(0)], draws }] }
+}
+
+fn drawn(executor: &mut dyn Executor) -> Vec<u32> {
+    executor.wait().unwrap().into_iter().map(|outcome| outcome.unwrap().token.0).collect()
+}
+
+#[test]
+fn two_steps_can_be_in_flight_and_come_back_in_order() {
+    let executor = &mut *gpu().load(&counting(), LIMITS).unwrap();
+    executor.submit(&step(&[1, 2, 3])).unwrap();
+    for token in 0..5 {
+        executor.submit(&step(&[token])).unwrap();
+        assert!(matches!(executor.submit(&step(&[0])), Err(DeviceError::InvalidStep(_))));
+        assert_eq!(drawn(executor), if token == 0 { vec![2, 3, 4] } else { vec![token] });
+    }
+    assert_eq!(drawn(executor), [5]);
+    assert!(matches!(executor.wait(), Err(DeviceError::InvalidStep(_))));
+}
+
+#[test]
+fn kernels_are_kept_on_disk_and_a_damaged_one_is_compiled_again() {
+    let folder = TempDir::new().unwrap();
+    let gpu = Cuda { cache_folder: Some(folder.path().into()), ..gpu() };
+    let run =
+        || assert_eq!(gpu.load(&counting(), LIMITS).unwrap().run(&step(&[4])).unwrap()[0].as_ref().unwrap().token.0, 5);
+    run();
+    let files: Vec<_> = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let [kept, damaged, ..] = &files[..] else { panic!("{files:?}") };
+    let (written, whole) = (fs::metadata(kept).unwrap().modified().unwrap(), fs::read(damaged).unwrap());
+    fs::write(damaged, &whole[..whole.len() / 2]).unwrap();
+    run();
+    assert_eq!(
+        (fs::metadata(kept).unwrap().modified().unwrap(), fs::read(damaged).unwrap().len()),
+        (written, whole.len())
+    );
+}
+
+#[test]
+fn running_out_of_memory_names_what_it_was_for() {
+    let context = Context::open(&gpu().properties).unwrap();
+    let error = driver::Memory::new(&context, 1 << 50, "the weights").err().unwrap();
+    assert_eq!(error.to_string(), "the device ran out of memory for the weights (1073741824 MiB)");
+}
+
+#[test]
+fn the_default_pool_follows_the_share_of_memory_allowed() {
+    let gpu = gpu().with_utilization(0.125);
+    assert_eq!(gpu.capacity(&counting()).free_memory, Some(gpu.properties.memory / 8));
+}
+
+#[test]
+fn decoding_through_a_square_matrix_of_4096_has_blocks_for_132_processors() {
+    let mut graph = Graph::default();
+    let table = graph.weight(Tensor::new(Dtype::Bf16, [4096, 4096], std::sync::Arc::new(vec![0; 2 << 24])));
+    let x = graph.embed(table);
+    graph.linear(x, table, None).unwrap();
+    let (gpu, program) = (gpu(), graph.lower(Fusion::ALL).unwrap());
+    let context = Context::open(&gpu.properties).unwrap();
+    let executor = CudaExecutor::load(gpu.kernels(&context), context, &program, LIMITS).unwrap();
+    let [_embed, _select, product, _sample] = &executor.plan.launches[..] else { panic!() };
+    assert_eq!(product.shape(&Extent::of(&step(&[0]), 1), 132).1, [256, 1, 1]);
+}
