@@ -25,7 +25,8 @@ pub(crate) const KEYLESS: [&str; 1] = ["/health"];
 pub(crate) fn table() -> Vec<(&'static str, MethodRouter<Arc<Served>>)> {
     vec![
         ("/health", get(health)),
-        ("/v1/models", get(openai::models)),
+        ("/v1/models", get(openai::models::list)),
+        ("/v1/models/{*id}", get(openai::models::retrieve)),
         ("/v1/chat/completions", post(openai::generate::<Chat>)),
         ("/v1/completions", post(openai::generate::<Completions>)),
     ]
@@ -47,7 +48,7 @@ async fn health(State(served): State<Arc<Served>>) -> Result<Json<Value>, Failur
 }
 
 async fn unknown_route(uri: Uri) -> Failure {
-    let paths: Vec<_> = table().into_iter().map(|(path, _)| path).collect();
+    let paths: Vec<_> = table().into_iter().map(|(path, _)| path.replace('*', "")).collect();
     Failure::new(Kind::UnknownRoute, format!("there is no route {}; use one of {}", uri.path(), paths.join(", ")))
 }
 

@@ -5,6 +5,7 @@
 mod chat;
 mod completions;
 mod error;
+pub(crate) mod models;
 mod options;
 mod respond;
 mod unsupported;
@@ -12,7 +13,6 @@ mod unsupported;
 use std::sync::Arc;
 
 use axum::{
-    Json,
     body::Bytes,
     extract::{State, rejection::BytesRejection},
     response::Response,
@@ -21,7 +21,7 @@ pub(crate) use chat::Chat;
 pub(crate) use completions::Completions;
 use lockstep::{Engine, Reply};
 use respond::{Delivery, Writer};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     body::{self, Body},
@@ -61,15 +61,4 @@ pub(crate) async fn generate<R: Route>(
     });
     let (writer, pieces) = prepared.await?;
     writer.respond(pieces).await
-}
-
-pub(crate) async fn models(State(served): State<Arc<Served>>) -> Json<Value> {
-    let model = json!({
-        "id": served.name,
-        "object": "model",
-        "created": served.created,
-        "owned_by": "lockstep",
-        "max_model_len": served.engine.info().max_model_len,
-    });
-    Json(json!({"object": "list", "data": [model]}))
 }

@@ -89,3 +89,17 @@ fn the_model_list_has_the_served_name() {
     let unnamed = Running::new(TINY.engine.clone(), Default::default());
     assert_eq!(unnamed.call("GET /v1/models", &[], b"").json()["data"][0]["id"], TINY.engine.info().model);
 }
+
+#[test]
+fn a_model_is_retrieved_by_its_name_with_raw_or_encoded_slashes() {
+    for name in ["owner/name@v1", "/models/tiny/"] {
+        let settings = crate::Settings { served_model_name: Some(name.into()), ..Default::default() };
+        let server = Running::new(TINY.engine.clone(), settings);
+        let get = |id: &str| server.call(&format!("GET /v1/models/{id}"), &[], b"");
+        let listed = server.call("GET /v1/models", &[], b"").json()["data"][0].take();
+        assert_eq!(get(name).json(), listed);
+        assert_eq!(get(&name.replace('/', "%2F").replace('@', "%40")).json(), listed);
+        assert_eq!(get("owner").error(404)["code"], "model_not_found");
+        assert_eq!(get("%FF").error(400)["param"], "model");
+    }
+}
