@@ -11,14 +11,14 @@ use std::{
 };
 
 use lockstep_core::{PAGE_TOKENS, TokenId, scheduler::Scheduler};
-use lockstep_models::{Generation, Model};
-use lockstep_text::{ChatTemplate, Tokenizer};
+use lockstep_models::Generation;
 
 use crate::{
     Device, Download, Engine, EngineInfo, Error, ErrorKind, Sampling, device,
     limits::{self, Needs, Wanted},
     prepare::Preparer,
-    source::{self, OnDownload},
+    source::{OnDownload, Source},
+    work::Work,
     worker::Worker,
 };
 
@@ -103,12 +103,12 @@ impl EngineBuilder {
 
     /// Downloads the model unless it is a folder or already cached, and loads it.
     pub fn load(mut self) -> Result<Engine, Error> {
-        self.sampling.check().map_err(|cause| Error::new(ErrorKind::InvalidSettings, cause))?;
+        self.sampling.check().map_err(Error::in_settings)?;
         let threads = self.threads.map(checked_threads).transpose()?;
         let utilization = self.gpu_memory_utilization.map(checked_utilization).transpose()?;
         let chosen = device::choose(self.device, device::Settings { threads, utilization })?;
-        let folder = source::locate(&self.model, &mut self.on_download)?;
-        let model = Model::open(&folder).map_err(Error::model)?;
+        let source = Source::find(&self.model, &mut self.on_download)?;
+        let model = source.model().map_err(Error::model)?;
         let sampling = self.sampling.or(suggested_sampling(&model.generation));
         sampling.check().map_err(|cause| Error::model(format!("in the model's generation_config.json, {cause}")))?;
 
@@ -118,17 +118,18 @@ impl EngineBuilder {
         let scratch_bytes = &|limits: &_| chosen.backend.scratch_bytes(&program, limits);
         let needs = Needs { context: model.context, scratch_bytes };
         let (limits, sequences) = limits::fit(self.wanted, &needs, &capacity)?;
+        let work = Work::of(&program);
 
         // The tokenizer takes about as long to read as a small model does to pack.
         let (worker, text) = thread::scope(|scope| {
-            let text = scope.spawn(|| Ok((Tokenizer::from_dir(&folder)?, ChatTemplate::from_dir(&folder)?)));
+            let text = scope.spawn(|| source.text(vocabulary));
             let loader = Box::new(move || chosen.backend.load(&program, limits));
             (
                 Worker::start(Scheduler::new(limits, sequences), loader),
                 text.join().unwrap_or_else(|panic| resume_unwind(panic)),
             )
         });
-        let (tokenizer, template) = text.map_err(|cause: lockstep_text::Error| Error::model(cause))?;
+        let (tokenizer, template) = text.map_err(Error::model)?;
 
         let info = EngineInfo {
             model: self.model.display().to_string(),
@@ -152,11 +153,11 @@ impl EngineBuilder {
             vocabulary,
             context: limits.context,
         };
-        Ok(Engine { info: Arc::new(info), preparer: Arc::new(preparer), worker: Arc::new(worker?) })
+        Ok(Engine { info: Arc::new(info), preparer: Arc::new(preparer), work, worker: Arc::new(worker?) })
     }
 }
 
-fn checked_threads(threads: usize) -> Result<NonZeroUsize, Error> {
+pub(crate) fn checked_threads(threads: usize) -> Result<NonZeroUsize, Error> {
     NonZeroUsize::new(threads).filter(|_| threads <= MAX_THREADS).ok_or_else(|| {
         Error::new(ErrorKind::InvalidSettings, format!("--threads is {threads}, and must be from 1 to {MAX_THREADS}"))
     })

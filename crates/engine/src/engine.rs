@@ -6,7 +6,8 @@ use lockstep_core::PAGE_TOKENS;
 use lockstep_text::Decoder;
 
 use crate::{
-    DeviceInfo, EngineBuilder, Error, Reply, Request, Sampling, prepare::Preparer, stream::Stream, worker::Worker,
+    DeviceInfo, EngineBuilder, Error, Reply, Request, Sampling, prepare::Preparer, stream::Stream, work::Work,
+    worker::Worker,
 };
 
 /// A model loaded on a device. Clones share it, and it is freed with the last clone and the last [`Reply`].
@@ -14,6 +15,7 @@ use crate::{
 pub struct Engine {
     pub(crate) info: Arc<EngineInfo>,
     pub(crate) preparer: Arc<Preparer>,
+    pub(crate) work: Work,
     pub(crate) worker: Arc<Worker>,
 }
 
@@ -59,6 +61,9 @@ pub struct Stats {
 
 impl Engine {
     /// Starts loading `model`: a folder in transformers' format, or a Hugging Face id such as `owner/name`.
+    ///
+    /// For measuring speed with no download, `random:llama-3.1-8b`, `random:llama-3.2-1b` and `random:tiny` name
+    /// shapes with seeded random weights.
     pub fn builder(model: impl AsRef<Path>) -> EngineBuilder {
         EngineBuilder::new(model.as_ref())
     }
@@ -87,6 +92,18 @@ impl Engine {
             kv_cache_tokens_used: load.pages_in_use * PAGE_TOKENS,
             preemptions: load.preemptions,
         }
+    }
+
+    /// The bytes that a decode step must read for `sequences` of `context` tokens each: every matrix that is
+    /// multiplied by, once, and each sequence's keys and values.
+    pub fn decode_bytes(&self, sequences: usize, context: usize) -> f64 {
+        self.work.decode_bytes(sequences, context)
+    }
+
+    /// The multiplications and additions, in matrix products and causal attention, from a prompt of `tokens` to the
+    /// first token of its reply.
+    pub fn prefill_flops(&self, tokens: usize) -> f64 {
+        self.work.prefill_flops(tokens)
     }
 
     /// Whether the engine still takes requests.

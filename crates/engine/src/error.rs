@@ -44,7 +44,8 @@ impl Error {
         self.kind
     }
 
-    /// The part of the request at fault: `prompt`, `messages`, or the name of a [`Request`](crate::Request) method.
+    /// The part of the request at fault: `prompt`, `messages`, or the name of a [`Request`](crate::Request) method
+    /// or of a [`Sampling`](crate::Sampling) field.
     pub fn field(&self) -> Option<&str> {
         self.field
     }
@@ -59,6 +60,11 @@ impl Error {
 
     pub(crate) fn at(self, field: &'static str) -> Self {
         Error { field: Some(field), ..self }
+    }
+
+    /// The same fault, in the engine's defaults for requests.
+    pub(crate) fn in_settings(self) -> Self {
+        Error { kind: ErrorKind::InvalidSettings, ..self }
     }
 
     pub(crate) fn model(cause: impl ToString) -> Self {

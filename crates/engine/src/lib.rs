@@ -8,6 +8,7 @@
 //! ```
 
 mod builder;
+mod ceilings;
 mod device;
 mod engine;
 mod error;
@@ -18,9 +19,11 @@ mod request;
 mod sampling;
 mod source;
 mod stream;
+mod work;
 mod worker;
 
 pub use builder::EngineBuilder;
+pub use ceilings::{Ceilings, ceilings};
 pub use device::{Device, DeviceInfo, Devices, UnusableDevice, devices};
 pub use engine::{Engine, EngineInfo, Stats};
 pub use error::{Error, ErrorKind};

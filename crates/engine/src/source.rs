@@ -1,4 +1,4 @@
-//! From a model's name to a folder of its files.
+//! From a model's name to its weights and its tokenizer.
 
 use std::{
     ops::ControlFlow,
@@ -6,7 +6,8 @@ use std::{
 };
 
 use lockstep_hub::{Hub, Progress, is_repo_id};
-use lockstep_models::Model;
+use lockstep_models::{Model, RANDOM_PREFIX};
+use lockstep_text::{ChatTemplate, Tokenizer};
 
 use crate::{Error, ErrorKind};
 
@@ -29,11 +30,43 @@ pub(crate) type OnDownload<'a> = dyn FnMut(Download<'_>) -> ControlFlow<()> + Se
 /// `id` is `owner/name` or `owner/name@revision`. Returning `Break` from `on_download` stops the download, which the
 /// next call resumes.
 pub fn pull(id: &str, mut on_download: impl FnMut(Download<'_>) -> ControlFlow<()> + Send) -> Result<PathBuf, Error> {
+    if id.starts_with(RANDOM_PREFIX) {
+        return Err(Error::new(ErrorKind::Download, format!("a {RANDOM_PREFIX} model needs no download; just run it")));
+    }
     download(&hub()?, id, &mut on_download)
 }
 
+/// Where a model comes from.
+pub(crate) enum Source<'a> {
+    Folder(PathBuf),
+    Random(&'a str),
+}
+
+impl<'a> Source<'a> {
+    pub fn find(model: &'a Path, on_download: &mut OnDownload<'_>) -> Result<Self, Error> {
+        match model.to_str().filter(|name| name.starts_with(RANDOM_PREFIX)) {
+            Some(name) => Ok(Source::Random(name)),
+            None => locate(model, on_download).map(Source::Folder),
+        }
+    }
+
+    pub fn model(&self) -> Result<Model, lockstep_models::Error> {
+        match self {
+            Source::Folder(folder) => Model::open(folder),
+            Source::Random(name) => Model::random(name),
+        }
+    }
+
+    pub fn text(&self, vocabulary: usize) -> Result<(Tokenizer, Option<ChatTemplate>), lockstep_text::Error> {
+        match self {
+            Source::Folder(folder) => Ok((Tokenizer::from_dir(folder)?, ChatTemplate::from_dir(folder)?)),
+            Source::Random(_) => Ok((Tokenizer::of_bytes(vocabulary)?, None)),
+        }
+    }
+}
+
 /// A folder as it is, or else a model from the cache, or else from the hub.
-pub(crate) fn locate(model: &Path, on_download: &mut OnDownload<'_>) -> Result<PathBuf, Error> {
+fn locate(model: &Path, on_download: &mut OnDownload<'_>) -> Result<PathBuf, Error> {
     if model.is_dir() {
         return Ok(model.into());
     }

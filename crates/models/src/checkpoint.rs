@@ -1,4 +1,4 @@
-//! The tensors of a safetensors checkpoint, whole or sharded.
+//! The tensors of a safetensors checkpoint, whole or sharded, or random ones in their place.
 //!
 //! An architecture takes each tensor by name and expected shape, and none may be left over. So a config and weights
 //! from different models never load together.
@@ -16,6 +16,7 @@ use crate::{
     Error,
     config::Config,
     mapped::{self, Mapped},
+    random,
 };
 
 const WHOLE: &str = "model.safetensors";
@@ -24,6 +25,8 @@ const INDEX: &str = "model.safetensors.index.json";
 pub struct Checkpoint {
     folder: PathBuf,
     entries: BTreeMap<String, Entry>,
+    /// Makes whatever is asked for, in place of the entries.
+    random: Option<random::Tensors>,
 }
 
 struct Entry {
@@ -34,13 +37,17 @@ struct Entry {
 
 impl Checkpoint {
     pub fn open(folder: &Path) -> Result<Self, Error> {
-        let mut checkpoint = Checkpoint { folder: folder.into(), entries: BTreeMap::new() };
+        let mut checkpoint = Checkpoint { folder: folder.into(), entries: BTreeMap::new(), random: None };
         for file in weight_files(folder)? {
             checkpoint.add_file(&folder.join(file))?;
         }
         // Older checkpoints store the rotary frequencies, which follow from the config.
         checkpoint.entries.retain(|name, _| !name.ends_with("rotary_emb.inv_freq"));
         Ok(checkpoint)
+    }
+
+    pub fn random() -> Self {
+        Checkpoint { folder: PathBuf::new(), entries: BTreeMap::new(), random: Some(random::Tensors::default()) }
     }
 
     fn add_file(&mut self, path: &Path) -> Result<(), Error> {
@@ -62,11 +69,17 @@ impl Checkpoint {
     }
 
     pub fn matrix(&mut self, name: &str, rows: usize, columns: usize) -> Result<Tensor, Error> {
-        self.take(name, &[rows, columns])
+        match &mut self.random {
+            Some(random) => Ok(random.matrix(rows, columns)),
+            None => self.take(name, &[rows, columns]),
+        }
     }
 
     pub fn vector(&mut self, name: &str, length: usize) -> Result<Tensor, Error> {
-        self.take(name, &[length])
+        match &mut self.random {
+            Some(random) => Ok(random.vector(length)),
+            None => self.take(name, &[length]),
+        }
     }
 
     /// Forgets tensor `copy` if it has the same contents as `original`.

@@ -19,6 +19,11 @@ pub struct Config {
 }
 
 impl Config {
+    /// `path` is what messages call it.
+    pub fn new(path: &Path, keys: Map<String, Value>) -> Self {
+        Config { path: path.into(), keys }
+    }
+
     pub fn read(path: &Path) -> Result<Self, Error> {
         let bytes = std::fs::read(path).map_err(|cause| Error::opening(path, cause))?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
@@ -26,7 +31,7 @@ impl Config {
             path: path.into(),
             fault: format!("it is not a JSON object ({cause})"),
         })?;
-        Ok(Config { path: path.into(), keys })
+        Ok(Config::new(path, keys))
     }
 
     pub fn read_if_present(path: &Path) -> Result<Option<Self>, Error> {

@@ -20,6 +20,8 @@ pub enum Error {
     Unsupported { path: PathBuf, what: String, supported: String },
     #[error("the weights in {folder} do not match its config.json: {fault}; take both from the same model")]
     Mismatch { folder: PathBuf, fault: String },
+    #[error("there is no model {name:?}; those with random weights are {known}")]
+    UnknownRandom { name: String, known: String },
     #[error("config.json describes a model that cannot be built ({0}); correct the file or download it again")]
     Graph(#[from] GraphError),
 }

@@ -6,6 +6,7 @@ mod config;
 mod error;
 mod generation;
 mod mapped;
+mod random;
 mod rope;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use config::Config;
 pub use error::Error;
 pub use generation::Generation;
 use lockstep_core::Graph;
+pub use random::PREFIX as RANDOM_PREFIX;
 
 /// A checkpoint, ready to lower. Its weights are mapped and not yet read.
 #[derive(Debug)]
@@ -38,6 +40,13 @@ impl Model {
         let graph = architecture.graph(&mut checkpoint)?;
         checkpoint.finish()?;
         Ok(Model { graph, context: architecture.context(), generation: Generation::read(folder, &config)? })
+    }
+
+    /// Makes a model with a built-in shape and seeded random weights, by a name such as `random:tiny`.
+    pub fn random(name: &str) -> Result<Model, Error> {
+        let architecture = architectures::find(&random::config(name)?)?;
+        let graph = architecture.graph(&mut Checkpoint::random())?;
+        Ok(Model { graph, context: architecture.context(), generation: Generation::default() })
     }
 
     /// Says whether the model is supported, from its `config.json` alone, so that no weights need be downloaded.

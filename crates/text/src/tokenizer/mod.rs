@@ -1,5 +1,6 @@
 //! Text to token ids, and a token id to bytes. A text is never truncated, padded or given a second BOS.
 
+mod bytes;
 mod load;
 mod spelling;
 
@@ -29,6 +30,19 @@ impl Tokenizer {
         let path = dir.join("tokenizer.json");
         let config = Config::from_dir(dir)?;
         let inner = load::load(&path, &config)?;
+        let eos_token_id = config.fields.get("eos_token").and_then(token_text).and_then(|eos| inner.token_to_id(eos));
+        Self::new(path, inner, eos_token_id)
+    }
+
+    /// A built-in tokenizer that encodes each byte as the id of its value. So that every token of a reply shows, each
+    /// further id below `vocab_size` is spelled as a space and its number.
+    pub fn of_bytes(vocab_size: usize) -> Result<Self, Error> {
+        let path = PathBuf::from("the built-in tokenizer");
+        let inner = bytes::pipeline(vocab_size).map_err(|cause| Error::invalid(&path, cause))?;
+        Self::new(path, inner, None)
+    }
+
+    fn new(path: PathBuf, inner: tokenizers::Tokenizer, eos_token_id: Option<u32>) -> Result<Self, Error> {
         let spelling = Spelling::of(&inner, &path)?;
         let added = inner.get_added_vocabulary().get_added_tokens_decoder();
         let special = added.iter().filter(|(_, token)| token.special).map(|(&id, token)| (id, token.content.clone()));
@@ -46,7 +60,6 @@ impl Tokenizer {
         if vocab_size == 0 {
             return Err(Error::invalid(path, "its vocabulary is empty"));
         }
-        let eos_token_id = config.fields.get("eos_token").and_then(token_text).and_then(|eos| inner.token_to_id(eos));
         Ok(Self { path, inner, spelling, special, eos_token_id, vocab_size, max_token_bytes })
     }
 

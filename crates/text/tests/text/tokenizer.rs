@@ -108,3 +108,12 @@ fn a_bad_file_is_an_error_that_names_it() {
     }
     assert!(matches!(Tokenizer::from_dir(folder(&json!({})).path()), Err(Error::MissingTokenizer { .. })));
 }
+
+#[test]
+fn the_built_in_tokenizer_encodes_bytes_and_spells_every_id() {
+    let (tokenizer, text) = (Tokenizer::of_bytes(300).unwrap(), " 299 <0x41>\0\n東京");
+    let ids = tokenizer.encode(text, true).unwrap();
+    assert!(ids.iter().copied().eq(text.bytes().map(u32::from)), "{ids:?}");
+    assert!((0..=255).all(|byte| tokenizer.token_bytes(u32::from(byte)) == [byte]));
+    assert_eq!((tokenizer.token_bytes(299), tokenizer.vocab_size()), (b" 299".to_vec(), 300));
+}
