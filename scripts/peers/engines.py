@@ -58,7 +58,7 @@ class Lockstep(Engine):
 
     def measure(self, names: list[str]) -> dict[str, float]:
         flags = ["--device", self.device, "--threads", self.effort.threads, "--repeats", self.effort.repeats]
-        report = json.loads(run(self.program, "bench", self.model, "--json", *flags, "--only", *names))
+        report = json.loads(run(self.program, "bench", self.model, "--json", "--no-ceilings", *flags, "--only", *names))
         if report["version"] != BENCH_FORMAT:
             raise Failure(f"{self.program} reports in format {report['version']}; build it from this checkout")
         self.reports.append(report)

@@ -11,7 +11,7 @@ pub const INTERRUPTED: u8 = 130;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(transparent)]
+    #[error("{}", naming_flags(.0))]
     Engine(#[from] lockstep::Error),
     #[error(transparent)]
     Server(#[from] lockstep_server::Error),
@@ -35,6 +35,17 @@ pub enum Error {
     Signals(#[from] ctrlc::Error),
     #[error("interrupted")]
     Interrupted,
+}
+
+/// The library calls a setting by its field, as in `top_p`, and the user knows it by its flag.
+fn naming_flags(error: &lockstep::Error) -> String {
+    let message = error.to_string();
+    let Some(field) = error.field().filter(|field| !matches!(*field, "prompt" | "messages")) else { return message };
+    // The fault may lie between two fields, as with `min_tokens` and `max_tokens`.
+    let rename = |word: &str| {
+        if word == field || word.contains('_') { format!("--{}", word.replace('_', "-")) } else { word.into() }
+    };
+    message.split(' ').map(rename).collect::<Vec<_>>().join(" ")
 }
 
 impl Error {

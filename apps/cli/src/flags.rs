@@ -10,7 +10,7 @@ use crate::{Error, output, progress::Progress};
 #[derive(Args)]
 #[command(next_help_heading = "Engine")]
 pub struct EngineFlags {
-    /// A Hugging Face id (owner/name or owner/name@revision), or a folder
+    /// A Hugging Face id (owner/name or owner/name@revision), a folder, or a shape such as random:llama-3.1-8b
     #[arg(help_heading = None)]
     model: PathBuf,
     /// Where to run: auto, cpu, wgpu[:N] or cuda[:N]
@@ -18,7 +18,7 @@ pub struct EngineFlags {
     device: Device,
     /// Threads on the CPU [default: one for each physical core]
     #[arg(long, value_name = "N")]
-    threads: Option<usize>,
+    pub threads: Option<usize>,
     /// The most tokens in a prompt and its reply together [default: the model's limit, or what the KV cache holds]
     #[arg(long, value_name = "N")]
     max_model_len: Option<usize>,

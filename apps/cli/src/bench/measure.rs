@@ -9,15 +9,15 @@ use std::{num::NonZeroUsize, time::Instant};
 
 use lockstep::{Engine, Event, FinishReason, Reply, Request};
 
-use super::workload::Workload;
+use super::{roofline::Demand, workload::Workload};
 use crate::Error;
 
 const SEED: u64 = 1;
 const SHORT_PROMPT: usize = 8;
 
 pub enum Outcome {
-    /// Tokens a second in each timed run.
-    Measured(Vec<f64>),
+    /// Tokens a second in each timed run, and what each token takes.
+    Measured(Vec<f64>, Demand),
     Skipped(String),
 }
 
@@ -54,7 +54,7 @@ impl<'a> Meter<'a> {
             rates.push(rate);
         }
         // The first run is the warm-up.
-        Ok(Outcome::Measured(rates.split_off(1)))
+        Ok(Outcome::Measured(rates.split_off(1), Demand::of(workload, self.engine)))
     }
 
     /// Tokens a second, unless some stream sat out a timed step.

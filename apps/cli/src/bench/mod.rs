@@ -2,6 +2,7 @@
 
 mod measure;
 mod report;
+mod roofline;
 mod workload;
 
 use std::{fs, num::NonZeroUsize, time::Instant};
@@ -25,6 +26,9 @@ pub struct Bench {
     /// The workloads to run
     #[arg(long, value_name = "NAME", value_enum, num_args = 1.., default_values_t = Workload::USUAL)]
     only: Vec<Workload>,
+    /// Do not measure the device's bandwidth and matrix rate, nor report shares of them
+    #[arg(long)]
+    no_ceilings: bool,
     #[command(flatten)]
     engine: EngineFlags,
 }
@@ -32,6 +36,18 @@ pub struct Bench {
 impl Bench {
     /// `started` is when the process began.
     pub fn execute(self, started: Instant) -> Result<(), Error> {
+        // Measuring takes memory of its own, so it waits until the peak has been read and the engine is gone.
+        let mut report = self.time_workloads(started)?;
+        if !self.no_ceilings {
+            match lockstep::ceilings(report.info.device.device, self.engine.threads) {
+                Ok(ceilings) => report.ceilings = Some(ceilings),
+                Err(cause) => output::note(format_args!("warning: the device's ceilings were not measured: {cause}")),
+            }
+        }
+        output::print(&if self.json { report.json() } else { report.table() })
+    }
+
+    fn time_workloads(&self, started: Instant) -> Result<Report, Error> {
         let loading = Instant::now();
         let engine = self.engine.load(plain_greedy())?;
         let load = loading.elapsed();
@@ -40,7 +56,7 @@ impl Bench {
         let first_token = started.elapsed();
 
         let mut outcomes = Vec::new();
-        for workload in self.only {
+        for &workload in &self.only {
             if outcomes.iter().all(|&(done, _)| done != workload) {
                 let outcome = match workload.obstacle(engine.info(), &self.engine) {
                     Some(reason) => measure::Outcome::Skipped(reason),
@@ -49,15 +65,15 @@ impl Bench {
                 outcomes.push((workload, outcome));
             }
         }
-        let report = Report {
-            info: engine.info(),
+        Ok(Report {
+            info: engine.info().clone(),
+            ceilings: None,
             outcomes,
             load,
             first_token,
             peak_resident_bytes: peak_resident_bytes(),
             peak_kv_tokens: meter.peak_kv_tokens(),
-        };
-        output::print(&if self.json { report.json() } else { report.table() })
+        })
     }
 }
 

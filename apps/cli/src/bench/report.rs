@@ -2,16 +2,21 @@
 
 use std::time::Duration;
 
-use lockstep::EngineInfo;
-use serde_json::{Map, json};
+use lockstep::{Ceilings, EngineInfo};
+use serde_json::{Map, Value, json};
 
-use super::{measure::Outcome, workload::Workload};
+use super::{
+    measure::Outcome,
+    roofline::{Demand, Resource},
+    workload::Workload,
+};
 
 /// Rises when a field of the JSON goes or changes its meaning, and not when one is added.
 const FORMAT_VERSION: u32 = 1;
 
-pub struct Report<'a> {
-    pub info: &'a EngineInfo,
+pub struct Report {
+    pub info: EngineInfo,
+    pub ceilings: Option<Ceilings>,
     pub outcomes: Vec<(Workload, Outcome)>,
     pub load: Duration,
     /// From the start of the process.
@@ -20,14 +25,17 @@ pub struct Report<'a> {
     pub peak_kv_tokens: usize,
 }
 
-impl Report<'_> {
+impl Report {
     pub fn json(&self) -> String {
         let workloads = self.outcomes.iter().map(|(workload, outcome)| {
             let result = match outcome {
-                Outcome::Measured(rates) => json!({"tokens_per_second": median(rates), "runs": rates}),
+                Outcome::Measured(rates, demand) => self.speed_json(rates, *demand),
                 Outcome::Skipped(reason) => json!({"skipped": reason}),
             };
             (workload.name.to_owned(), result)
+        });
+        let ceilings = self.ceilings.map(|ceilings| {
+            Value::from_iter(Resource::ALL.map(|resource| (resource.fields()[0], resource.ceiling(&ceilings))))
         });
         let report = json!({
             "version": FORMAT_VERSION,
@@ -35,6 +43,7 @@ impl Report<'_> {
             "model": self.info.model,
             "device": self.info.device.device.to_string(),
             "device_name": self.info.device.name,
+            "ceilings": ceilings,
             "workloads": workloads.collect::<Map<_, _>>(),
             "load_seconds": self.load.as_secs_f64(),
             "first_token_seconds": self.first_token.as_secs_f64(),
@@ -48,7 +57,7 @@ impl Report<'_> {
     pub fn table(&self) -> String {
         let speeds = self.outcomes.iter().map(|(workload, outcome)| {
             let result = match outcome {
-                Outcome::Measured(rates) => format!("{:>10.1} tokens/s", median(rates)),
+                Outcome::Measured(rates, demand) => self.speed_text(median(rates), *demand),
                 Outcome::Skipped(reason) => format!("{:>10} ({reason})", "skipped"),
             };
             (format!("{:<11}{}", workload.name, workload.description()), result)
@@ -62,10 +71,33 @@ impl Report<'_> {
             ("weights", megabytes(self.info.weight_bytes)),
             ("most KV in use", megabytes(self.peak_kv_bytes())),
         ];
-        let row = |label: &str, value: &str| format!("{label:<42}{value}\n");
+        let row = |label: &str, value: &str| format!("{label:<42}{}\n", value.trim_end());
         let speeds: String = speeds.map(|(label, value)| row(&label, &value)).collect();
         let costs: String = costs.iter().map(|(label, value)| row(label, value)).collect();
-        format!("{} on {}\n\n{speeds}\n{costs}", self.info.model, self.info.device.name)
+        let ceilings = self.ceilings.map_or(String::new(), |ceilings| {
+            let rows = Resource::ALL.map(|resource| {
+                row(&format!("the device's {}", resource.ceiling_name()), &resource.show(resource.ceiling(&ceilings)))
+            });
+            rows.concat() + "\n"
+        });
+        format!("{} on {}\n\n{speeds}\n{ceilings}{costs}", self.info.model, self.info.device.name)
+    }
+
+    fn speed_json(&self, rates: &[f64], Demand { resource, per_token }: Demand) -> Value {
+        let (tokens, [rate, share]) = (median(rates), resource.fields());
+        let used = tokens * per_token;
+        json!({"tokens_per_second": tokens, "runs": rates, rate: used, share: self.share(resource, used)})
+    }
+
+    fn speed_text(&self, tokens: f64, Demand { resource, per_token }: Demand) -> String {
+        let used = tokens * per_token;
+        let share = self.share(resource, used);
+        let share = share.map(|share| format!("{:>5.0}% of {}", 100.0 * share, resource.ceiling_name()));
+        format!("{tokens:>10.1} tokens/s{}{}", resource.show(used), share.unwrap_or_default())
+    }
+
+    fn share(&self, resource: Resource, per_second: f64) -> Option<f64> {
+        self.ceilings.map(|ceilings| per_second / resource.ceiling(&ceilings))
     }
 
     fn peak_kv_bytes(&self) -> u64 {

@@ -15,17 +15,18 @@ pub struct Workload {
     pub steps: usize,
 }
 
-const ALL: [Workload; 6] = [
+const ALL: [Workload; 7] = [
     Workload { name: "pp512", streams: 1, prompt: 512, steps: 0 },
     Workload { name: "tg64", streams: 1, prompt: 8, steps: 64 },
     Workload { name: "tg32@2048", streams: 1, prompt: 2048, steps: 32 },
     Workload { name: "tg16x16", streams: 16, prompt: 8, steps: 16 },
     Workload { name: "pp64", streams: 1, prompt: 64, steps: 0 },
     Workload { name: "tg16", streams: 1, prompt: 8, steps: 16 },
+    Workload { name: "pp2048", streams: 1, prompt: 2048, steps: 0 },
 ];
 
 impl Workload {
-    /// The others are for slow devices.
+    /// The others are for very slow or very fast devices.
     pub const USUAL: [Workload; 4] = [ALL[0], ALL[1], ALL[2], ALL[3]];
 
     /// Tokens to generate in each stream: the prompt yields one, and each step another.

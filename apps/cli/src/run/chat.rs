@@ -50,8 +50,6 @@ fn exchange(speaker: &Speaker, interrupt: &Interrupt, history: &mut Vec<Message>
     history.push(Message::user(line));
     match reply::stream(speaker, history, interrupt) {
         Ok(said) if said.reason == FinishReason::Cancelled && said.text.is_empty() => {
-            // This ends the line on which the terminal echoed ^C.
-            note("");
             note("Stopped before the reply began, so that message is not part of the chat");
         }
         Ok(said) => {

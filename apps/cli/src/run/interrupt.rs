@@ -1,19 +1,26 @@
 //! Turns Ctrl-C into the cancellation of the reply in progress.
 
 use std::{
-    process,
+    mem, process,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    thread,
+    time::Duration,
 };
 
 use lockstep::{Canceller, Engine, Reply, Request};
 
-use crate::{Error, error::INTERRUPTED};
+use crate::{Error, error::INTERRUPTED, output};
 
-/// What a second Ctrl-C does while the reply is still ending, as it may be on a slow device or behind a full pipe.
+/// Time for a reply between quick steps to end its line and report its speeds, but too short to feel.
+const GRACE: Duration = Duration::from_millis(100);
+
+/// What Ctrl-C ends. A reply ends only with its step, which may take seconds.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Repeated {
-    Exit,
-    Ignore,
+pub enum Ends {
+    /// The process, without waiting for a long step or a full pipe.
+    Process,
+    /// The reply alone, with a word meanwhile.
+    Reply,
 }
 
 #[derive(Clone, Default)]
@@ -27,16 +34,21 @@ struct State {
 
 impl Interrupt {
     /// Takes over Ctrl-C for the rest of the process.
-    pub fn listen(repeated: Repeated) -> Result<Self, Error> {
+    pub fn listen(ends: Ends) -> Result<Self, Error> {
         let interrupt = Interrupt::default();
         let shared = interrupt.clone();
         ctrlc::set_handler(move || {
             let mut state = shared.state();
-            if state.pressed && repeated == Repeated::Exit {
+            if !mem::replace(&mut state.pressed, true) && ends == Ends::Reply {
+                // This follows the ^C that the terminal echoed.
+                output::note(" Stopping");
+            }
+            state.reply.iter().for_each(Canceller::cancel);
+            drop(state);
+            if ends == Ends::Process {
+                thread::sleep(GRACE);
                 process::exit(INTERRUPTED.into());
             }
-            state.pressed = true;
-            state.reply.iter().for_each(Canceller::cancel);
         })?;
         Ok(interrupt)
     }

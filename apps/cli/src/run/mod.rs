@@ -13,7 +13,7 @@ use crate::{
     flags::{EngineFlags, SamplingFlags},
     output,
 };
-use interrupt::{Interrupt, Repeated};
+use interrupt::{Ends, Interrupt};
 
 /// For checkpoints that suggest nothing. Small models ramble when sampled from their whole distribution.
 const TEMPERATURE: f32 = 0.7;
@@ -26,6 +26,9 @@ pub struct Run {
     /// What to answer [default: standard input if it is piped, or else a chat]
     #[arg(help_heading = None)]
     prompt: Option<String>,
+    /// What is left of a prompt that was not quoted.
+    #[arg(hide = true)]
+    stray: Vec<String>,
     #[command(flatten)]
     reply: ReplyFlags,
     #[command(flatten)]
@@ -42,7 +45,7 @@ struct ReplyFlags {
     #[arg(long)]
     raw: bool,
     /// Makes a sampled reply repeatable [default: drawn at random, and reported]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_seed, allow_negative_numbers = true)]
     seed: Option<u64>,
     /// End the reply after this many tokens [default: when the context is full]
     #[arg(long, value_name = "N")]
@@ -61,6 +64,11 @@ struct ReplyFlags {
     logit_bias: Vec<(u32, f32)>,
 }
 
+/// Both readings of 64 bits are taken, as the server takes them.
+fn parse_seed(text: &str) -> Result<u64, &'static str> {
+    text.parse().or_else(|_| text.parse().map(i64::cast_unsigned)).or(Err("write a whole number of 64 bits"))
+}
+
 fn parse_bias(text: &str) -> Result<(u32, f32), &'static str> {
     let parsed = text.split_once('=').and_then(|(id, amount)| id.parse().ok().zip(amount.parse().ok()));
     parsed.ok_or("write a token id and an amount, such as 42=-5")
@@ -68,12 +76,16 @@ fn parse_bias(text: &str) -> Result<(u32, f32), &'static str> {
 
 impl Run {
     pub fn execute(self) -> Result<(), Error> {
+        if let (Some(first), [second, ..]) = (&self.prompt, &self.stray[..]) {
+            let whole = format!("{first} {}", self.stray.join(" "));
+            return Err(Error::Usage(format!("unexpected argument '{second}'; put the prompt in quotes: {whole:?}")));
+        }
         let prompt = prompt::read(self.prompt)?;
         let speaker = Speaker::new(self.engine.load(self.sampling.sampling())?, self.reply)?;
         let Some(prompt) = prompt else {
-            return chat::converse(&speaker, &Interrupt::listen(Repeated::Ignore)?);
+            return chat::converse(&speaker, &Interrupt::listen(Ends::Reply)?);
         };
-        match reply::stream(&speaker, &[Message::user(prompt)], &Interrupt::listen(Repeated::Exit)?)?.reason {
+        match reply::stream(&speaker, &[Message::user(prompt)], &Interrupt::listen(Ends::Process)?)?.reason {
             FinishReason::Cancelled => Err(Error::Interrupted),
             _ => Ok(()),
         }

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Read};
 
-use crate::Error;
+use crate::{Error, output};
 
 /// Far more than any context holds, so that an endless pipe is refused before it fills the memory.
 const MAX_INPUT_MIB: u64 = 64;
@@ -10,11 +10,39 @@ const MAX_INPUT_MIB: u64 = 64;
 /// The argument, or else what is piped in, or else `None` for a chat.
 pub fn read(argument: Option<String>) -> Result<Option<String>, Error> {
     let prompt = match argument {
-        Some(prompt) => prompt,
+        Some(prompt) => {
+            // It is not read, because a pipe that was merely inherited may never close.
+            if input_is_pipe_or_file() {
+                output::note(
+                    "note: standard input is ignored because PROMPT is given; to use both, leave PROMPT out and \
+                     give the instruction with --system",
+                );
+            }
+            prompt
+        }
         None if io::stdin().is_terminal() => return Ok(None),
         None => piped()?,
     };
     if prompt.trim().is_empty() { Err(Error::EmptyPrompt) } else { Ok(Some(prompt)) }
+}
+
+#[cfg(unix)]
+fn input_is_pipe_or_file() -> bool {
+    use std::{
+        fs::File,
+        os::{fd::AsFd, unix::fs::FileTypeExt},
+    };
+
+    let metadata = io::stdin().as_fd().try_clone_to_owned().and_then(|input| File::from(input).metadata());
+    metadata.is_ok_and(|metadata| metadata.is_file() || metadata.file_type().is_fifo())
+}
+
+#[cfg(windows)]
+fn input_is_pipe_or_file() -> bool {
+    use std::{fs::File, os::windows::io::AsHandle};
+
+    // Consoles and NUL have no metadata.
+    io::stdin().as_handle().try_clone_to_owned().and_then(|input| File::from(input).metadata()).is_ok()
 }
 
 fn piped() -> Result<String, Error> {

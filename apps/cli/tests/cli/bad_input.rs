@@ -13,6 +13,8 @@ fn a_missing_model() {
     on_cpu("run", "nobody/nothing", "Hi").finish().refused("HF_HUB_OFFLINE");
     lockstep("pull nobody/nothing").finish().refused("HF_HUB_OFFLINE");
     lockstep("pull a/b/c").finish().refused("not a model id");
+    on_cpu("run", "random:huge", "Hi").finish().refused("random:llama-3.1-8b, random:llama-3.2-1b, random:tiny");
+    lockstep("pull random:tiny").finish().refused("needs no download");
 }
 
 #[test]
@@ -66,7 +68,9 @@ fn a_prompt_longer_than_the_context() {
 
 #[test]
 fn an_absent_device() {
-    for (device, expected) in [("wgpu:99", "no device wgpu:99"), ("cuda", "no CUDA"), ("abacus", "not a device")] {
+    for (device, expected) in
+        [("wgpu:99", "no device wgpu:99"), ("cuda:99", "no device cuda:99"), ("abacus", "not a device")]
+    {
         let mut ended = lockstep("run").arg(fixture("llama")).args(["Hi", "--device", device]).finish();
         // Graphics drivers write to standard error too.
         ended.stderr = ended.stderr.lines().last().unwrap().into();
@@ -78,13 +82,17 @@ fn an_absent_device() {
 fn a_flag_that_is_unknown_or_out_of_range() {
     let cases = [
         ("--sed 1", "'--seed'"),
-        ("--temperature -1", "from 0 to 100"),
-        ("--top-p nan", "from 0 to 1"),
+        ("--temperature -1", "--temperature is -1, and must be from 0 to 100"),
+        ("--top-p nan", "--top-p is NaN, and must be from 0 to 1"),
         ("--max-model-len 2000", "at most 1024"),
         ("--max-num-seqs 0", "at least 1"),
         ("--logit-bias 5", "such as 42=-5"),
-        ("--logit-bias 301=1", "ids end at 300"),
-        ("--min-tokens 9 --max-tokens 3", "more than max_tokens"),
+        ("--logit-bias 301=1", "--logit-bias has token id 301, but the model's ids end at 300"),
+        ("--min-tokens 9 --max-tokens 3", "--min-tokens is 9, which is more than --max-tokens, 3"),
+        ("--stop=", "--stop takes at most"),
+        ("--seed 1.5", "a whole number of 64 bits"),
+        ("--gpu-memory-utilization 0", "--gpu-memory-utilization is 0"),
+        ("out there", "put the prompt in quotes: \"Hi out there\""),
         ("--raw --system Rhyme", "cannot be used with"),
     ];
     for (flags, expected) in cases {

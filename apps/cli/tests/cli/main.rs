@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod bench;
+#[cfg(unix)]
+mod interrupt;
 mod models;
 mod run;
 mod serve;

@@ -1,10 +1,10 @@
 //! One reply from `lockstep run`.
 
-use std::fs;
+use std::{fs, io};
 
 use serde_json::json;
 
-use crate::support::{Finish, altered, configured, on_cpu, reference, tiny};
+use crate::support::{Finish, altered, configured, fixture, on_cpu, reference, tiny};
 
 const GREEDY: &str = "--temperature 0 --max-tokens 32";
 
@@ -33,6 +33,18 @@ fn a_piped_prompt_gets_the_same_reply_under_any_engine_flags() {
 }
 
 #[test]
+fn input_beside_a_prompt_is_left_unread_with_a_note() {
+    let run = || tiny("run", "Hi --max-tokens 1");
+    let (pipe, _never_closed) = io::pipe().unwrap();
+    let file = fs::File::open(fixture("llama.json")).unwrap();
+    for ended in [run().stdin(pipe).finish(), run().stdin(file).finish()] {
+        let stderr = ended.succeeded().stderr;
+        assert!(stderr.contains("standard input is ignored") && stderr.contains("--system"), "{stderr}");
+    }
+    assert!(!run().finish().stderr.contains("standard input"));
+}
+
+#[test]
 fn a_model_with_no_template_continues_plain_text() {
     let model = altered(|folder| fs::remove_file(folder.join("chat_template.jinja")).unwrap());
     let ended = on_cpu("run", &model, GREEDY).arg("The quick brown").finish().succeeded();
@@ -54,6 +66,7 @@ fn the_reported_seed_repeats_a_reply() {
     let seed = first.stderr.rsplit_once("seed ").unwrap().1.trim_end().trim_end_matches(']');
     assert_eq!(sample(&format!("--seed {seed}")).stdout, first.stdout);
     assert_ne!(sample("--seed 1").stdout, sample("--seed 2").stdout);
+    assert_eq!(sample("--seed -1").stdout, sample(&format!("--seed {}", u64::MAX)).stdout);
 }
 
 #[test]
@@ -89,21 +102,4 @@ fn a_reply_ends_where_the_flags_say() {
 
     let full = tiny("run", "Hi --ignore-eos --max-model-len 40").finish().succeeded();
     assert!(full.stderr.contains("the context of 40 tokens is full"), "{full:?}");
-}
-
-#[cfg(unix)]
-#[test]
-fn ctrl_c_ends_a_reply_with_status_130() {
-    use std::{io::Read, process::Command};
-
-    use crate::support::Ended;
-
-    // A reply this long would take hours.
-    let model = configured("config.json", json!({"max_position_embeddings": 500_000}));
-    let mut child = on_cpu("run", &model, "Hi --logit-bias 77=100 --max-model-len 500000").spawn().unwrap();
-    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-    assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success());
-    let ended = Ended::of(child);
-    assert_eq!(ended.code, Some(130), "{ended:?}");
-    assert!(ended.stdout.ends_with('\n') && !ended.stderr.contains("error"), "{ended:?}");
 }

@@ -46,7 +46,7 @@ pub fn configured(file: &str, fields: Value) -> TempDir {
 /// The command, offline and with an empty cache. `words` are split at spaces.
 pub fn lockstep(words: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_lockstep"));
-    command.args(words.split_whitespace()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.args(words.split_whitespace()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command.env("HF_HUB_OFFLINE", "1").env("HF_HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-models"));
     command.env_remove("HF_HUB_CACHE").env_remove("HUGGINGFACE_HUB_CACHE").env_remove("LOCKSTEP_API_KEY");
     command
@@ -95,16 +95,18 @@ impl Ended {
 pub trait Finish {
     fn fed(&mut self, input: &[u8]) -> Ended;
 
-    fn finish(&mut self) -> Ended {
-        self.fed(b"")
-    }
+    fn finish(&mut self) -> Ended;
 }
 
 impl Finish for Command {
     fn fed(&mut self, input: &[u8]) -> Ended {
-        let mut child = self.spawn().unwrap();
+        let mut child = self.stdin(Stdio::piped()).spawn().unwrap();
         // The command may rightly end without reading it all.
         child.stdin.take().unwrap().write_all(input).ok();
         Ended::of(child)
+    }
+
+    fn finish(&mut self) -> Ended {
+        Ended::of(self.spawn().unwrap())
     }
 }
