@@ -72,8 +72,8 @@ fn an_absent_device() {
         [("wgpu:99", "no device wgpu:99"), ("cuda:99", "no device cuda:99"), ("abacus", "not a device")]
     {
         let mut ended = lockstep("run").arg(fixture("llama")).args(["Hi", "--device", device]).finish();
-        // Graphics drivers write to standard error too.
-        ended.stderr = ended.stderr.lines().last().unwrap().into();
+        // Drivers write to standard error too, before and after.
+        ended.stderr = ended.stderr.lines().rfind(|line| line.starts_with("error: ")).unwrap().into();
         ended.refused(expected);
     }
 }
