@@ -3,6 +3,7 @@
 //! Shapes are checked here, once, as a graph is built. Lowering then narrows the tail to the rows that need logits,
 //! fuses, and plans scratch, so a backend only maps each node to kernels.
 
+mod cut;
 mod fuse;
 mod narrow;
 mod op;

@@ -73,3 +73,13 @@ fn a_mismatched_shape_names_the_op_and_both_sizes() {
     let x = g.embed(table);
     assert_eq!(g.linear(x, matrix, None).unwrap_err().to_string(), "linear: an input is 8 wide, not 6");
 }
+
+#[test]
+fn a_graph_cut_short_reports_its_last_value_and_caches_only_the_layers_left() {
+    let graph = transformer(2).unwrap();
+    for (index, node) in graph.nodes().iter().enumerate() {
+        let program = graph.up_to(node.output).lower(Fusion::ALL).unwrap();
+        assert_eq!(program[program.logits()], Shape { rows: Rows::Draws, width: graph.width(node.output) });
+        assert_eq!(program.layers().len(), usize::from(index >= 3) + usize::from(index >= 14));
+    }
+}

@@ -1,0 +1,20 @@
+//! Cuts a graph short, so that what any op makes can be read as logits. That is how two devices that disagree are
+//! compared op by op, with no debugging path in a backend.
+
+use super::{Graph, Node, Op, Value};
+
+impl Graph {
+    /// The ops, in the order that they were added.
+    pub fn nodes(&self) -> &[Node<Value>] {
+        &self.nodes
+    }
+
+    /// The graph as it was just after `last` was made. It keeps every weight.
+    pub fn up_to(&self, last: Value) -> Graph {
+        let mut graph = self.clone();
+        graph.nodes.truncate(last.index() + 1);
+        graph.shapes.truncate(last.index() + 1);
+        graph.layers.truncate(graph.nodes.iter().filter(|node| matches!(node.op, Op::Rope { .. })).count());
+        graph
+    }
+}
