@@ -1,6 +1,8 @@
-//! The `lockstep` command. It uses only the public library, and every failure ends as one line on standard error.
+//! The `lockstep` command. Apart from `conform`, it uses only the public library. Every failure ends as one line on
+//! standard error.
 
 mod bench;
+mod conform;
 mod devices;
 mod error;
 mod flags;
@@ -26,6 +28,8 @@ enum Command {
     Serve(serve::Serve),
     /// Measure a model's speed and memory
     Bench(bench::Bench),
+    /// Check that every device gives the CPU's answers
+    Conform(conform::Conform),
     /// List the devices that can run a model
     Devices,
     /// Download or update a model, and print its folder
@@ -39,6 +43,7 @@ fn main() -> ExitCode {
         Ok(Command::Run(run)) => run.execute(),
         Ok(Command::Serve(serve)) => serve.execute(),
         Ok(Command::Bench(bench)) => bench.execute(started),
+        Ok(Command::Conform(conform)) => return conform.execute(),
         Ok(Command::Devices) => devices::execute(),
         Ok(Command::Pull(pull)) => pull.execute(),
         Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {

@@ -1,6 +1,6 @@
 //! Runs steps on a device, and compares outcomes.
 
-use lockstep_core::{Device, DeviceError, Drawn, Graph, GraphError, Limits, Outcome, Step};
+use lockstep_core::{Device, DeviceError, Drawn, Executor, Fusion, Graph, GraphError, Limits, Outcome, Step};
 
 /// Why a case did not pass.
 #[derive(Debug, thiserror::Error)]
@@ -46,16 +46,67 @@ impl Tolerance {
 
 /// The outcomes of each step, on a freshly loaded executor.
 pub fn run(device: &dyn Device, graph: &Graph, limits: Limits, steps: &[Step]) -> Result<Vec<Vec<Outcome>>, Failure> {
-    let mut executor = device.load(&graph.clone().lower(device.fusions())?, limits)?;
+    run_with(device, device.fusions(), graph, limits, steps)
+}
+
+pub(crate) fn run_with(
+    device: &dyn Device,
+    fusions: &[Fusion],
+    graph: &Graph,
+    limits: Limits,
+    steps: &[Step],
+) -> Result<Vec<Vec<Outcome>>, Failure> {
+    let mut executor = device.load(&graph.clone().lower(fusions)?, limits)?;
     Ok(steps.iter().map(|step| executor.run(step)).collect::<Result<_, _>>()?)
+}
+
+/// Runs steps with two in flight, and hands over the index and the outcomes of each.
+pub(crate) fn overlap(
+    executor: &mut dyn Executor,
+    steps: &[Step],
+    mut each: impl FnMut(usize, Vec<Outcome>),
+) -> Result<(), DeviceError> {
+    steps.first().map_or(Ok(()), |first| executor.submit(first))?;
+    for index in 0..steps.len() {
+        steps.get(index + 1).map_or(Ok(()), |next| executor.submit(next))?;
+        each(index, executor.wait()?);
+    }
+    Ok(())
+}
+
+/// Everything that a draw reported.
+pub(crate) fn bits(drawn: &Drawn) -> Vec<u32> {
+    let mut bits = vec![drawn.token.0];
+    if let Some(logprobs) = &drawn.logprobs {
+        bits.push(logprobs.chosen.to_bits());
+        bits.extend(logprobs.top.iter().flat_map(|(token, logprob)| [token.0, logprob.to_bits()]));
+    }
+    bits.extend(drawn.logits.iter().flatten().map(|logit| logit.to_bits()));
+    bits
+}
+
+/// Stricter than any tolerance, which takes the two zeros for one number.
+pub(crate) fn identical(found: &[Vec<Outcome>], expected: &[Vec<Outcome>]) -> Result<(), Failure> {
+    first_difference(found, expected, |found, expected| {
+        (bits(found) != bits(expected))
+            .then(|| difference(found, expected, Tolerance::NONE).unwrap_or_else(|| "a zero has the other sign".into()))
+    })
 }
 
 /// Checks every logit, token and log-probability of every step.
 pub fn compare(found: &[Vec<Outcome>], expected: &[Vec<Outcome>], tolerance: Tolerance) -> Result<(), Failure> {
+    first_difference(found, expected, |found, expected| difference(found, expected, tolerance))
+}
+
+fn first_difference(
+    found: &[Vec<Outcome>],
+    expected: &[Vec<Outcome>],
+    difference: impl Fn(&Drawn, &Drawn) -> Option<String>,
+) -> Result<(), Failure> {
     for (step, (found, expected)) in found.iter().zip(expected).enumerate() {
         for (draw, expected) in expected.iter().enumerate() {
             let what = match (found.get(draw), expected) {
-                (Some(Ok(found)), Ok(expected)) => difference(found, expected, tolerance),
+                (Some(Ok(found)), Ok(expected)) => difference(found, expected),
                 (Some(Err(_)), Err(_)) => None,
                 (Some(Ok(_)), Err(_)) => Some("a NaN or an infinity went unreported".into()),
                 (Some(Err(_)), Ok(_)) => Some("the logits are not finite".into()),

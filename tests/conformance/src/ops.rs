@@ -11,14 +11,15 @@ use lockstep_core::{
 use lockstep_cpu::Reference;
 
 use crate::{
-    Failure, Tolerance, compare,
+    Failure, Tolerance,
+    compare::{compare, identical, run_with},
     plan::{Plan, Workload},
     random::{Random, rotary},
     run,
 };
 
 const INPUT_ROWS: usize = 50;
-const POISON: TokenId = TokenId(0);
+pub(crate) const POISON: TokenId = TokenId(0);
 
 /// One op at one size.
 #[derive(Clone, Copy, Debug)]
@@ -125,7 +126,16 @@ impl Case {
         compare(&found?, &expected?, tolerance)
     }
 
-    fn graph(&self, random: &mut Random) -> Result<Graph, GraphError> {
+    /// Runs the case on `device` with its fusions and with none. The two must give the same bits.
+    pub fn check_fusion(&self, device: &dyn Device) -> Result<(), Failure> {
+        let mut random = Random::new(1);
+        let (graph, plan) = (self.graph(&mut random)?, poisoned(self.plan(&mut random)));
+        let [fused, unfused] =
+            [device.fusions(), &[]].map(|fusions| run_with(device, fusions, &graph, plan.limits, &plan.steps));
+        identical(&fused?, &unfused?)
+    }
+
+    pub(crate) fn graph(&self, random: &mut Random) -> Result<Graph, GraphError> {
         let mut g = Graph::default();
         match *self {
             Case::Embed(dtype, width) => input(&mut g, random, dtype, width, 1.0),

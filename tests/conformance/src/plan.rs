@@ -4,9 +4,13 @@
 
 use fastrand::Rng;
 use lockstep_core::{Draw, Limits, PAGE_TOKENS, PageId, Position, SequenceId, Span, Step, TokenId};
+use serde::{Deserialize, Serialize};
+
+/// A sequence, and a position in it.
+pub type Place = (usize, usize);
 
 /// Steps, and limits that are just large enough for them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     /// To be run in order.
     pub steps: Vec<Step>,
@@ -90,9 +94,15 @@ impl Plan {
         Plan { steps, limits }
     }
 
-    /// The sequence and position of each draw of each step, in order.
-    pub fn places(&self) -> impl Iterator<Item = (usize, usize)> {
-        let spans = self.steps.iter().flat_map(|step| &step.spans);
-        spans.flat_map(|span| (span.end() - span.draws.len()..span.end()).map(|at| (span.sequence.0 as usize, at)))
+    /// The place of each draw of each step, in order.
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        self.steps.iter().flat_map(places)
     }
+}
+
+/// The place of each draw of a step, in order.
+pub fn places(step: &Step) -> impl Iterator<Item = Place> {
+    step.spans
+        .iter()
+        .flat_map(|span| (span.end() - span.draws.len()..span.end()).map(|at| (span.sequence.0 as usize, at)))
 }

@@ -2,20 +2,16 @@
 
 use std::num::NonZeroUsize;
 
-use lockstep_conformance::{
-    Arithmetic,
-    ops::{CASES, Case},
-};
+use lockstep_conformance::{Arithmetic, ops::Case, table::Check};
 use lockstep_core::Device;
 use lockstep_cpu::{Cpu, Isa};
 
 use crate::{cuda, gpu};
 
-fn check<'a>(device: &dyn Device, cases: impl IntoIterator<Item = &'a Case>, arithmetic: Arithmetic) {
-    let failed = |case: &Case| {
-        case.check(device, arithmetic.tolerance(case)).err().map(|failure| format!("{}: {failure}", case.name()))
-    };
-    let failures: Vec<String> = cases.into_iter().filter_map(failed).collect();
+fn check(device: &dyn Device, checks: impl Iterator<Item = Check>, arithmetic: Arithmetic) {
+    let failed =
+        |check: Check| check.run(device, arithmetic).err().map(|failure| format!("{}: {failure}", check.name()));
+    let failures: Vec<String> = checks.filter_map(failed).collect();
     assert!(failures.is_empty(), "{}\n{}", device.name(), failures.join("\n"));
 }
 
@@ -23,24 +19,24 @@ fn check<'a>(device: &dyn Device, cases: impl IntoIterator<Item = &'a Case>, ari
 fn every_instruction_set_gives_the_bits_of_the_reference() {
     for (isa, threads) in Isa::available().into_iter().chain([Isa::WIDE_TILES]).zip([3, 1, 2, 5]) {
         let cpu = Cpu::default().with_isa(isa).with_threads(NonZeroUsize::new(threads).unwrap());
-        check(&cpu, CASES, Arithmetic::Reference);
+        check(&cpu, Check::all(), Arithmetic::Reference);
     }
 }
 
 #[test]
 fn wgpu_agrees_with_the_reference() {
-    check(&gpu(), CASES, Arithmetic::Rounded);
+    check(&gpu(), Check::all(), Arithmetic::Rounded);
 }
 
 /// With a budget of no work at all, every product and attention is cut into its smallest slices.
 #[test]
 fn wgpu_agrees_when_dispatches_are_sliced() {
-    let cases =
-        CASES.iter().filter(|case| matches!(case, Case::Linear { depth: 67, .. } | Case::Attention(_, [63, ..])));
+    let cases = Check::all()
+        .filter(|check| matches!(check, Check::Op(Case::Linear { depth: 67, .. } | Case::Attention(_, [63, ..]))));
     check(&gpu().shrunk(u64::MAX, 1.0), cases, Arithmetic::Rounded);
 }
 
 #[test]
 fn cuda_agrees_with_the_reference() {
-    check(&cuda(), CASES, Arithmetic::MatrixUnits);
+    check(&cuda(), Check::all(), Arithmetic::MatrixUnits);
 }

@@ -6,7 +6,9 @@
 
 mod answers;
 mod backends;
+mod faults;
 mod invariance;
+mod replay;
 mod requests;
 mod sampling;
 

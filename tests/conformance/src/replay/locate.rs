@@ -1,0 +1,104 @@
+//! Finds the first op at which two runs differ, by cutting the graph short after each op in turn.
+//!
+//! It goes in order, and does not bisect: a branch's error shrinks when it joins the residual stream, so a later op
+//! can agree where an earlier one did not.
+
+use std::collections::HashMap;
+
+use lockstep_core::{Choice, Device, Draw, Graph, Map, Node, Op, Step, TokenId, Value};
+
+use crate::{
+    Failure,
+    compare::overlap,
+    plan::{Place, Plan, places},
+    report::Origin,
+};
+
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub device: &'a dyn Device,
+    pub steps: &'a [Step],
+}
+
+#[derive(Clone, Copy)]
+pub enum Sameness {
+    Bits,
+    /// The length of the difference of two rows, as a share of the expected one's.
+    Within(f32),
+}
+
+/// `None` if it was not finite.
+type Row = Option<Vec<f32>>;
+
+pub fn origin(
+    graph: &Graph,
+    found: Side<'_>,
+    expected: Side<'_>,
+    sameness: Sameness,
+) -> Result<Option<Origin>, Failure> {
+    let nodes = graph.nodes();
+    let last_attention = nodes.iter().rposition(|node| matches!(node.op, Op::Attention { .. }));
+    // What RoPE makes is half in the cache, so it is judged with the attention that reads it.
+    for (index, node) in nodes.iter().enumerate().filter(|(_, node)| !matches!(node.op, Op::Rope { .. })) {
+        // Each op sees the rows that it sees in the whole graph, and so takes the same kernels.
+        let (cut, every_token) = (graph.up_to(node.output), Some(index) <= last_attention);
+        let mut rows = HashMap::new();
+        expected.run(&cut, every_token, |_, place, row| drop(rows.insert(place, row)))?;
+        let mut first = None;
+        found.run(&cut, every_token, |step, place, row| {
+            first = first.or(rows.get(&place).filter(|expected| !sameness.holds(&row, expected)).map(|_| step));
+        })?;
+        if let Some(step) = first {
+            let (layer, width) = (layer(nodes, index), graph.width(node.output));
+            return Ok(Some(Origin { step, layer, op: name(&node.op), index, width }));
+        }
+    }
+    Ok(None)
+}
+
+impl Side<'_> {
+    fn run(self, graph: &Graph, every_token: bool, mut each: impl FnMut(usize, Place, Row)) -> Result<(), Failure> {
+        let mut steps = self.steps.to_vec();
+        for span in steps.iter_mut().flat_map(|step| &mut step.spans) {
+            let count = if every_token { span.tokens.len() } else { span.draws.len() };
+            span.draws = vec![Draw { logits: true, ..Choice::Given(TokenId(0)).into() }; count];
+        }
+        let Plan { steps, limits } = Plan::new(steps);
+        let mut executor = self.device.load(&graph.clone().lower(self.device.fusions())?, limits)?;
+        Ok(overlap(&mut *executor, &steps, |step, outcomes| {
+            for (place, outcome) in places(&steps[step]).zip(outcomes) {
+                each(step, place, outcome.ok().and_then(|drawn| drawn.logits));
+            }
+        })?)
+    }
+}
+
+impl Sameness {
+    fn holds(self, found: &Row, expected: &Row) -> bool {
+        let (Some(found), Some(expected)) = (found, expected) else { return found == expected };
+        let mut pairs = found.iter().zip(expected);
+        match self {
+            Sameness::Bits => pairs.all(|(found, expected)| found.to_bits() == expected.to_bits()),
+            Sameness::Within(share) => {
+                let error: f32 = pairs.map(|(found, expected)| (found - expected).powi(2)).sum();
+                error <= share * share * expected.iter().map(|x| x * x).sum::<f32>()
+            }
+        }
+    }
+}
+
+fn name(op: &Op<Value>) -> &'static str {
+    match op {
+        Op::Map(Map::Add(..)) => "add",
+        Op::Map(Map::SiluGate(_)) => "gate",
+        other => other.name(),
+    }
+}
+
+/// A layer begins at the last norm before its attention, and the head at the graph's last norm.
+fn layer(nodes: &[Node<Value>], index: usize) -> Option<usize> {
+    let norm_before = |end: usize| nodes[..end].iter().rposition(|node| matches!(node.op, Op::Norm { .. }));
+    let attentions = (0..nodes.len()).filter(|&at| matches!(nodes[at].op, Op::Attention { .. }));
+    let begun = attentions.filter(|&at| norm_before(at).unwrap_or(at) <= index).count();
+    begun.checked_sub(1).filter(|_| norm_before(nodes.len()).is_none_or(|head| index < head))
+}

@@ -1,0 +1,150 @@
+//! Plan replay: the same plans on every device, with the CPU's tokens forced.
+//!
+//! The recorded plan scores every position once, and holds the device to promise 1 against the CPU. Each random plan
+//! must then give the bits that the recorded one gave on that device, which is promise 2.
+
+mod judge;
+mod locate;
+mod record;
+mod score;
+
+use lockstep_core::{Choice, Device, Graph, Limits, TokenId};
+use lockstep_cpu::Cpu;
+
+use crate::{
+    Arithmetic, Bound, Error, Failure, Subject,
+    plan::{Plan, Workload},
+    report::{Mismatch, PlanResult, Replayed},
+};
+use judge::{Breach, Promise};
+use locate::{Sameness, Side};
+use record::Recording;
+use score::Scores;
+
+/// What to replay.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// The length of the longest sequence, or `None` for the subject's default.
+    pub tokens: Option<usize>,
+    /// Of the first random plan. Each later one takes the next seed.
+    pub seed: u64,
+    /// Random plans.
+    pub plans: u64,
+}
+
+/// Plans, and the CPU's answers to them.
+pub struct Replay {
+    graph: Graph,
+    /// Each sequence's prompt and the CPU's reply.
+    sequences: Vec<Vec<TokenId>>,
+    expected: Scores,
+    /// By name, the recorded one first.
+    plans: Vec<(String, Plan)>,
+    summary: Replayed,
+}
+
+impl Replay {
+    /// Runs the subject on the CPU through the scheduler, and makes the plans.
+    pub fn record(subject: Subject, settings: Settings) -> Result<Self, Error> {
+        let Recording { plan, sequences, prompts, scores, preemptions } =
+            Recording::of(&subject, settings.tokens.unwrap_or(subject.default_tokens))?;
+        // A sequence's last token is drawn and never run.
+        let inputs: Vec<_> = sequences.iter().map(|tokens| tokens[..tokens.len() - 1].to_vec()).collect();
+        let draw = &|sequence: usize, at: usize| {
+            score::draw(if at + 1 < prompts[sequence] {
+                Choice::Given(sequences[sequence][at + 1])
+            } else {
+                Choice::Greedy
+            })
+        };
+        let workload = Workload { sequences: &inputs, draw };
+        let seeds = (0..settings.plans).map(|index| settings.seed.wrapping_add(index));
+        let random = seeds.map(|seed| (format!("random {seed}"), workload.random(seed)));
+        let plans = [("recorded".into(), plan)].into_iter().chain(random).collect();
+        let lengths = sequences.iter().map(Vec::len).collect();
+        let summary = Replayed { model: subject.name, sequences: lengths, seed: settings.seed, preemptions };
+        Ok(Replay { graph: subject.graph, sequences, expected: scores, plans, summary })
+    }
+
+    /// What is replayed, for a report.
+    pub fn summary(&self) -> Replayed {
+        self.summary.clone()
+    }
+
+    /// Replays each plan until one fails, and then looks for the op at fault. That search loads the model once for
+    /// each op that it passes, so `on_mismatch` hears of the failure first.
+    pub fn check(
+        &self,
+        device: &dyn Device,
+        arithmetic: Arithmetic,
+        on_mismatch: impl FnOnce(&str),
+    ) -> Vec<PlanResult> {
+        let mut results = Vec::new();
+        let mismatch = match self.replay(device, arithmetic, &mut results) {
+            Ok(None) => return results,
+            Ok(Some((breach, bound))) => {
+                on_mismatch(&breach.what);
+                self.explain(device, &self.plans[results.len() - 1].1, breach, bound)
+            }
+            Err(failure) => {
+                let (name, plan) = &self.plans[results.len()];
+                results.push(PlanResult { name: name.clone(), steps: plan.steps.len(), ..PlanResult::default() });
+                Mismatch { step: None, what: failure.to_string(), origin: None }
+            }
+        };
+        let failed = results.len() - 1;
+        results[failed].mismatch = Some(mismatch);
+        results
+    }
+
+    /// One executor runs every plan, so each finds the pool full of the last one's pages.
+    fn replay(
+        &self,
+        device: &dyn Device,
+        arithmetic: Arithmetic,
+        results: &mut Vec<PlanResult>,
+    ) -> Result<Option<(Breach, Bound)>, Failure> {
+        let program = self.graph.clone().lower(device.fusions())?;
+        let (bound, mut executor) = (arithmetic.bound(&program), device.load(&program, self.limits())?);
+        let mut own: Option<Scores> = None;
+        for (name, plan) in &self.plans {
+            let scored = score::run(&mut *executor, plan, &self.sequences)?;
+            let tally = judge::tally(&scored, &self.expected, bound);
+            let breach = match &own {
+                None => judge::against_the_cpu(&scored, &self.expected, bound, tally.mean_error),
+                Some(own) => judge::against_itself(&scored, own),
+            };
+            results.push(PlanResult { name: name.clone(), steps: plan.steps.len(), ..tally });
+            if let Some(breach) = breach {
+                return Ok(Some((breach, bound)));
+            }
+            own.get_or_insert_with(|| scored.iter().filter_map(|entry| Some((entry.place, entry.score?))).collect());
+        }
+        Ok(None)
+    }
+
+    fn explain(&self, device: &dyn Device, plan: &Plan, breach: Breach, bound: Bound) -> Mismatch {
+        let Breach { promise, step, mut what } = breach;
+        let (cpu, found) = (Cpu::default(), Side { device, steps: &plan.steps[..=step] });
+        let (expected, sameness) = match promise {
+            Promise::Right => (Side { device: &cpu, ..found }, Sameness::Within(bound.mean_error)),
+            Promise::PlanInvariant => (Side { device, steps: &self.plans[0].1.steps }, Sameness::Bits),
+        };
+        let origin = locate::origin(&self.graph, found, expected, sameness).unwrap_or_else(|failure| {
+            what += &format!(", and the search for its cause failed: {failure}");
+            None
+        });
+        Mismatch { step: Some(step), what, origin }
+    }
+
+    fn limits(&self) -> Limits {
+        let most =
+            |limit: fn(&Limits) -> usize| self.plans.iter().map(|(_, plan)| limit(&plan.limits)).fold(1, usize::max);
+        Limits {
+            step_tokens: most(|limits| limits.step_tokens),
+            step_draws: most(|limits| limits.step_draws),
+            context: most(|limits| limits.context),
+            pages: most(|limits| limits.pages),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Records what the real scheduler plans while the CPU generates greedily.
+//!
+//! The pool holds the longest sequence and no more. That one's prompt stops short of its last page, so the others
+//! are admitted, and its reply reaches that page, so they are preempted, whatever the length.
+
+use lockstep_core::{
+    Device, Limits, PAGE_TOKENS, TokenId,
+    scheduler::{Job, Scheduler},
+};
+use lockstep_cpu::Cpu;
+
+use super::score::{Score, Scores, TOP};
+use crate::{
+    Error, Subject,
+    plan::{Plan, places},
+};
+
+/// Enough to write a second page, so that there is one to fight over. The last token is drawn and never run.
+const LEAST_TOKENS: usize = PAGE_TOKENS + 2;
+/// Chunks of this size end at every offset in a page.
+const STEP_TOKENS: usize = 37;
+
+pub struct Recording {
+    pub plan: Plan,
+    /// Each prompt with its reply.
+    pub sequences: Vec<Vec<TokenId>>,
+    /// The length of each prompt.
+    pub prompts: [usize; 3],
+    pub scores: Scores,
+    pub preemptions: u64,
+}
+
+impl Recording {
+    /// The longest sequence ends with `tokens` tokens.
+    pub fn of(subject: &Subject, tokens: usize) -> Result<Self, Error> {
+        if !(LEAST_TOKENS..=subject.context).contains(&tokens) {
+            return Err(Error::Tokens { given: tokens, least: LEAST_TOKENS, most: subject.context });
+        }
+        let (context, pages) = (tokens, tokens.div_ceil(PAGE_TOKENS));
+        let last_page = (tokens - 2) / PAGE_TOKENS;
+        let longest = (tokens - (tokens / 16).min(24)).min(last_page * PAGE_TOKENS - 1);
+        let prompts = [longest, 5, longest / 3 + 2];
+        let limits = Limits { step_tokens: STEP_TOKENS, step_draws: STEP_TOKENS, context, pages };
+
+        let mut scheduler = Scheduler::new(limits, prompts.len());
+        let mut sequences: Vec<_> = (0..).zip(prompts).map(|(index, length)| prompt(subject, index, length)).collect();
+        for prompt in &sequences {
+            let (prompt, max_tokens, top) = (prompt.clone(), context - longest, Some(TOP));
+            let job = Job { prompt, max_tokens, logprobs: top, prompt_logprobs: top, logits: true, ..Job::default() };
+            scheduler.add(job).expect("each prompt has tokens, and is shorter than the context");
+        }
+
+        let cpu = Cpu::default();
+        let mut executor = cpu.load(&subject.graph.clone().lower(cpu.fusions())?, limits)?;
+        let (mut steps, mut scores) = (Vec::new(), Scores::new());
+        while let Some(step) = scheduler.plan() {
+            let outcomes = executor.run(&step)?;
+            for ((place, draw), outcome) in places(&step).zip(step.draws()).zip(&outcomes) {
+                let score = outcome.as_ref().ok().and_then(|drawn| Score::of(draw, drawn, drawn.token));
+                scores.insert(place, score.ok_or(Error::NotFinite)?);
+            }
+            for update in scheduler.settle(&step, outcomes) {
+                sequences[update.sequence.0 as usize].extend(update.generated.map(|drawn| drawn.token));
+            }
+            steps.push(step);
+        }
+        // Devices get what a saved plan would give them, which shows that a step holds nothing but its data.
+        let plan = serde_json::from_str(&serde_json::to_string(&Plan { steps, limits })?)?;
+        Ok(Recording { plan, sequences, prompts, scores, preemptions: scheduler.load().preemptions })
+    }
+}
+
+/// Prompts share their first token, which many models need to be their own mark, and go on from different places.
+fn prompt(subject: &Subject, index: usize, length: usize) -> Vec<TokenId> {
+    let rest = subject.text[1..].iter().cycle().skip(index * subject.text.len() / 3);
+    subject.text[..1].iter().chain(rest).take(length).copied().collect()
+}

@@ -1,0 +1,54 @@
+//! Every check that needs no model, as one list: each op case, each fusion against its parts, and the guard regions.
+
+use lockstep_core::{Device, Heads};
+
+use crate::{
+    Arithmetic, Failure, guard,
+    ops::{CASES, Case, Tail},
+    report::OpResult,
+};
+
+/// One line of the table.
+#[derive(Clone, Copy, Debug)]
+pub enum Check {
+    /// Against the reference, within the tolerance of the device's arithmetic.
+    Op(Case),
+    /// Against the same device with no fusions, bit for bit.
+    Fusion(Case),
+    /// See [`guard`].
+    Guard(Heads),
+}
+
+impl Check {
+    /// The whole table.
+    pub fn all() -> impl Iterator<Item = Check> {
+        let fusable = CASES.iter().filter(|case| matches!(case, Case::Linear { tail, .. } if *tail != Tail::Plain));
+        let ops = CASES.iter().copied().map(Check::Op);
+        ops.chain(fusable.copied().map(Check::Fusion)).chain(guard::HEADS.map(Check::Guard))
+    }
+
+    /// A short description.
+    pub fn name(&self) -> String {
+        match self {
+            Check::Op(case) => case.name(),
+            Check::Fusion(case) => format!("fused against unfused {}", case.name()),
+            Check::Guard(Heads { queries, kv, key_width, value_width }) => {
+                format!("guard regions {queries}/{kv}x{key_width}/{value_width}")
+            }
+        }
+    }
+
+    /// Runs the check.
+    pub fn run(&self, device: &dyn Device, arithmetic: Arithmetic) -> Result<(), Failure> {
+        match self {
+            Check::Op(case) => case.check(device, arithmetic.tolerance(case)),
+            Check::Fusion(case) => case.check_fusion(device),
+            Check::Guard(heads) => guard::check(device, *heads),
+        }
+    }
+
+    /// Runs the check, for a report.
+    pub fn result(&self, device: &dyn Device, arithmetic: Arithmetic) -> OpResult {
+        OpResult { name: self.name(), failure: self.run(device, arithmetic).err().map(|failure| failure.to_string()) }
+    }
+}

@@ -1,0 +1,175 @@
+//! The suite itself: each kind of fault is planted in a wrapper round the CPU, and must be caught and placed.
+
+use std::{fs, ops::ControlFlow};
+
+use lockstep_conformance::{
+    Arithmetic, Subject,
+    replay::{Replay, Settings},
+    report::Mismatch,
+    table::Check,
+};
+use lockstep_core::{
+    Capacity, Ceilings, Device, DeviceError, Drawn, Epilogue, Executor, Fusion, Graph, Limits, Op, Outcome, PageId,
+    Position, Program, SequenceId, Span, Step, TokenId,
+};
+use lockstep_cpu::Cpu;
+use lockstep_models::Model;
+use safetensors::SafeTensors;
+use tempfile::TempDir;
+
+use crate::fixture;
+
+#[derive(Clone)]
+struct Faulty {
+    /// Runs as many ops of this graph as it was given of the right one.
+    other_weights: Option<Graph>,
+    before: fn(&mut Step),
+    after: fn(&Program, &Step, &mut Drawn),
+}
+
+const SOUND: Faulty = Faulty { other_weights: None, before: |_| (), after: |_, _, _| () };
+
+struct FaultyExecutor {
+    faults: Faulty,
+    program: Program,
+    inner: Box<dyn Executor>,
+    submitted: Vec<Step>,
+}
+
+impl Device for Faulty {
+    fn name(&self) -> String {
+        "a faulty CPU".into()
+    }
+
+    fn fusions(&self) -> &'static [Fusion] {
+        if self.other_weights.is_some() { &[] } else { Fusion::ALL }
+    }
+
+    fn capacity(&self, program: &Program) -> Capacity {
+        Cpu::default().capacity(program)
+    }
+
+    fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executor>, DeviceError> {
+        let ops = program.nodes().iter().filter(|node| !matches!(node.op, Op::Select { .. })).count();
+        let cut = |graph: &Graph| graph.up_to(graph.nodes()[ops - 1].output).lower(&[]).unwrap();
+        let program = self.other_weights.as_ref().map_or_else(|| program.clone(), cut);
+        let inner = Cpu::default().load(&program, limits)?;
+        Ok(Box::new(FaultyExecutor { faults: self.clone(), program, inner, submitted: Vec::new() }))
+    }
+
+    fn measure(&self) -> Result<Ceilings, DeviceError> {
+        Cpu::default().measure()
+    }
+}
+
+impl Executor for FaultyExecutor {
+    fn submit(&mut self, step: &Step) -> Result<(), DeviceError> {
+        let step = self.submitted.push_mut(step.clone());
+        (self.faults.before)(step);
+        self.inner.submit(step)
+    }
+
+    fn wait(&mut self) -> Result<Vec<Outcome>, DeviceError> {
+        let (step, mut outcomes) = (self.submitted.remove(0), self.inner.wait()?);
+        outcomes.iter_mut().flatten().for_each(|drawn| (self.faults.after)(&self.program, &step, drawn));
+        Ok(outcomes)
+    }
+}
+
+fn flip_last_bit(drawn: &mut Drawn) {
+    drawn.logits.iter_mut().for_each(|row| row[0] = f32::from_bits(row[0].to_bits() ^ 1));
+}
+
+fn mismatch(subject: Subject, device: &Faulty) -> (String, Mismatch) {
+    let replay = Replay::record(subject, Settings { tokens: Some(150), seed: 0, plans: 4 }).unwrap();
+    let failed = replay.check(device, Arithmetic::MatrixUnits, |_| ()).pop().unwrap();
+    (failed.name, failed.mismatch.expect("the fault went unnoticed"))
+}
+
+/// The tiny checkpoint, with the sign of every other number of one tensor changed.
+fn damaged(tensor: &str) -> Graph {
+    let (folder, mut bytes) = (TempDir::new().unwrap(), fs::read(fixture("llama/model.safetensors")).unwrap());
+    let (header, metadata) = SafeTensors::read_metadata(&bytes).unwrap();
+    let (start, end) = metadata.info(tensor).unwrap().data_offsets;
+    bytes[8 + header..][start..end].iter_mut().skip(1).step_by(4).for_each(|byte| *byte ^= 0x80);
+    fs::write(folder.path().join("model.safetensors"), bytes).unwrap();
+    fs::copy(fixture("llama/config.json"), folder.path().join("config.json")).unwrap();
+    Model::open(folder.path()).unwrap().graph
+}
+
+#[test]
+fn a_wrong_op_is_named_with_its_layer() {
+    for (tensor, expected) in [
+        ("model.embed_tokens.weight", (None, "embed", 0)),
+        ("model.layers.0.mlp.down_proj.weight", (Some(0), "linear", 10)),
+        ("model.layers.1.input_layernorm.weight", (Some(1), "norm", 12)),
+        ("model.layers.1.self_attn.o_proj.weight", (Some(1), "linear", 16)),
+        ("model.norm.weight", (None, "norm", 23)),
+    ] {
+        let subject = Subject::open(&fixture("llama"), |_| ControlFlow::Continue(())).unwrap();
+        let (plan, mismatch) = mismatch(subject, &Faulty { other_weights: Some(damaged(tensor)), ..SOUND });
+        let origin = mismatch.origin.unwrap();
+        assert_eq!((&*plan, origin.step, (origin.layer, origin.op, origin.index)), ("recorded", 0, expected));
+    }
+}
+
+#[test]
+fn a_fault_that_begins_late_is_named_with_its_step() {
+    let before = |step: &mut Step| {
+        step.spans.iter_mut().filter(|span| span.start.0 > 64).for_each(|span| span.pages[0] = span.pages[1])
+    };
+    let (_, mismatch) = mismatch(Subject::built_in().unwrap(), &Faulty { before, ..SOUND });
+    assert!(mismatch.to_string().ends_with("it begins at step 2, layer 0, op 4 (attention, 108 wide)"), "{mismatch}");
+}
+
+#[test]
+fn one_bit_that_depends_on_the_plan_is_caught() {
+    let after = |program: &Program, step: &Step, drawn: &mut Drawn| {
+        if program.layers().len() == 2 && step.token_count() > 40 {
+            flip_last_bit(drawn);
+        }
+    };
+    let (plan, mismatch) = mismatch(Subject::built_in().unwrap(), &Faulty { after, ..SOUND });
+    let origin = mismatch.origin.unwrap();
+    assert!(plan.starts_with("random") && (origin.layer, origin.op) == (Some(1), "attention"), "{plan}: {origin}");
+}
+
+#[test]
+fn a_wrong_choice_from_the_right_logits_is_blamed_on_no_op() {
+    let after = |_: &Program, _: &Step, drawn: &mut Drawn| drawn.logprobs.iter_mut().for_each(|all| all.top.swap(0, 1));
+    let (_, mismatch) = mismatch(Subject::built_in().unwrap(), &Faulty { after, ..SOUND });
+    assert!(mismatch.what.contains("the best token is") && mismatch.origin.is_none(), "{mismatch}");
+}
+
+#[test]
+fn one_bit_that_a_fusion_changes_is_caught() {
+    let after = |program: &Program, _: &Step, drawn: &mut Drawn| {
+        if program
+            .nodes()
+            .iter()
+            .any(|node| matches!(node.op, Op::Linear { epilogue, .. } if epilogue != Epilogue::None))
+        {
+            flip_last_bit(drawn);
+        }
+    };
+    let fusions: Vec<_> = Check::all().filter(|check| matches!(check, Check::Fusion(_))).collect();
+    assert!(!fusions.is_empty());
+    for check in fusions {
+        assert!(check.run(&Faulty { after, ..SOUND }, Arithmetic::MatrixUnits).is_err(), "{}", check.name());
+    }
+}
+
+/// As if a row that pads a decode step were written to the start of the pool.
+#[test]
+fn a_stray_write_is_caught() {
+    let before = |step: &mut Step| {
+        if step.token_count() == 1 {
+            let (tokens, pages) = (vec![TokenId(9)], vec![PageId(0)]);
+            step.spans.push(Span { sequence: SequenceId(99), start: Position(0), tokens, pages, draws: vec![] });
+        }
+    };
+    for check in Check::all().filter(|check| matches!(check, Check::Guard(_))) {
+        let failure = check.run(&Faulty { before, ..SOUND }, Arithmetic::MatrixUnits).unwrap_err();
+        assert!(failure.to_string().starts_with("step 7, draw 0"), "{failure}");
+    }
+}
