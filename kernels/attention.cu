@@ -1,13 +1,13 @@
 // One split of ragged, paged flash attention on tensor cores. Prefill and decode both run this kernel. The host
-// defines KEY_PITCH and VALUE_PITCH.
+// defines KEY_PITCH, VALUE_PITCH and DEPTH.
 //
 // Threads: x is a split, y a tile of tokens, and z a key head with a bundle: 64 of the tile's queries that share it,
 // numbered by token and then by head. So a query group reads its keys and values once. A warp has 16 of the queries,
 // as the rows of its `mma`, and fetches one of each block's four pages.
-// Memory: the bundle's queries, one block of keys and one of values are in shared memory, in rows padded by one chunk
-// so that eight rows lie in different banks. Values arrive while keys are multiplied, and the next keys meanwhile.
-// Order: a split's blocks in order, each one chain of `mma` over dimensions and then one over positions. A position
-// that a query may not see has weight zero, and one past the bundle's last is never read.
+// Memory: the bundle's queries, DEPTH blocks of keys and as many of values are in shared memory, in rows padded by one
+// chunk so that eight rows lie in different banks. While one of those blocks is multiplied, all the others are in
+// flight. Order: a split's blocks in order, each one chain of `mma` over dimensions and then one over positions. A
+// position that a query may not see has weight zero, and one past the bundle's last is never read.
 
 constexpr u32 WARPS = BLOCK / PAGE_TOKENS;
 constexpr u32 THREADS = WARPS * WARP;
@@ -15,7 +15,7 @@ constexpr u32 BUNDLE = WARPS * 16;
 constexpr u32 KEY_CHUNKS = KEY_PITCH / 8;
 constexpr u32 VALUE_CHUNKS = VALUE_PITCH / 8;
 // As many blocks on a multiprocessor as leave each thread registers enough.
-constexpr u32 RESIDENT_BLOCKS = KEY_PITCH + VALUE_PITCH <= 192 ? 3 : 2;
+constexpr u32 RESIDENT_BLOCKS = KEY_PITCH + VALUE_PITCH <= 128 ? 3 : 2;
 
 struct Attention {
     const uint4* queries;
@@ -27,8 +27,8 @@ struct Attention {
 
 struct Staged {
     uint4 queries[BUNDLE][KEY_CHUNKS + 1];
-    uint4 keys[BLOCK][KEY_CHUNKS + 1];
-    uint4 values[BLOCK][VALUE_CHUNKS + 1];
+    uint4 keys[DEPTH][BLOCK][KEY_CHUNKS + 1];
+    uint4 values[DEPTH][BLOCK][VALUE_CHUNKS + 1];
 };
 
 struct Bundle {
@@ -80,7 +80,6 @@ INLINE void fetch_page(uint4 (&to)[BLOCK][chunks + 1], const u16* page, int pres
         uint4* target = &to[threadIdx.x / WARP * PAGE_TOKENS + slot][index % chunks];
         copy_async(target, reinterpret_cast<const uint4*>(page) + index, int(slot) < present);
     }
-    commit_copies();
 }
 
 INLINE void fetch_queries(Staged& staged, const Attention& attention, const Bundle& bundle) {
@@ -92,21 +91,22 @@ INLINE void fetch_queries(Staged& staged, const Attention& attention, const Bund
     }
 }
 
-INLINE void score(float4 (&scores)[BLOCK / 8], const Staged& staged) {
+INLINE void score(float4 (&scores)[BLOCK / 8], const Staged& staged, u32 slot) {
     const u32 lane = threadIdx.x % WARP;
 #pragma unroll
     for (u32 chunk = 0; chunk < KEY_CHUNKS; chunk += 2) {
         const uint4 queries = load_matrices(&staged.queries[threadIdx.x / WARP * 16 + lane % 16][chunk + lane / 16]);
 #pragma unroll
         for (u32 i = 0; i < BLOCK / 8; i += 2) {
-            const uint4 keys = load_matrices(&staged.keys[i * 8 + lane / 16 * 8 + lane % 8][chunk + lane / 8 % 2]);
+            const uint4 keys =
+                load_matrices(&staged.keys[slot][i * 8 + lane / 16 * 8 + lane % 8][chunk + lane / 8 % 2]);
             mma<F16>(scores[i], queries, keys.x, keys.y);
             mma<F16>(scores[i + 1], queries, keys.z, keys.w);
         }
     }
 }
 
-INLINE void weigh(float4 (&sums)[VALUE_CHUNKS], const float4 (&weights)[BLOCK / 8], const Staged& staged) {
+INLINE void weigh(float4 (&sums)[VALUE_CHUNKS], const float4 (&weights)[BLOCK / 8], const Staged& staged, u32 slot) {
     const u32 lane = threadIdx.x % WARP;
 #pragma unroll
     for (u32 i = 0; i < BLOCK / 8; i += 2) {
@@ -116,7 +116,7 @@ INLINE void weigh(float4 (&sums)[VALUE_CHUNKS], const float4 (&weights)[BLOCK / 
                             pack_f16(high.z, high.w)};
 #pragma unroll
         for (u32 chunk = 0; chunk < VALUE_CHUNKS; chunk += 2) {
-            const uint4 values = load_matrices_transposed(&staged.values[i * 8 + lane % 16][chunk + lane / 16]);
+            const uint4 values = load_matrices_transposed(&staged.values[slot][i * 8 + lane % 16][chunk + lane / 16]);
             mma<F16>(sums[chunk], rows, values.x, values.y);
             mma<F16>(sums[chunk + 1], rows, values.z, values.w);
         }
@@ -150,35 +150,52 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     const bool busy = warp * 16 < bundle.count;
     const u32 upper_query = warp * 16 + threadIdx.x % WARP / 4, lower_query = upper_query + 8;
     const u32 upper_end = bundle.end(upper_query), lower_end = bundle.end(lower_query);
-    const auto page_at = [&](u32 start) {
-        return step->at<u32>(tile.pages)[min(start / PAGE_TOKENS + warp, (end - 1) / PAGE_TOKENS)];
+    // A turn is one of this split's blocks. Fetches commit a group even past the last, so that counting stays simple.
+    const auto start_of = [&](u32 turn) { return (turn * SPLITS + blockIdx.x) * BLOCK; };
+    const auto page_of = [&](u32 turn) {
+        return step->at<u32>(tile.pages)[min(start_of(turn) / PAGE_TOKENS + warp, (end - 1) / PAGE_TOKENS)];
     };
-    const auto present = [&](u32 start) { return int(end - start - warp * PAGE_TOKENS); };
+    const auto present = [&](u32 turn) { return int(end - start_of(turn) - warp * PAGE_TOKENS); };
+    const auto fetch_keys = [&](u32 turn, u32 page) {
+        if (start_of(turn) < end)
+            fetch_page<KEY_CHUNKS>(staged.keys[turn % DEPTH], cache.keys(page, bundle.head), present(turn));
+        commit_copies();
+    };
+    const auto fetch_values = [&](u32 turn, u32 page) {
+        if (start_of(turn) < end)
+            fetch_page<VALUE_CHUNKS>(staged.values[turn % DEPTH], cache.values(page, bundle.head), present(turn));
+        commit_copies();
+    };
 
     if (busy) fetch_queries(staged, attention, bundle);
-    u32 page = page_at(blockIdx.x * BLOCK);
-    fetch_page<KEY_CHUNKS>(staged.keys, cache.keys(page, bundle.head), present(blockIdx.x * BLOCK));
+    u32 page;
+#pragma unroll
+    for (u32 turn = 0; turn < DEPTH; turn++) {
+        page = page_of(turn);
+        fetch_keys(turn, page);
+        if (turn + 1 < DEPTH) fetch_values(turn, page);
+    }
 
     Softmax upper, lower;
     float4 sums[VALUE_CHUNKS] = {};
 #pragma unroll 1
-    for (u32 start = blockIdx.x * BLOCK; start < end; start += SPLITS * BLOCK) {
-        const u32 next = start + SPLITS * BLOCK;
-        await_copies<0>();
-        fetch_page<VALUE_CHUNKS>(staged.values, cache.values(page, bundle.head), present(start));
-        page = page_at(next);
+    for (u32 turn = 0; start_of(turn) < end; turn++) {
+        const u32 start = start_of(turn);
+        await_copies<2 * DEPTH - 2>();
+        fetch_values(turn + DEPTH - 1, page);
+        page = page_of(turn + DEPTH);
 
         float4 scores[BLOCK / 8] = {};
         if (busy) {
-            score(scores, staged);
+            score(scores, staged, turn % DEPTH);
             const float a = upper.absorb(scores, &float4::x, &float4::y, attention.scale, int(upper_end - start));
             const float b = lower.absorb(scores, &float4::z, &float4::w, attention.scale, int(lower_end - start));
 #pragma unroll
             for (float4& sum : sums) sum = {sum.x * a, sum.y * a, sum.z * b, sum.w * b};
         }
-        await_copies<0>();
-        if (next < end) fetch_page<KEY_CHUNKS>(staged.keys, cache.keys(page, bundle.head), present(next));
-        if (busy) weigh(sums, scores, staged);
+        await_copies<2 * DEPTH - 2>();
+        fetch_keys(turn + DEPTH, page);
+        if (busy) weigh(sums, scores, staged, turn % DEPTH);
     }
     store(attention, bundle, upper_query, upper, sums, &float4::x, &float4::y);
     store(attention, bundle, lower_query, lower, sums, &float4::z, &float4::w);

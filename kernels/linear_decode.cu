@@ -3,8 +3,8 @@
 // Threads: a block is TILES tiles of 16 outputs against GROUPS groups of 8 rows, and a warp is one segment of the
 // depth. With one tile, a 4,096-square matrix takes 256 blocks.
 // Memory: weights go straight to registers, once, 16 bytes a lane and 512 consecutive bytes a warp. Rows are also
-// loaded 16 bytes a lane, and dealt out to the lanes that need them by shuffles. Missing rows are zeros. The next
-// stage is always in flight while this one is multiplied.
+// loaded 16 bytes a lane, and dealt out to the lanes that need them by shuffles. Missing rows are zeros. Two
+// stages are fetched at a time, so a warp has at least 4 KiB in flight.
 
 constexpr u32 THREADS = SEGMENTS * WARP;
 
@@ -25,22 +25,23 @@ INLINE uint4 transpose_quad(uint4 x) {
     return x;
 }
 
-// One lane's share of a stage.
+// One lane's share of a stage. One that is not present is zeros, which change no sum.
 struct Stage {
     uint4 weights[TILES][STAGE_MMAS];
     uint4 operands[GROUPS][2];
 
-    INLINE void fetch(const Linear& linear, u32 stage, u32 rows) {
+    INLINE void fetch(const Linear& linear, u32 stage, u32 rows, bool present) {
         const u32 lane = threadIdx.x % WARP;
 #pragma unroll
         for (u32 i = 0; i < TILES * STAGE_MMAS; i++) {
             const uint4* from = linear.weights_at(blockIdx.x * TILES + i / STAGE_MMAS, stage);
-            weights[i / STAGE_MMAS][i % STAGE_MMAS] = load_once(from + i % STAGE_MMAS * WARP + lane);
+            weights[i / STAGE_MMAS][i % STAGE_MMAS] = load_once(from + i % STAGE_MMAS * WARP + lane, present);
         }
 #pragma unroll
         for (u32 i = 0; i < GROUPS * 2; i++) {
             const u32 row = i / 2 * 8 + lane / 4;
-            operands[i / 2][i % 2] = row < rows ? linear.input_at(row, stage)[i % 2 * 4 + lane % 4] : uint4{};
+            operands[i / 2][i % 2] =
+                present && row < rows ? linear.input_at(row, stage)[i % 2 * 4 + lane % 4] : uint4{};
         }
     }
 
@@ -66,24 +67,22 @@ extern "C" __global__ void __launch_bounds__(THREADS, GROUPS > 1 ? 1 : 2)
     const u32 end = min((warp + 1) * linear.segment_stages(), linear.stages);
 
     float4 sums[TILES][GROUPS] = {};
-    Stage even, odd;
-    u32 stage = warp * linear.segment_stages();
-    if (stage < end) even.fetch(linear, stage, rows);
 #pragma unroll 1
-    for (; stage < end; stage += 2) {
-        if (stage + 1 < end) odd.fetch(linear, stage + 1, rows);
-        even.multiply(sums);
-        if (stage + 2 < end) even.fetch(linear, stage + 2, rows);
-        if (stage + 1 < end) odd.multiply(sums);
+    for (u32 stage = warp * linear.segment_stages(); stage < end; stage += 2) {
+        Stage first, second;
+        first.fetch(linear, stage, rows, true);
+        second.fetch(linear, stage + 1, rows, stage + 1 < end);
+        first.multiply(sums);
+        second.multiply(sums);
     }
 #pragma unroll
     for (u32 i = 0; i < TILES * GROUPS; i++) partial[warp][i][lane] = sums[i / GROUPS][i % GROUPS];
     __syncthreads();
 
     if (warp < TILES * GROUPS) {
-        float4 total = {};
+        float4 total[1][1] = {};
 #pragma unroll
-        for (u32 segment = 0; segment < SEGMENTS; segment++) total = total + partial[segment][warp][lane];
-        linear.finish(first_tile + warp / GROUPS, warp % GROUPS * 8, rows, total);
+        for (u32 segment = 0; segment < SEGMENTS; segment++) total[0][0] = total[0][0] + partial[segment][warp][lane];
+        linear.finish(total, first_tile + warp / GROUPS, warp % GROUPS * 8, rows);
     }
 }

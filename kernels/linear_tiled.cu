@@ -16,29 +16,54 @@ struct Stage {
     uint4 input[BLOCK_ROWS][STAGE_CHUNKS];
 };
 
-// Commits a group even past the last stage, so that counting groups stays simple.
-INLINE void fetch(Stage& to, const Linear& linear, u32 stage, u32 rows) {
-    if (stage < linear.stages) {
+// One thread's share of the copies. Its addresses are worked out once, so that a stage costs little but the copies.
+struct Fetcher {
+    static constexpr u32 TILE_STEP = THREADS / TILE_CHUNKS, LINE_STEP = THREADS / STAGE_CHUNKS;
+
+    const uint4* weights[BLOCK_TILES / TILE_STEP];
+    const uint4* input[BLOCK_ROWS / LINE_STEP];
+    u32 stages, rows, stage = 0, slot = 0;
+
+    INLINE u32 row(u32 i) const { return blockIdx.x * BLOCK_ROWS + i * LINE_STEP + threadIdx.x / STAGE_CHUNKS; }
+
+    INLINE Fetcher(const Linear& linear, u32 rows) : stages(linear.stages), rows(rows) {
 #pragma unroll
-        for (u32 first = 0; first < BLOCK_TILES; first += THREADS / TILE_CHUNKS) {
-            const u32 tile = first + threadIdx.x / TILE_CHUNKS, chunk = threadIdx.x % TILE_CHUNKS;
-            copy_async(&to.weights[tile][chunk], linear.weights_at(blockIdx.y * BLOCK_TILES + tile, stage) + chunk);
+        for (u32 i = 0; i < BLOCK_TILES / TILE_STEP; i++) {
+            const u32 tile = blockIdx.y * BLOCK_TILES + i * TILE_STEP + threadIdx.x / TILE_CHUNKS;
+            weights[i] = linear.weights_at(tile, 0) + threadIdx.x % TILE_CHUNKS;
         }
 #pragma unroll
-        for (u32 first = 0; first < BLOCK_ROWS; first += THREADS / STAGE_CHUNKS) {
-            const u32 line = first + threadIdx.x / STAGE_CHUNKS, chunk = threadIdx.x % STAGE_CHUNKS;
-            const u32 row = blockIdx.x * BLOCK_ROWS + line;
-            const uint4* from = linear.input_at(min(row, rows - 1), stage) + chunk;
-            copy_async(&to.input[line][chunk ^ (line % 8)], from, row < rows);
+        for (u32 i = 0; i < BLOCK_ROWS / LINE_STEP; i++) {
+            input[i] = linear.input_at(min(row(i), rows - 1), 0) + threadIdx.x % STAGE_CHUNKS;
         }
     }
-    commit_copies();
-}
 
+    // Commits a group even past the last stage, so that counting groups stays simple.
+    INLINE void fetch_next(Stage* ring) {
+        if (stage < stages) {
+            const u32 line = threadIdx.x / STAGE_CHUNKS, chunk = threadIdx.x % STAGE_CHUNKS ^ line % 8;
+#pragma unroll
+            for (u32 i = 0; i < BLOCK_TILES / TILE_STEP; i++) {
+                copy_async(ring[slot].weights[i * TILE_STEP] + threadIdx.x, weights[i] + stage * TILE_CHUNKS);
+            }
+#pragma unroll
+            for (u32 i = 0; i < BLOCK_ROWS / LINE_STEP; i++) {
+                copy_async(&ring[slot].input[i * LINE_STEP + line][chunk], input[i] + stage * STAGE_CHUNKS,
+                           row(i) < rows);
+            }
+        }
+        commit_copies();
+        stage++;
+        slot = slot + 1 == DEPTH ? 0 : slot + 1;
+    }
+};
+
+// Multiplies a stage's `mma` from `begin` up to `end`.
+template <u32 begin, u32 end>
 INLINE void multiply(float4 (&sums)[WARP_TILES][WARP_GROUPS], const Stage& stage, u32 first_tile, u32 first_line) {
     const u32 lane = threadIdx.x % WARP;
 #pragma unroll
-    for (u32 k = 0; k < STAGE_MMAS; k++) {
+    for (u32 k = begin; k < end; k++) {
         // Each holds two groups of eight rows.
         uint4 operands[WARP_GROUPS / 2];
 #pragma unroll
@@ -65,8 +90,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) linear_tiled(const Step
     const u32 first_tile = warp % 2 * WARP_TILES, first_line = warp / 2 * WARP_GROUPS * 8;
     const u32 first_row = blockIdx.x * BLOCK_ROWS + first_line;
 
+    Fetcher fetcher(linear, rows);
 #pragma unroll
-    for (u32 stage = 0; stage < DEPTH - 1; stage++) fetch(ring[stage], linear, stage, rows);
+    for (u32 stage = 0; stage < DEPTH - 1; stage++) fetcher.fetch_next(ring);
 
     float4 totals[WARP_TILES][WARP_GROUPS] = {};
     for (u32 stage = 0; stage < linear.stages;) {
@@ -75,8 +101,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) linear_tiled(const Step
         for (const u32 end = min(stage + linear.segment_stages(), linear.stages); stage < end; stage++) {
             // The barrier also says that every warp has left the stage before, whose slot is filled next.
             await_copies<DEPTH - 2>();
-            fetch(ring[(stage + DEPTH - 1) % DEPTH], linear, stage + DEPTH - 1, rows);
-            if (first_row < rows) multiply(sums, ring[stage % DEPTH], first_tile, first_line);
+            const Stage& ready = ring[fetcher.slot + 1 == DEPTH ? 0 : fetcher.slot + 1];
+            // The tensor cores are given work before the copies are issued.
+            if (first_row < rows) multiply<0, 1>(sums, ready, first_tile, first_line);
+            fetcher.fetch_next(ring);
+            if (first_row < rows) multiply<1, STAGE_MMAS>(sums, ready, first_tile, first_line);
         }
 #pragma unroll
         for (u32 i = 0; i < WARP_TILES * WARP_GROUPS; i++) {
@@ -85,9 +114,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) linear_tiled(const Step
         }
     }
 
-#pragma unroll
-    for (u32 i = 0; i < WARP_TILES * WARP_GROUPS; i++) {
-        const u32 tile = i / WARP_GROUPS, group = i % WARP_GROUPS;
-        linear.finish(blockIdx.y * BLOCK_TILES + first_tile + tile, first_row + group * 8, rows, totals[tile][group]);
-    }
+    if (first_row < rows) linear.finish(totals, blockIdx.y * BLOCK_TILES + first_tile, first_row, rows);
 }

@@ -19,13 +19,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) norm_rows(const Step* step
     const float* x = norm.input.row(row);
 
     float squares = 0.0f;
-#pragma unroll 8
-    for (u32 column = threadIdx.x; column < width; column += THREADS) {
-        squares = fmaf(x[column], x[column], squares);
-    }
+    for_own<THREADS>(
+        width, [=](u32 column) { return x[column]; }, [&](u32, float term) { squares = fmaf(term, term, squares); });
     const float scale = rsqrtf(block_sum<WARPS>(squares) / float(width) + norm.epsilon);
-#pragma unroll 8
-    for (u32 column = threadIdx.x; column < width; column += THREADS) {
-        norm.output.store(row, column, __ldg(x + column) * scale * __ldg(norm.gain + column));
-    }
+    for_own<THREADS>(
+        width, [&](u32 column) { return float2{x[column], norm.gain[column]}; },
+        [&](u32 column, float2 pair) { norm.output.store(row, column, pair.x * scale * pair.y); });
 }

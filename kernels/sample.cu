@@ -16,8 +16,11 @@ struct Sample {
     u32 vocabulary;
 };
 
-#define FOR_OWN_TOKENS(token, vocabulary) \
-    _Pragma("unroll 4") for (u32 token = threadIdx.x; token < vocabulary; token += THREADS)
+// Calls `use(token, score)` for each of this thread's tokens.
+template <typename Use>
+INLINE void for_own_tokens(const float* scores, u32 vocabulary, Use use) {
+    for_own<THREADS>(vocabulary, [=](u32 token) { return scores[token]; }, use);
+}
 
 struct Entry {
     float score = -3.4028234e38f;
@@ -57,7 +60,7 @@ INLINE Entry block_best(Entry own) {
 INLINE void report_logprobs(u32* result, const float* logits, u32 vocabulary, Entry own, u32 chosen, u32 count) {
     const float highest = block_best(own).score;
     float total = 0.0f;
-    FOR_OWN_TOKENS (token, vocabulary) total += exponential(logits[token] - highest);
+    for_own_tokens(logits, vocabulary, [&](u32, float logit) { total += exponential(logit - highest); });
     const float log_total = logf(block_sum<WARPS>(total));
     if (threadIdx.x == 0) result[2] = __float_as_uint((logits[chosen] - highest) - log_total);
 
@@ -67,25 +70,25 @@ INLINE void report_logprobs(u32* result, const float* logits, u32 vocabulary, En
             result[3 + 2 * rank] = best.token;
             result[4 + 2 * rank] = __float_as_uint((best.score - highest) - log_total);
             own = {};
-            FOR_OWN_TOKENS (token, vocabulary) {
-                if (best.beats({logits[token], token})) own.meet({logits[token], token});
-            }
+            for_own_tokens(logits, vocabulary, [&](u32 token, float logit) {
+                if (best.beats({logit, token})) own.meet({logit, token});
+            });
         }
     }
 }
 
 // Fills `scores` with the adjusted logits, and returns the best of this thread's.
 INLINE Entry adjust(float* scores, const float* logits, u32 vocabulary, const Adjustment* adjustments, u32 count) {
-    FOR_OWN_TOKENS (token, vocabulary) scores[token] = logits[token];
+    for_own_tokens(logits, vocabulary, [&](u32 token, float logit) { scores[token] = logit; });
     __syncthreads();
-    FOR_OWN_TOKENS (index, count) {
+    for (u32 index = threadIdx.x; index < count; index += THREADS) {
         const Adjustment entry = adjustments[index];
         const float logit = logits[entry.token];
         scores[entry.token] = logit * (logit > 0.0f ? entry.if_positive : entry.if_negative) + entry.add;
     }
     __syncthreads();
     Entry own;
-    FOR_OWN_TOKENS (token, vocabulary) own.meet({scores[token], token});
+    for_own_tokens(scores, vocabulary, [&](u32 token, float score) { own.meet({score, token}); });
     return own;
 }
 
@@ -99,10 +102,10 @@ INLINE float cut_off(const float* weights, u32 vocabulary, Mass mass, Needed nee
     for (int shift = 24; shift >= 0; shift -= 8) {
         if (threadIdx.x < 256) bins[threadIdx.x] = 0;
         __syncthreads();
-        FOR_OWN_TOKENS (token, vocabulary) {
-            const u32 bits = __float_as_uint(weights[token]) >> shift, own = mass(weights[token]);
+        for_own_tokens(weights, vocabulary, [&](u32, float weight) {
+            const u32 bits = __float_as_uint(weight) >> shift, own = mass(weight);
             if (own > 0 && bits >> 8 == known) atomicAdd(&bins[bits & 255], own);
-        }
+        });
         __syncthreads();
         if (threadIdx.x == 0) {
             if (shift == 24) {
@@ -133,14 +136,15 @@ INLINE float waiting_time(const Draw& draw, u32 token) {
 }
 
 INLINE u32 race(float* weights, u32 vocabulary, const Draw& draw, float highest) {
-    FOR_OWN_TOKENS (token, vocabulary) weights[token] = exponential((weights[token] - highest) * draw.coldness);
+    for_own_tokens(weights, vocabulary,
+                   [&](u32 token, float score) { weights[token] = exponential((score - highest) * draw.coldness); });
     float least = 0.0f;
     if (draw.top_k > 0 && draw.top_k < vocabulary) {
         least = cut_off(weights, vocabulary, [](float) { return 1u; }, [&](u32) { return draw.top_k; });
     }
     if (draw.top_p < 1.0f) {
         float total = 0.0f;
-        FOR_OWN_TOKENS (token, vocabulary) total += weights[token] >= least ? weights[token] : 0.0f;
+        for_own_tokens(weights, vocabulary, [&](u32, float weight) { total += weight >= least ? weight : 0.0f; });
         const float unit = 2147483648.0f / block_sum<WARPS>(total);
         const auto mass = [=](float weight) { return weight >= least ? u32(weight * unit) : 0u; };
         const auto needed = [&](u32 all) { return min(max(u32(draw.top_p * float(all)), 1u), all); };
@@ -149,9 +153,9 @@ INLINE u32 race(float* weights, u32 vocabulary, const Draw& draw, float highest)
     least = fmaxf(least, draw.min_p);
 
     Entry own;
-    FOR_OWN_TOKENS (token, vocabulary) {
-        if (weights[token] >= least) own.meet({weights[token] / waiting_time(draw, token), token});
-    }
+    for_own_tokens(weights, vocabulary, [&](u32 token, float weight) {
+        if (weight >= least) own.meet({weight / waiting_time(draw, token), token});
+    });
     return block_best(own).token;
 }
 
@@ -166,10 +170,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) sample(const Step* step
     // Zero times anything finite is zero, and times anything else NaN.
     Entry raw;
     float fault = 0.0f;
-    FOR_OWN_TOKENS (token, vocabulary) {
-        raw.meet({logits[token], token});
-        fault += logits[token] * 0.0f;
-    }
+    for_own_tokens(logits, vocabulary, [&](u32 token, float logit) {
+        raw.meet({logit, token});
+        fault += logit * 0.0f;
+    });
     const bool finite = block_sum<WARPS>(fault) == 0.0f;
     if (threadIdx.x == 0) result[0] = !finite;
     if (!finite) return;

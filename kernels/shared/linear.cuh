@@ -33,28 +33,51 @@ struct Linear {
         return input + (u64(row) * stages + stage) * STAGE_CHUNKS;
     }
 
-    INLINE void store(u32 row, u32 column, float sum) const {
-        if (column < output.width) output.store(row, column, epilogue == ADD ? sum + addend.row(row)[column] : sum);
+    INLINE void store(u32 row, u32 column, u32 rows, float x) const {
+        if (row < rows && column < output.width) output.store(row, column, x);
     }
 
-    INLINE void finish_row(u32 row, u32 tile, float upper, float lower) const {
+    // Any place will do for a sum that is not stored, and having no branch lets all the loads start together.
+    INLINE float addend_at(u32 row, u32 column, u32 rows) const {
+        return __ldg(addend.row(min(row, rows - 1)) + min(column, output.width - 1));
+    }
+
+    // Takes a warp's sums for some consecutive tiles and groups of eight rows. Every load comes before any store.
+    template <u32 tiles, u32 groups>
+    INLINE void finish(float4 (&sums)[tiles][groups], u32 first_tile, u32 first_row, u32 rows) const {
         const u32 g = threadIdx.x % WARP / 4;
-        if (epilogue == GATE) {
-            store(row, tile * 8 + g, silu_gate(upper, lower));
-        } else {
-            store(row, tile * 16 + g, upper);
-            store(row, tile * 16 + g + 8, lower);
-        }
-    }
-
-    // Takes a warp's sums for one tile and the eight rows from `first_row`.
-    INLINE void finish(u32 tile, u32 first_row, u32 rows, float4 sums) const {
-        const u32 lane = threadIdx.x % WARP, row = first_row + lane % 4 * 2;
+        const auto for_each = [&](auto use) {
+#pragma unroll
+            for (u32 i = 0; i < tiles * groups; i++) {
+                use(sums[i / groups][i % groups], first_row + i % groups * 8 + threadIdx.x % 4 * 2,
+                    first_tile + i / groups);
+            }
+        };
         if (bias) {
-            const float upper = bias[tile * 16 + lane / 4], lower = bias[tile * 16 + lane / 4 + 8];
-            sums = sums + float4{upper, upper, lower, lower};
+            for_each([&](float4& sum, u32, u32 tile) {
+                const float upper = __ldg(bias + tile * 16 + g), lower = __ldg(bias + tile * 16 + g + 8);
+                sum = sum + float4{upper, upper, lower, lower};
+            });
         }
-        if (row < rows) finish_row(row, tile, sums.x, sums.z);
-        if (row + 1 < rows) finish_row(row + 1, tile, sums.y, sums.w);
+        if (epilogue == ADD) {
+            for_each([&](float4& sum, u32 row, u32 tile) {
+                const u32 column = tile * 16 + g;
+                sum = sum + float4{addend_at(row, column, rows), addend_at(row + 1, column, rows),
+                                   addend_at(row, column + 8, rows), addend_at(row + 1, column + 8, rows)};
+            });
+        }
+        if (epilogue == GATE) {
+            for_each([&](float4 sum, u32 row, u32 tile) {
+                store(row, tile * 8 + g, rows, silu_gate(sum.x, sum.z));
+                store(row + 1, tile * 8 + g, rows, silu_gate(sum.y, sum.w));
+            });
+        } else {
+            for_each([&](float4 sum, u32 row, u32 tile) {
+                store(row, tile * 16 + g, rows, sum.x);
+                store(row + 1, tile * 16 + g, rows, sum.y);
+                store(row, tile * 16 + g + 8, rows, sum.z);
+                store(row + 1, tile * 16 + g + 8, rows, sum.w);
+            });
+        }
     }
 };

@@ -95,3 +95,23 @@ INLINE float block_sum(float x) {
     __syncthreads();
     return fold_lanes<warps>(sums[threadIdx.x % warps], Plus());
 }
+
+// Calls `use(index, load(index))` for this thread's share of `count` indices, in order. Eight loads start before any
+// is used: left alone, the compiler waits for each.
+template <u32 threads, typename Load, typename Use>
+INLINE void for_own(u32 count, Load load, Use use) {
+    constexpr u32 BATCH = 8;
+#pragma unroll 1
+    for (u32 first = threadIdx.x; first < count; first += BATCH * threads) {
+        decltype(load(0)) loaded[BATCH] = {};
+#pragma unroll
+        for (u32 i = 0; i < BATCH; i++) {
+            if (first + i * threads < count) loaded[i] = load(first + i * threads);
+        }
+        asm volatile("" ::: "memory");
+#pragma unroll
+        for (u32 i = 0; i < BATCH; i++) {
+            if (first + i * threads < count) use(first + i * threads, loaded[i]);
+        }
+    }
+}

@@ -45,12 +45,12 @@ INLINE uint4 load_matrices_transposed(const uint4* row) {
     return m;
 }
 
-// Loads 16 bytes that will not be read again, past the first-level cache.
-INLINE uint4 load_once(const uint4* from) {
-    uint4 x;
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
-                 : "l"(__cvta_generic_to_global(from)));
+// Loads 16 bytes that will not be read again, past the first-level cache. What is not `present` is zeros.
+INLINE uint4 load_once(const uint4* from, bool present = true) {
+    uint4 x = {};
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4]; }"
+                 : "+r"(x.x), "+r"(x.y), "+r"(x.z), "+r"(x.w)
+                 : "l"(__cvta_generic_to_global(from)), "r"(u32(present)));
     return x;
 }
 

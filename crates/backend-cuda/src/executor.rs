@@ -14,7 +14,7 @@ use lockstep_core::{
 use crate::{
     driver::{Context, Event, Graph, Memory, Pinned, Stream},
     kernel::Kernels,
-    layout::{Format, SLOTS, TILE_TOKENS},
+    layout::{self, Format, SLOTS},
     plan::{Plan, Planner},
 };
 
@@ -27,6 +27,7 @@ pub struct CudaExecutor {
     context: Context,
     bounds: Bounds,
     vocabulary: usize,
+    tile_tokens: usize,
     free: Vec<Slot>,
     in_flight: VecDeque<Slot>,
     pub plan: Plan,
@@ -51,8 +52,17 @@ impl CudaExecutor {
         let (compute, copy) = (Stream::new(&context)?, Stream::new(&context)?);
         let plan = Planner::new(&context, &compute, kernels, program, limits).plan()?;
         let (bounds, vocabulary) = (Bounds::new(program, limits), program[program.logits()].width);
-        let mut executor =
-            CudaExecutor { compute, copy, context, bounds, vocabulary, free: vec![], in_flight: VecDeque::new(), plan };
+        let mut executor = CudaExecutor {
+            compute,
+            copy,
+            context,
+            bounds,
+            vocabulary,
+            tile_tokens: layout::tile_tokens(program),
+            free: vec![],
+            in_flight: VecDeque::new(),
+            plan,
+        };
         for _ in 0..SLOTS {
             executor.free.push(executor.new_slot(wire::most_words(program, &limits), &limits)?);
         }
@@ -95,11 +105,11 @@ impl CudaExecutor {
 
     /// `step` has been checked.
     fn start(&self, slot: &mut Slot, step: &Step) -> Result<(), DeviceError> {
-        let extent = Extent::of(step, TILE_TOKENS);
+        let extent = Extent::of(step, self.tile_tokens);
         let graph = slot
             .graphs
             .iter()
-            .find(|(bucket, _)| extent.longest_tile == 1 && extent.draws > 0 && extent.tokens <= *bucket);
+            .find(|(bucket, _)| extent.tokens == step.spans.len() && extent.draws > 0 && extent.tokens <= *bucket);
         let staged = &mut slot.staged[..slot.words.len()];
         staged.copy_from_slice(&slot.words);
         // SAFETY: the slot is not touched again until its `done` event, and the streams are drained before it is
@@ -137,7 +147,7 @@ impl Executor for CudaExecutor {
         step.check(&self.bounds)?;
         self.context.make_current()?;
         let slot = self.free.last_mut().ok_or(DeviceError::InvalidStep("two steps are in flight already"))?;
-        wire::encode(step, TILE_TOKENS, &mut slot.words);
+        wire::encode(step, self.tile_tokens, &mut slot.words);
         if slot.words.len() > slot.staged.len() {
             return Err(DeviceError::InvalidStep(
                 "its page tables and adjustments are larger than any that can be planned",

@@ -88,9 +88,10 @@ impl Variant {
                 (sources::LINEAR_TILED, format.definition() + &define(&sizes))
             }
             Variant::Rope => (sources::ROPE, String::new()),
-            Variant::Attention(keys, values) => {
-                (sources::ATTENTION, define(&[("KEY_PITCH", keys), ("VALUE_PITCH", values)]))
-            }
+            Variant::Attention(keys, values) => (
+                sources::ATTENTION,
+                define(&[("KEY_PITCH", keys), ("VALUE_PITCH", values), ("DEPTH", attention_depth(keys, values))]),
+            ),
             Variant::AttentionMerge => (sources::ATTENTION_MERGE, String::new()),
             Variant::Sample => (sources::SAMPLE, define(&[("RESULT_WORDS", RESULT_WORDS)])),
             Variant::ProbeBandwidth | Variant::ProbeMatrixRate => (sources::PROBE, String::new()),
@@ -122,11 +123,19 @@ impl Variant {
             Variant::Norm => (512, 0),
             Variant::LinearDecode(..) => (32 * SEGMENTS, 0),
             Variant::LinearTiled(_, Tiling { outputs, rows, depth }) => (2 * rows, depth * (outputs + rows) * 128),
-            Variant::Attention(keys, values) => (32 * BLOCK / PAGE_TOKENS, 2 * BLOCK * (2 * (keys + 8) + values + 8)),
+            Variant::Attention(keys, values) => (
+                32 * BLOCK / PAGE_TOKENS,
+                2 * BLOCK * (keys + 8 + attention_depth(keys, values) * (keys + values + 16)),
+            ),
             Variant::Sample => (1024, 0),
             _ => (COLUMN_THREADS, 0),
         }
     }
+}
+
+/// Two blocks of keys and of values at a time, if they fit the 99 KiB that every supported GPU gives a block.
+fn attention_depth(keys: usize, values: usize) -> usize {
+    if keys + values <= 256 { 2 } else { 1 }
 }
 
 fn define(sizes: &[(&str, usize)]) -> String {

@@ -5,10 +5,8 @@ use lockstep_core::{DeviceError, Heads, Rows, arithmetic::splits_at, wire::Exten
 use crate::{
     driver::{Function, Stream},
     kernel::{STREAMING, TILINGS},
+    layout::BUNDLE,
 };
-
-/// Queries in one block of attention.
-const BUNDLE: usize = 64;
 
 /// A kernel's struct of arguments, laid out as C does. Fields are added in the order that the kernel declares them.
 #[derive(Clone, Default)]

@@ -10,8 +10,8 @@ use lockstep_core::{
 pub const CEILING: Limits = Limits { step_tokens: 65_535, step_draws: 65_535, context: 1 << 24, pages: 1 << 30 };
 /// Terms in one stage of a matrix product.
 pub const STAGE: usize = 64;
-/// Attention takes a span in tiles of this many tokens.
-pub const TILE_TOKENS: usize = 64;
+/// Queries in one block of attention.
+pub const BUNDLE: usize = 64;
 /// Steps that can be in flight at once.
 pub const SLOTS: usize = 2;
 
@@ -54,6 +54,12 @@ impl Format {
 /// A head's width, padded to whole `mma`.
 pub fn pitch(width: usize) -> usize {
     width.next_multiple_of(16)
+}
+
+/// Attention takes a span in tiles of this many tokens. A tile is one bundle, so that a long span beside many short
+/// ones does not add idle blocks to each of them.
+pub fn tile_tokens(program: &Program) -> usize {
+    (BUNDLE / program.layers().iter().map(Heads::group).max().unwrap_or(1)).max(1)
 }
 
 /// One page of one layer.

@@ -11,6 +11,7 @@ mod kernel;
 mod launch;
 mod layout;
 mod nvrtc;
+mod places;
 mod plan;
 mod probe;
 #[cfg(test)]
@@ -72,7 +73,7 @@ impl Cuda {
             if properties.architecture < OLDEST_ARCHITECTURE {
                 return Err(Missing::NewerGpu { name: properties.name, architecture: properties.architecture });
             }
-            let nvrtc = Nvrtc::open(cuda, properties.architecture)?;
+            let nvrtc = Nvrtc::find(cuda, properties.architecture)?;
             Ok(Cuda { properties, nvrtc, utilization: DEFAULT_UTILIZATION, cache_folder: kernel::cache_folder() })
         };
         Ok(Properties::all().map_err(|cause| Missing::Gpu(cause.to_string()))?.into_iter().map(open).collect())

@@ -1,35 +1,48 @@
-//! Finding NVRTC, and compiling with it.
+//! Compiling with NVRTC.
+//!
+//! cudarc would take the first copy that loads, whatever its version. So the library is opened here, and the first
+//! copy that suits the driver and the GPU is the one used.
 
 use std::{
-    env,
-    ffi::{CStr, CString},
+    ffi::{CStr, CString, c_char, c_int, c_void},
     fmt,
-    path::PathBuf,
-    sync::OnceLock,
+    path::Path,
+    ptr::{null, null_mut},
 };
 
-use cudarc::nvrtc::{
-    result::{self, NvrtcError},
-    sys,
-};
+use libloading::Library;
 use lockstep_core::DeviceError;
 
-use crate::Missing;
+use crate::{Missing, places};
 
 /// Without contraction, an expression has the same bits in every kernel. Line information changes no instruction,
-/// and lets profilers and the stand-in see the source.
-pub const OPTIONS: [&str; 4] = ["-std=c++17", "--fmad=false", "-lineinfo", "--ptxas-options=-v"];
+/// and lets profilers and the stand-in see the source. Some versions take a generic lambda for host code unless told
+/// that all code is for the device.
+pub const OPTIONS: [&str; 5] = ["-std=c++17", "-default-device", "--fmad=false", "-lineinfo", "--ptxas-options=-v"];
+
+type Program = *mut c_void;
+type Status = c_int;
+type Strings = *const *const c_char;
+/// The two functions that read one of a program's outputs: its size, and then its bytes.
+type Output = (unsafe extern "C" fn(Program, *mut usize) -> Status, unsafe extern "C" fn(Program, *mut u8) -> Status);
+
+const SUCCESS: Status = 0;
 
 /// The package on PyPI for a major version of CUDA.
 pub fn wheel(cuda: u32) -> &'static str {
     if cuda == 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" }
 }
 
-/// An open NVRTC, by its version.
+/// An open NVRTC. It is never closed.
 #[derive(Clone, Copy, Debug)]
 pub struct Nvrtc {
     major: u32,
     minor: u32,
+    create: unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, c_int, Strings, Strings) -> Status,
+    compile: unsafe extern "C" fn(Program, c_int, Strings) -> Status,
+    destroy: unsafe extern "C" fn(*mut Program) -> Status,
+    cubin: Output,
+    log: Output,
 }
 
 impl fmt::Display for Nvrtc {
@@ -38,66 +51,49 @@ impl fmt::Display for Nvrtc {
     }
 }
 
-/// Toolkits, conda environments and pip's wheels, nearest to the user's choice first.
-fn usual_places(major: u32) -> impl Iterator<Item = PathBuf> {
-    let (file, folder, site) = match cfg!(windows) {
-        true => (format!("nvrtc64_{major}0_0.dll"), "bin/**", "Lib/site-packages"),
-        false => (format!("libnvrtc.so.{major}"), "lib*", "lib*/python3*/*-packages"),
-    };
-    let literal = |path: PathBuf| glob::Pattern::escape(&path.to_string_lossy());
-    let named = ["CUDA_PATH", "CUDA_HOME", "VIRTUAL_ENV", "CONDA_PREFIX"]
-        .into_iter()
-        .filter_map(env::var_os)
-        .map(PathBuf::from);
-    let on_path: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
-    let beside_path =
-        on_path.into_iter().filter(|bin| bin.is_absolute()).filter_map(|bin| Some(bin.parent()?.to_owned()));
-    let home = env::home_dir()
-        .map(literal)
-        .into_iter()
-        .flat_map(|home| [format!("{home}/.local"), format!("{home}/.pyenv/versions/*")]);
-    let system = ["/usr/local/cuda*", "/opt/cuda", "/usr/local", "/usr"].map(String::from);
-    let prefixes = named.chain(beside_path).map(literal).chain(home).chain(system);
-    let patterns = prefixes.flat_map(move |prefix| {
-        [format!("{prefix}/{folder}/{file}"), format!("{prefix}/{site}/nvidia/*/{folder}/{file}")]
-    });
-    patterns.filter_map(|pattern| glob::glob(&pattern).ok()).flatten().flatten()
-}
-
-/// A driver runs code from any NVRTC of its own major version or an earlier one.
-fn find(cuda: u32) -> Option<Nvrtc> {
-    // SAFETY: loading NVRTC runs only its own initialisers. It is never unloaded, so cudarc, which looks for it by
-    // name, finds the copy opened here by path. cudarc panics on a missing library, so that is checked first.
-    unsafe {
-        if !sys::is_culib_present() {
-            let mut candidates = (12..=cuda.min(13)).rev().flat_map(usual_places);
-            std::mem::forget(candidates.find_map(|path| libloading::Library::new(path).ok())?);
-        }
-        let (mut major, mut minor) = (0, 0);
-        (sys::is_culib_present() && sys::nvrtcVersion(&mut major, &mut minor).result().is_ok())
-            .then_some(Nvrtc { major: major as u32, minor: minor as u32 })
-    }
+fn keep_open(file: &Path) -> Option<&'static Library> {
+    // SAFETY: loading NVIDIA's libraries runs only their own initialisers.
+    unsafe { Library::new(file) }.ok().map(|library| &*Box::leak(Box::new(library)))
 }
 
 impl Nvrtc {
-    /// One that suits a driver for CUDA `cuda`, and can compile for `architecture`.
-    pub fn open(cuda: u32, architecture: u32) -> Result<Self, Missing> {
-        static FOUND: OnceLock<Option<Nvrtc>> = OnceLock::new();
-        let nvrtc = FOUND.get_or_init(|| find(cuda)).ok_or(Missing::Nvrtc { cuda })?;
-        if (12..=cuda).contains(&nvrtc.major) && nvrtc.architectures().is_ok_and(|known| known.contains(&architecture))
-        {
-            return Ok(nvrtc);
+    /// One that can compile for `architecture`. A driver for CUDA `cuda` runs code from that version or an earlier one.
+    pub fn find(cuda: u32, architecture: u32) -> Result<Self, Missing> {
+        let mut missing = Missing::Nvrtc { cuda };
+        for (nvrtc, architectures) in (12..=cuda).rev().flat_map(places::nvrtc).filter_map(|file| Nvrtc::open(&file)) {
+            if architectures.contains(&architecture) {
+                return Ok(nvrtc);
+            }
+            missing = Missing::OtherNvrtc { found: nvrtc.to_string(), architecture, cuda };
         }
-        Err(Missing::OtherNvrtc { found: nvrtc.to_string(), architecture, cuda })
+        Err(missing)
     }
 
-    fn architectures(self) -> Result<Vec<u32>, NvrtcError> {
-        let mut count = 0;
-        // SAFETY: the library is open, and the list has the length that it asked for.
+    /// The library in `file`, and the architectures that it knows.
+    fn open(file: &Path) -> Option<(Self, Vec<u32>)> {
+        // NVRTC asks for these by name, and some of its wheels do not tell the loader to look beside it.
+        places::builtins_beside(file).for_each(|builtins| _ = keep_open(&builtins));
+        let library = keep_open(file)?;
+        type Query = unsafe extern "C" fn(*mut u32) -> Status;
+        // SAFETY: each type is the function's signature in nvrtc.h, and each pointer is to as much as it writes.
         unsafe {
-            sys::nvrtcGetNumSupportedArchs(&mut count).result()?;
-            let mut known = vec![0u32; count as usize];
-            sys::nvrtcGetSupportedArchs(known.as_mut_ptr().cast()).result().map(|()| known)
+            let (mut major, mut minor, mut count) = (0, 0, 0);
+            let version: unsafe extern "C" fn(*mut u32, *mut u32) -> Status = *library.get("nvrtcVersion").ok()?;
+            let mut succeeded = version(&mut major, &mut minor) == SUCCESS;
+            succeeded &= library.get::<Query>("nvrtcGetNumSupportedArchs").ok()?(&mut count) == SUCCESS;
+            let mut architectures = vec![0; count as usize];
+            succeeded = succeeded
+                && library.get::<Query>("nvrtcGetSupportedArchs").ok()?(architectures.as_mut_ptr()) == SUCCESS;
+            let nvrtc = Nvrtc {
+                major,
+                minor,
+                create: *library.get("nvrtcCreateProgram").ok()?,
+                compile: *library.get("nvrtcCompileProgram").ok()?,
+                destroy: *library.get("nvrtcDestroyProgram").ok()?,
+                cubin: (*library.get("nvrtcGetCUBINSize").ok()?, *library.get("nvrtcGetCUBIN").ok()?),
+                log: (*library.get("nvrtcGetProgramLogSize").ok()?, *library.get("nvrtcGetProgramLog").ok()?),
+            };
+            succeeded.then_some((nvrtc, architectures))
         }
     }
 
@@ -107,27 +103,35 @@ impl Nvrtc {
         let failed = |cause: &dyn fmt::Display| {
             DeviceError::Unavailable(format!("NVRTC {self} could not compile a kernel: {cause}"))
         };
-        let text = CString::new(text).map_err(|cause| failed(&cause))?;
-        let mut options: Vec<String> =
-            OPTIONS.map(String::from).into_iter().chain([format!("-arch=sm_{architecture}")]).collect();
+        let target = format!("-arch=sm_{architecture}");
         // From 12.9 NVRTC keeps a cache of its own through the driver, which would only hold a second copy of ours.
-        options.extend(((self.major, self.minor) >= (12, 9)).then(|| "--no-cache".into()));
-        let program = result::create_program(&text, Some(c"kernel.cu")).map_err(|cause| failed(&cause))?;
-        // SAFETY: the program is live until it is destroyed, last, and the image's buffer has the size it asked for.
-        let (cubin, log) = unsafe {
-            let cubin = result::compile_program(program, &options).and_then(|()| {
+        let no_cache = ((self.major, self.minor) >= (12, 9)).then_some("--no-cache");
+        let strings = [text, &target].into_iter().chain(OPTIONS).chain(no_cache).map(CString::new);
+        let strings = strings.collect::<Result<Vec<_>, _>>().map_err(|cause| failed(&cause))?;
+        let options: Vec<_> = strings[1..].iter().map(|option| option.as_ptr()).collect();
+
+        let mut program = null_mut();
+        // SAFETY: the strings outlive the calls, each buffer has the size asked for, and the program is destroyed last.
+        let (status, cubin, log) = unsafe {
+            let status = (self.create)(&mut program, strings[0].as_ptr(), c"kernel.cu".as_ptr(), 0, null(), null());
+            if status != SUCCESS {
+                return Err(failed(&format_args!("error {status}")));
+            }
+            let read = |(size_of, bytes_of): Output| {
                 let mut size = 0;
-                sys::nvrtcGetCUBINSize(program, &mut size).result()?;
-                let mut cubin = vec![0u8; size];
-                sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast()).result().map(|()| cubin)
-            });
-            let log = result::get_program_log(program).unwrap_or_default();
-            (result::destroy_program(program).and(cubin), log)
+                let mut bytes = (size_of(program, &mut size) == SUCCESS && size > 0).then(|| vec![0; size])?;
+                (bytes_of(program, bytes.as_mut_ptr()) == SUCCESS).then_some(bytes)
+            };
+            let results =
+                ((self.compile)(program, options.len() as c_int, options.as_ptr()), read(self.cubin), read(self.log));
+            (self.destroy)(&mut program);
+            results
         };
         let log =
-            CStr::from_bytes_until_nul(bytemuck::cast_slice(&log)).unwrap_or_default().to_string_lossy().into_owned();
-        let cubin =
-            cubin.map_err(|cause| failed(&format_args!("{cause} {}", log.lines().next().unwrap_or_default())))?;
-        Ok((cubin, log))
+            CStr::from_bytes_until_nul(&log.unwrap_or_default()).unwrap_or_default().to_string_lossy().into_owned();
+        match cubin.filter(|_| status == SUCCESS) {
+            Some(cubin) => Ok((cubin, log)),
+            None => Err(failed(&format_args!("error {status}; {}", log.lines().next().unwrap_or_default()))),
+        }
     }
 }

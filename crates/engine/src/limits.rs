@@ -79,14 +79,15 @@ fn check_memory(limits: &Limits, needs: &Needs<'_>, capacity: &Capacity, free: u
     let cache = capacity.page_bytes.saturating_mul(limits.pages as u64);
     let message = if weights > free {
         format!(
-            "the model's weights take {}, but only {} is free; choose a smaller model or free some memory",
+            "the model's weights take {}, but only {} is available; choose a smaller model, free some memory, \
+             or on CUDA raise --gpu-memory-utilization",
             gib(weights),
             gib(free)
         )
     } else if (weights + scratch).saturating_add(cache) > free {
         let [weights, cache, scratch, free] = [weights, cache, scratch, free].map(gib);
         format!(
-            "the weights ({weights}), KV cache ({cache}) and scratch ({scratch}) do not fit the {free} that is free; \
+            "the weights ({weights}), KV cache ({cache}) and scratch ({scratch}) do not fit the {free} available; \
              lower --kv-cache-tokens, --max-model-len or --max-num-batched-tokens"
         )
     } else {

@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod bench;
+mod conform;
+mod cuda;
 #[cfg(unix)]
 mod interrupt;
 mod models;
