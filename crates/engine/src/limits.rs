@@ -36,8 +36,9 @@ fn within(flag: &str, given: Option<usize>, most: usize, whose: &str) -> Result<
     }
 }
 
-fn gib(bytes: u64) -> String {
-    format!("{:.2} GiB", bytes as f64 / f64::from(1 << 30))
+fn size(bytes: u64) -> String {
+    let mib = bytes as f64 / f64::from(1 << 20);
+    if mib < 1024.0 { format!("{mib:.1} MiB") } else { format!("{:.2} GiB", mib / 1024.0) }
 }
 
 /// The executor's limits, and how many sequences may run at once.
@@ -81,14 +82,14 @@ fn check_memory(limits: &Limits, needs: &Needs<'_>, capacity: &Capacity, free: u
         format!(
             "the model's weights take {}, but only {} is available; choose a smaller model, free some memory, \
              or on CUDA raise --gpu-memory-utilization",
-            gib(weights),
-            gib(free)
+            size(weights),
+            size(free)
         )
     } else if (weights + scratch).saturating_add(cache) > free {
-        let [weights, cache, scratch, free] = [weights, cache, scratch, free].map(gib);
+        let [weights, cache, scratch, free] = [weights, cache, scratch, free].map(size);
         format!(
             "the weights ({weights}), KV cache ({cache}) and scratch ({scratch}) do not fit the {free} available; \
-             lower --kv-cache-tokens, --max-model-len or --max-num-batched-tokens"
+             lower --kv-cache-tokens, --max-model-len, --max-num-seqs or --max-num-batched-tokens"
         )
     } else {
         return Ok(());

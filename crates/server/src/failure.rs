@@ -1,6 +1,8 @@
 //! Why one request failed, in no protocol's terms. Clients retry a 5xx, so whatever a client can cause is a 4xx.
 
 use axum::http::StatusCode;
+use std::io::{self, Write};
+
 use lockstep::ErrorKind;
 
 /// Messages quote the request, which may be megabytes long.
@@ -74,6 +76,10 @@ impl From<lockstep::Error> for Failure {
             ErrorKind::Stopped => Kind::EngineStopped,
             _ => Kind::Internal,
         };
+        if kind.status().is_server_error() {
+            // The operator must hear of it too. Such a message holds nothing from the request.
+            writeln!(io::stderr(), "a request failed: {error}").ok();
+        }
         Failure { field: error.field().map(String::from), ..Failure::new(kind, &error) }
     }
 }

@@ -38,6 +38,7 @@ impl Resource {
     /// A rate and its unit, to fit the table's columns.
     pub fn show(self, per_second: f64) -> String {
         let (scale, unit) = match self {
+            Resource::Bytes if per_second < 1e9 => (1e6, "MB/s"),
             Resource::Bytes => (1e9, "GB/s"),
             Resource::Flops if per_second < 1e12 => (1e9, "GFLOP/s"),
             Resource::Flops => (1e12, "TFLOP/s"),

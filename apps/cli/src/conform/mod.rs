@@ -5,6 +5,7 @@ mod table;
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Args, ValueEnum};
+use indicatif::{ProgressBar, ProgressFinish};
 use lockstep_conformance::{
     Subject,
     backends::{self, Target, Unusable},
@@ -53,6 +54,8 @@ enum Error {
     Suite(#[from] lockstep_conformance::Error),
     #[error(transparent)]
     Command(#[from] crate::Error),
+    #[error("the op cases use no model; leave out MODEL or --only ops")]
+    UnusedModel,
     #[error("{device} does not conform: {failure}")]
     Mismatch { device: String, failure: String },
 }
@@ -73,6 +76,9 @@ impl Conform {
     }
 
     fn run(&self) -> Result<Report, Error> {
+        if self.model.is_some() && self.only == Some(Part::Ops) {
+            return Err(Error::UnusedModel);
+        }
         let (targets, unusable) = self.targets()?;
         let replay = (self.only != Some(Part::Ops)).then(|| self.record()).transpose()?;
         let devices = targets.iter().map(|target| self.test(target, replay.as_ref())).collect();
@@ -97,8 +103,13 @@ impl Conform {
 
     fn test(&self, Target { id, device, arithmetic }: &Target, replay: Option<&Replay>) -> DeviceResult {
         output::note(format_args!("Running on {id} ({})", device.name()));
-        let checks = Check::all().filter(|_| self.only != Some(Part::Plans));
-        let ops = checks.map(|check| check.result(&**device, *arithmetic)).collect();
+        let checks: Vec<_> = Check::all().filter(|_| self.only != Some(Part::Plans)).collect();
+        // A software driver takes minutes. The bar shows only on a terminal.
+        let bar = ProgressBar::new(checks.len() as u64).with_finish(ProgressFinish::AndClear);
+        let ops = bar.wrap_iter(checks.iter()).map(|check| check.result(&**device, *arithmetic)).collect();
+        if replay.is_some() {
+            output::note(format_args!("Replaying {} plans on {id}", self.plans + 1));
+        }
         let searching =
             |what: &str| output::note(format_args!("On {id}, {what}. Looking for the first op that differs"));
         let plans = replay.map_or_else(Vec::new, |replay| replay.check(&**device, *arithmetic, searching));

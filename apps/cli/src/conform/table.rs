@@ -36,7 +36,10 @@ fn device(DeviceResult { device, name, ops, plans }: &DeviceResult) -> Vec<Strin
         // The other plans give the same bits, and so flip the same near-ties.
         let flips = &plans[0].flips;
         lines.extend(flips.iter().take(FLIPS_SHOWN).map(flip));
-        lines.extend((flips.len() > FLIPS_SHOWN).then(|| format!("    and {} more", flips.len() - FLIPS_SHOWN)));
+        lines.extend(
+            (flips.len() > FLIPS_SHOWN)
+                .then(|| format!("    and {} more, which --json lists", flips.len() - FLIPS_SHOWN)),
+        );
         lines.extend(
             plans.iter().filter_map(|plan| Some(format!("    FAILED {}: {}", plan.name, plan.mismatch.as_ref()?))),
         );
@@ -46,6 +49,9 @@ fn device(DeviceResult { device, name, ops, plans }: &DeviceResult) -> Vec<Strin
 
 fn row(plan: &PlanResult) -> String {
     let PlanResult { name, steps, draws, mean_error, bound, worst_error, near_ties, .. } = plan;
+    if *draws == 0 && plan.mismatch.is_some() {
+        return format!("  {name:<12}{steps:>6}  did not run");
+    }
     let (flips, verdict) = (plan.flips.len(), if plan.mismatch.is_some() { "FAILED" } else { "ok" });
     let errors = format!("{mean_error:>12.5}{bound:>7.2}{worst_error:>9.5}");
     format!("  {name:<12}{steps:>6}{draws:>7}{errors}{near_ties:>11}{flips:>9}  {verdict}")

@@ -41,7 +41,7 @@ fn the_table_has_only_the_workloads_named() {
     let table = tiny("bench", "--repeats 1 --only pp64 tg16").finish().succeeded().stdout;
     let timed = table.lines().filter(|line| line.contains("tokens/s")).filter_map(|line| line.split(' ').next());
     assert!(timed.eq(["pp64", "tg16"]), "{table}");
-    for expected in ["FLOP/s", "% of matrix rate", "GB/s", "% of bandwidth", "the device's bandwidth"] {
+    for expected in ["FLOP/s", "% of matrix rate", "B/s", "% of bandwidth", "the device's bandwidth"] {
         assert!(table.contains(expected), "{table}");
     }
 }
