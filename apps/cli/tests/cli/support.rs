@@ -82,10 +82,14 @@ impl Ended {
         self
     }
 
-    /// Checks for no output and one line of error that has `expected` in it.
+    /// Checks for no output and one line of error that has `expected` in it. The stand-in adds a count of launches.
     #[track_caller]
     pub fn refused(self, expected: &str) -> Self {
-        let lines: Vec<&str> = self.stderr.lines().filter(|line| !line.starts_with("Running on")).collect();
+        let lines: Vec<&str> = self
+            .stderr
+            .lines()
+            .filter(|line| !line.starts_with("Running on") && !line.ends_with(" launches"))
+            .collect();
         assert!(matches!(lines[..], [line] if line.starts_with("error: ") && line.contains(expected)), "{self:?}");
         assert!(matches!(self.code, Some(1 | 2)) && self.stdout.is_empty(), "{self:?}");
         self
