@@ -155,7 +155,7 @@ impl<S: Simd, N: Number> Product<'_, S, N> {
     }
 }
 
-/// One tile of rows against some whole segments of one or two panels.
+/// One tile of rows against some whole segments of up to four panels.
 struct Strip<'a, S, N> {
     simd: S,
     operands: &'a [Chunk],
