@@ -1,21 +1,25 @@
-// Each token's row of the embedding table.
+// Each token's row of the embedding table. The host defines FED and RESULT_WORDS.
 //
 // Threads: x is a column, y a token.
 // Memory: a table that a tied head also multiplies by is read in that product's packed order (see linear.cuh), so it
-// is stored once. Any other is plain rows.
+// is stored once. Any other is plain rows. A fed token is read from the results of the step before.
 
 struct Embed {
     const void* table;
+    const u32* results;
     Output output;
     Format format;
     // The packed depth in units of 16 terms, or zero for plain rows.
     u32 packed_steps;
+    u32 last_token;
 };
 
 extern "C" __global__ void embed(const Step* step, const Embed embed) {
     const u32 row = blockIdx.y, column = blockIdx.x * blockDim.x + threadIdx.x;
     if (row >= step->tokens || column >= embed.output.width) return;
-    const u32 token = step->token(row).id;
+    u32 token = step->token(row).id;
+    // A draw with no finite logits leaves any word there, and logits may be wider than the table.
+    if (token >= FED) token = min(embed.results[(token - FED) * RESULT_WORDS + 1], embed.last_token);
 
     u64 at = u64(token) * embed.output.width + column;
     if (embed.packed_steps) {

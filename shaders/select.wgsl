@@ -10,6 +10,6 @@
 fn main(@builtin(global_invocation_id) id: vec3<u32>) {
     let row = first_y + id.y;
     if id.x < STRIDE / 4u {
-        output[row * (STRIDE / 4u) + id.x] = input[draw_at(row).row * (STRIDE / 4u) + id.x];
+        output[row * (STRIDE / 4u) + id.x] = input[draw_row(row) * (STRIDE / 4u) + id.x];
     }
 }

@@ -1,4 +1,5 @@
-// Everything that changes between steps, in one upload. `lockstep_core::wire` writes it.
+// Everything that changes between steps: one upload for the forward pass, and one of the draws for sampling.
+// `lockstep_core::wire` writes both.
 //
 // A graph replays with a grid sized for its bucket, so every kernel takes its counts from here and lets the surplus
 // blocks return. The host defines SEGMENTS, BLOCK, SPLITS, PAGE_TOKENS and LOWEST.
@@ -27,7 +28,6 @@ enum Choice : u32 { GIVEN, GREEDY, RANDOM };
 constexpr u32 NO_LOGPROBS = 0xffffffff;
 
 struct Draw {
-    u32 row;
     Choice choice;
     u32 given, logprobs;
     // Where the adjustments begin in the step's words, and how many there are.
@@ -43,9 +43,9 @@ struct Adjustment {
     float if_positive, if_negative, add;
 };
 
-// The header. The words follow it, and begin with the tokens.
+// The header. The words follow it, and begin with the tokens or, for sampling, the draws.
 struct Step {
-    u32 tokens, draws, tiles_start, draws_start;
+    u32 tokens, draws, tiles_start, rows_start;
 
     template <typename Record>
     INLINE const Record* at(u32 word) const {
@@ -53,7 +53,8 @@ struct Step {
     }
 
     INLINE Token token(u32 row) const { return at<Token>(0)[row]; }
-    INLINE u32 tiles() const { return (draws_start - tiles_start) / 4; }
+    INLINE u32 tiles() const { return (rows_start - tiles_start) / 4; }
     INLINE Tile tile(u32 index) const { return at<Tile>(tiles_start)[index]; }
-    INLINE Draw draw(u32 index) const { return at<Draw>(draws_start)[index]; }
+    INLINE u32 draw_row(u32 index) const { return at<u32>(rows_start)[index]; }
+    INLINE Draw draw(u32 index) const { return at<Draw>(0)[index]; }
 };

@@ -1,11 +1,12 @@
-// Everything that changes between steps, in one upload. `lockstep_core::wire` writes it.
+// Everything that changes between steps: one upload for the forward pass, and one of the draws for sampling.
+// `lockstep_core::wire` writes both.
 
 struct Step {
     tokens: u32,
     draws: u32,
-    // Where the tiles and the draws begin in `words`. The tokens begin at 0.
+    // Where the tiles and the draws' rows begin in `words`. The tokens, or for sampling the draws, begin at 0.
     tiles_start: u32,
-    draws_start: u32,
+    rows_start: u32,
     words: array<u32>,
 }
 
@@ -38,13 +39,16 @@ fn tile_at(index: u32) -> Tile {
     return Tile(batch.words[at], batch.words[at + 1u], batch.words[at + 2u], batch.words[at + 3u]);
 }
 
+fn draw_row(index: u32) -> u32 {
+    return batch.words[batch.rows_start + index];
+}
+
 const GIVEN = 0u;
 const GREEDY = 1u;
 const RANDOM = 2u;
 const NO_LOGPROBS = 0xffffffffu;
 
 struct Draw {
-    row: u32,
     choice: u32,
     given: u32,
     logprobs: u32,
@@ -63,11 +67,11 @@ fn float_at(at: u32) -> f32 {
 }
 
 fn draw_at(index: u32) -> Draw {
-    let at = batch.draws_start + 12u * index;
+    let at = 11u * index;
     return Draw(
-        batch.words[at], batch.words[at + 1u], batch.words[at + 2u], batch.words[at + 3u],
-        batch.words[at + 4u], batch.words[at + 5u],
-        float_at(at + 6u), batch.words[at + 7u], float_at(at + 8u), float_at(at + 9u),
-        vec2(batch.words[at + 10u], batch.words[at + 11u]),
+        batch.words[at], batch.words[at + 1u], batch.words[at + 2u],
+        batch.words[at + 3u], batch.words[at + 4u],
+        float_at(at + 5u), batch.words[at + 6u], float_at(at + 7u), float_at(at + 8u),
+        vec2(batch.words[at + 9u], batch.words[at + 10u]),
     );
 }

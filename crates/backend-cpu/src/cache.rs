@@ -16,6 +16,7 @@ const _: () = assert!(PAGE_TOKENS == LANES, "a page of keys is one vector wide")
 pub struct Cache {
     region: Region,
     layers: Vec<Layout>,
+    page_bytes: usize,
 }
 
 /// Where one layer's vectors are.
@@ -50,16 +51,31 @@ impl Layout {
     }
 }
 
+/// Each layer's layout, and the size of a page over all of them.
+fn lay_out(layers: &[Heads]) -> (Vec<Layout>, usize) {
+    let mut layers: Vec<_> = layers.iter().map(|&heads| Layout { heads, page_length: 0, start: 0 }).collect();
+    let mut page_length = 0;
+    for layer in &mut layers {
+        layer.start = page_length;
+        page_length += layer.heads.kv * layer.head_length();
+    }
+    layers.iter_mut().for_each(|layer| layer.page_length = page_length);
+    (layers, page_length * size_of::<Lanes<f16>>())
+}
+
+/// One page of all layers.
+pub fn page_bytes(layers: &[Heads]) -> u64 {
+    lay_out(layers).1 as u64
+}
+
 impl Cache {
     pub fn new(layers: &[Heads], pages: usize) -> Result<Self, DeviceError> {
-        let mut layers: Vec<_> = layers.iter().map(|&heads| Layout { heads, page_length: 0, start: 0 }).collect();
-        let mut page_length = 0;
-        for layer in &mut layers {
-            layer.start = page_length;
-            page_length += layer.heads.kv * layer.head_length();
-        }
-        layers.iter_mut().for_each(|layer| layer.page_length = page_length);
-        Ok(Cache { region: Region::new(pages * page_length * size_of::<Lanes<f16>>(), "the KV cache")?, layers })
+        let (layers, page_bytes) = lay_out(layers);
+        Ok(Cache { region: Region::new(pages * page_bytes, "the KV cache")?, layers, page_bytes })
+    }
+
+    pub fn page_mut(&mut self, page: PageId) -> &mut [u8] {
+        &mut self.region.get_mut()[page.index() * self.page_bytes..][..self.page_bytes]
     }
 
     pub fn layer(&self, layer: CacheLayer) -> (Layout, &[Lanes<f16>]) {

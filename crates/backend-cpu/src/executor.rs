@@ -1,166 +1,190 @@
-//! Runs a program's nodes in order on the tuned kernels. A step is done by the time `submit` returns.
+//! Hands work to a thread of the executor's own, which does it in order as worker 0 of the pool.
+//!
+//! Between pieces of work that thread spins briefly and then sleeps, as the pool's helpers do. A caller that waits
+//! sleeps at once, and so leaves every core to the kernels. A panic ends the thread, and the closed channels then
+//! report the device as lost.
 
-use std::collections::{HashMap, VecDeque};
-
-use lockstep_core::{
-    Bounds, Buffer, DeviceError, Executor, Limits, Map, Node, Op, Outcome, PAGE_TOKENS, Program, Rotary, RowOrder,
-    Rows, Shape, Step, TokenId, Weight,
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc::{Receiver, Sender, channel},
+    },
+    thread::{self, JoinHandle},
 };
+
+use lockstep_core::{Checker, DeviceError, Draw, Executor, Limits, Outcome, PageId, Program, Step};
 
 use crate::{
-    cache::Cache,
-    math::LANES,
-    memory::{Region, Shared},
-    ops::{
-        Input, Machine, Output,
-        attention::{self, Attention},
-        linear::{self, Linear, run as multiply},
-        rope::{self, Place},
-        rowwise::{self, embed},
-        sample, stride,
-    },
-    simd::{Lanes, Simd},
-    weights::{Weights, row_order, with_number},
+    cache,
+    ops::Machine,
+    pool::stay_awake_until,
+    runner::{Batch, Runner},
+    simd::Simd,
 };
 
-pub struct CpuExecutor<S> {
-    machine: Machine<S>,
-    bounds: Bounds,
-    nodes: Vec<Node>,
-    weights: Weights,
-    /// Norm gains and biases.
-    vectors: HashMap<(Weight, RowOrder), Vec<f32>>,
-    /// Each table grows to the greatest position seen.
-    rotaries: Vec<(Rotary, Vec<f32>)>,
-    cache: Cache,
-    buffers: Vec<(Shape, Region)>,
-    logits: Buffer,
-    operands: Region,
-    sums: Region,
-    partials: Region,
-    finished: VecDeque<Vec<Outcome>>,
+pub struct CpuExecutor {
+    checker: Checker,
+    work: Sender<Work>,
+    outcomes: Receiver<Vec<Outcome>>,
+    contents: Receiver<Vec<Vec<u8>>>,
+    closing: Arc<AtomicBool>,
+    thread: Option<JoinHandle<Option<()>>>,
 }
 
-/// A step, row by row.
-struct Batch<'a> {
-    step: &'a Step,
-    tokens: Vec<TokenId>,
-    places: Vec<Place>,
-    draw_rows: Vec<usize>,
+enum Work {
+    Forward(Batch),
+    Sample(Vec<Draw>),
+    Save(Vec<PageId>),
+    Restore(Vec<(PageId, Vec<u8>)>),
+    Close,
 }
 
-impl<'a> Batch<'a> {
-    fn new(step: &'a Step) -> Self {
-        let places = step.spans.iter().flat_map(|span| {
-            (span.start.index()..span.end())
-                .map(|position| Place { position, page: span.pages[position / PAGE_TOKENS] })
+/// The thread's end of the executor.
+struct Desk {
+    work: Receiver<Work>,
+    outcomes: Sender<Vec<Outcome>>,
+    contents: Sender<Vec<Vec<u8>>>,
+    closing: Arc<AtomicBool>,
+}
+
+impl Desk {
+    /// Nothing once the executor is closing, whatever is still queued.
+    fn next(&self) -> Option<Work> {
+        let mut next = None;
+        stay_awake_until(|| {
+            next = self.work.try_recv().ok();
+            next.is_some()
         });
-        let tokens = step.spans.iter().flat_map(|span| &span.tokens).copied().collect();
-        Batch { step, tokens, places: places.collect(), draw_rows: step.draw_rows().collect() }
+        next.or_else(|| self.work.recv().ok()).filter(|_| !self.closing.load(Relaxed))
     }
-}
 
-impl<S: Simd> CpuExecutor<S> {
-    pub fn load(mut machine: Machine<S>, program: &Program, limits: Limits) -> Result<Box<dyn Executor>, DeviceError> {
-        let threads = machine.pool.threads();
-        let scratch = |bytes| Region::new(bytes, "scratch space");
-        let size = |shape: Shape| shape.rows.limit(&limits) * stride(shape.width) * size_of::<f32>();
-        let (mut vectors, mut operands) = (HashMap::new(), 0);
-        for node in program.nodes() {
-            let vector = match node.op {
-                Op::Norm { gain, .. } => Some((gain, RowOrder::Stored)),
-                Op::Linear { input, bias, epilogue, .. } => {
-                    operands = operands.max(size(program[input]));
-                    bias.map(|bias| (bias, row_order(&epilogue)))
+    fn serve(&self, mut runner: Runner<impl Simd>) -> Option<()> {
+        loop {
+            match self.next()? {
+                Work::Forward(batch) => runner.forward(batch, || self.closing.load(Relaxed)),
+                Work::Sample(draws) => self.outcomes.send(runner.sample(&draws)).ok()?,
+                Work::Save(pages) => {
+                    let contents = pages.into_iter().map(|page| runner.cache.page_mut(page).to_vec());
+                    self.contents.send(contents.collect()).ok()?;
                 }
-                _ => None,
-            };
-            if let Some(key @ (weight, order)) = vector {
-                let length = order.packed_rows(program[weight].rows()).next_multiple_of(2 * LANES);
-                vectors.insert(key, order.arrange(&program[weight].to_f32(), length));
-            }
-        }
-        let partials = program.layers().iter().map(|heads| attention::scratch_length(heads, threads)).max();
-        let buffers = program.buffers().iter().map(|&shape| Ok((shape, scratch(size(shape))?)));
-        Ok(Box::new(CpuExecutor {
-            bounds: Bounds::new(program, limits),
-            nodes: program.nodes().to_vec(),
-            vectors,
-            rotaries: program.rotaries().iter().map(|rotary| (rotary.clone(), Vec::new())).collect(),
-            cache: Cache::new(program.layers(), limits.pages)?,
-            buffers: buffers.collect::<Result<_, DeviceError>>()?,
-            logits: program.logits(),
-            operands: scratch(operands)?,
-            sums: scratch(threads * size_of::<linear::Sums>())?,
-            partials: scratch(partials.unwrap_or(0) * size_of::<Lanes>())?,
-            finished: VecDeque::new(),
-            weights: Weights::pack(program, &mut machine.pool)?,
-            machine,
-        }))
-    }
-
-    fn run_node(&mut self, node: Node, batch: &Batch<'_>) {
-        let (before, rest) = self.buffers.split_at_mut(node.output.index());
-        let ((shape, region), after) = rest.split_first_mut().expect("a node's output is one of the buffers");
-        let rows = if shape.rows == Rows::Tokens { batch.tokens.len() } else { batch.draw_rows.len() };
-        if rows == 0 {
-            return;
-        }
-        let output = Output { numbers: Shared::new(region.get_mut()), rows, width: shape.width };
-        let op = node.op.map_inputs(|buffer| {
-            input(before.get(buffer.index()).unwrap_or_else(|| &after[buffer.index() - before.len() - 1]))
-        });
-        let (machine, weights) = (&mut self.machine, &self.weights);
-        match op {
-            Op::Embed { table } => {
-                let table = weights.place(table, RowOrder::Stored);
-                with_number!(table.dtype, embed(machine, weights, &table, &batch.tokens, output));
-            }
-            Op::Select { input } => rowwise::select(machine, input, &batch.draw_rows, output),
-            Op::Norm { input, gain, epsilon } => {
-                rowwise::norm(machine, input, &self.vectors[&(gain, RowOrder::Stored)], epsilon, output);
-            }
-            Op::Linear { input, matrix, bias, epilogue } => {
-                let order = row_order(&epilogue);
-                let (matrix, bias) = (weights.place(matrix, order), bias.map(|bias| &self.vectors[&(bias, order)][..]));
-                let (operands, sums) = (self.operands.get_mut(), self.sums.get_mut());
-                let linear = Linear { input, weights, matrix, bias, epilogue, output, operands, sums };
-                with_number!(matrix.dtype, multiply(machine, linear));
-            }
-            Op::Map(Map::Add(a, b)) => rowwise::add(machine, a, b, output),
-            Op::Map(Map::SiluGate(input)) => rowwise::silu_gate(machine, input, output),
-            Op::Rope { input, rotary, layer } => {
-                let table = &self.rotaries[rotary.index()].1;
-                rope::run(machine, input, table, &batch.places, self.cache.layer_mut(layer), output);
-            }
-            Op::Attention { queries, layer, scale } => {
-                let (layout, cache) = self.cache.layer(layer);
-                let attention = Attention { queries, scale, layout, cache, output };
-                attention::run(machine, attention, batch.step, self.partials.get_mut());
+                Work::Restore(pages) => pages
+                    .into_iter()
+                    .for_each(|(page, contents)| runner.cache.page_mut(page).copy_from_slice(&contents)),
+                Work::Close => return None,
             }
         }
     }
 }
 
-fn input((shape, region): &(Shape, Region)) -> Input<'_> {
-    Input { numbers: region.get(), width: shape.width }
+impl CpuExecutor {
+    pub fn load(machine: Machine<impl Simd>, program: &Program, limits: Limits) -> Result<Self, DeviceError> {
+        let runner = Runner::load(machine, program, limits)?;
+        Self::start(Checker::new(program, limits, cache::page_bytes(program.layers())), move |desk| desk.serve(runner))
+    }
+
+    fn start(checker: Checker, serve: impl FnOnce(Desk) -> Option<()> + Send + 'static) -> Result<Self, DeviceError> {
+        let ((work, queued), (drawn, outcomes), (copied, contents)) = (channel(), channel(), channel());
+        let closing = Arc::new(AtomicBool::new(false));
+        let desk = Desk { work: queued, outcomes: drawn, contents: copied, closing: closing.clone() };
+        let thread = thread::Builder::new().name("lockstep-cpu-0".into()).spawn(move || serve(desk));
+        let thread = thread.map_err(|cause| DeviceError::Unavailable(format!("could not start a thread: {cause}")))?;
+        Ok(CpuExecutor { checker, work, outcomes, contents, closing, thread: Some(thread) })
+    }
 }
 
-impl<S: Simd> Executor for CpuExecutor<S> {
-    fn submit(&mut self, step: &Step) -> Result<(), DeviceError> {
-        step.check(&self.bounds)?;
-        let positions = step.spans.iter().map(|span| span.end()).max().unwrap_or(0);
-        self.rotaries.iter_mut().for_each(|(rotary, table)| rotary.extend_table(table, positions));
-        let batch = Batch::new(step);
-        for index in 0..self.nodes.len() {
-            self.run_node(self.nodes[index], &batch);
-        }
-        let (logits, draws) = (input(&self.buffers[self.logits.index()]), step.draws().collect::<Vec<_>>());
-        self.finished.push_back(sample::run(&mut self.machine, logits, &draws));
-        Ok(())
+fn lost<E>(_closed: E) -> DeviceError {
+    DeviceError::Lost("a CPU kernel panicked".into())
+}
+
+impl Executor for CpuExecutor {
+    fn forward(&mut self, step: &Step) -> Result<(), DeviceError> {
+        self.checker.forward(step)?;
+        self.work.send(Work::Forward(Batch::new(step))).map_err(lost)
+    }
+
+    fn sample(&mut self, step: &Step) -> Result<(), DeviceError> {
+        self.checker.sample(step)?;
+        self.work.send(Work::Sample(step.draws().cloned().collect())).map_err(lost)
     }
 
     fn wait(&mut self) -> Result<Vec<Outcome>, DeviceError> {
-        self.finished.pop_front().ok_or(DeviceError::NOTHING_SUBMITTED)
+        self.checker.wait()?;
+        self.outcomes.recv().map_err(lost)
+    }
+
+    fn save(&mut self, pages: &[PageId]) -> Result<(), DeviceError> {
+        self.checker.save(pages)?;
+        self.work.send(Work::Save(pages.to_vec())).map_err(lost)
+    }
+
+    fn saved(&mut self) -> Result<Vec<Vec<u8>>, DeviceError> {
+        self.checker.saved()?;
+        self.contents.recv().map_err(lost)
+    }
+
+    fn restore(&mut self, pages: Vec<(PageId, Vec<u8>)>) -> Result<(), DeviceError> {
+        self.checker.restore(&pages)?;
+        self.work.send(Work::Restore(pages)).map_err(lost)
+    }
+}
+
+impl Drop for CpuExecutor {
+    fn drop(&mut self) {
+        self.closing.store(true, Relaxed);
+        // Either fails only if the thread has panicked, and then it has freed everything already.
+        self.work.send(Work::Close).ok();
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::num::NonZeroUsize;
+
+    use lockstep_core::{Choice, Dtype, Graph, Position, SequenceId, Span, Tensor, TokenId};
+
+    use super::*;
+    use crate::{Isa, pool::Pool, simd::with_simd};
+
+    const LIMITS: Limits = Limits { step_tokens: 1, step_draws: 1, context: 1, pages: 1 };
+
+    fn program() -> Program {
+        let mut graph = Graph::default();
+        let table = graph.weight(Tensor::from_values(Dtype::F32, [2, 2], &[0.0, 1.0, 1.0, 0.0]));
+        graph.embed(table);
+        graph.lower(&[]).unwrap()
+    }
+
+    fn step(token: u32) -> Step {
+        let (tokens, pages, draws) = (vec![TokenId(token)], vec![PageId(0)], vec![Choice::Greedy.into()]);
+        Step { spans: vec![Span { sequence: SequenceId(0), start: Position(0), tokens, fed: None, pages, draws }] }
+    }
+
+    #[test]
+    fn a_panic_in_a_kernel_loses_the_device_and_spares_the_step_before() {
+        let pool = Pool::new(NonZeroUsize::new(2).unwrap()).unwrap();
+        let loaded =
+            with_simd!(Isa::available()[0], |simd| CpuExecutor::load(Machine { simd, pool }, &program(), LIMITS));
+        let mut executor = loaded.unwrap();
+        executor.submit(&step(0)).unwrap();
+        executor.work.send(Work::Forward(Batch::new(&step(1 << 20)))).unwrap();
+        assert_eq!(executor.wait().unwrap()[0].as_ref().unwrap().token, TokenId(1));
+        assert!(matches!(executor.run(&step(0)), Err(DeviceError::Lost(_))));
+    }
+
+    #[test]
+    fn steps_are_queued_without_waiting_and_never_run_once_the_executor_is_dropped() {
+        let (report, ran) = channel();
+        let late = move |desk: Desk| {
+            while !desk.closing.load(Relaxed) {
+                thread::yield_now();
+            }
+            report.send(desk.next().is_some()).ok()
+        };
+        let mut executor = CpuExecutor::start(Checker::new(&program(), LIMITS, 0), late).unwrap();
+        (0..2).for_each(|token| executor.submit(&step(token)).unwrap());
+        drop(executor);
+        assert_eq!(ran.try_recv(), Ok(false));
     }
 }

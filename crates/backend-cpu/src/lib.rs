@@ -12,6 +12,7 @@ mod ops;
 mod pool;
 mod probe;
 mod reference;
+mod runner;
 mod simd;
 mod weights;
 
@@ -41,7 +42,7 @@ impl Default for Cpu {
 }
 
 impl Cpu {
-    /// Uses this many threads, the caller's included.
+    /// Computes on this many threads. The caller's is not one of them.
     pub fn with_threads(self, threads: NonZeroUsize) -> Self {
         Cpu { threads, ..self }
     }
@@ -63,12 +64,13 @@ impl Device for Cpu {
     }
 
     fn capacity(&self, program: &Program) -> Capacity {
-        host_capacity(program)
+        Capacity { page_bytes: cache::page_bytes(program.layers()), ..host_capacity(program) }
     }
 
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executor>, DeviceError> {
         let pool = Pool::new(self.threads)?;
-        with_simd!(self.isa, |simd| CpuExecutor::load(Machine { simd, pool }, program, limits))
+        let executor = with_simd!(self.isa, |simd| CpuExecutor::load(Machine { simd, pool }, program, limits))?;
+        Ok(Box::new(executor))
     }
 
     fn measure(&self) -> Result<Ceilings, DeviceError> {

@@ -101,7 +101,7 @@ fn has_task(share: u64) -> bool {
     u64::from(share as u32) < share >> 32
 }
 
-fn spin_until(condition: impl Fn() -> bool) -> bool {
+fn spin_until(mut condition: impl FnMut() -> bool) -> bool {
     (0..SPINS).any(|_| {
         condition() || {
             std::hint::spin_loop();
@@ -110,19 +110,23 @@ fn spin_until(condition: impl Fn() -> bool) -> bool {
     })
 }
 
+/// Spins until `condition` holds. It returns false if that takes so long that the thread should sleep.
+pub fn stay_awake_until(mut condition: impl FnMut() -> bool) -> bool {
+    let mut idle_since = None;
+    while !spin_until(&mut condition) {
+        if idle_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+            return false;
+        }
+        thread::yield_now();
+    }
+    true
+}
+
 impl Board {
     fn serve(&self, worker: usize) {
-        let mut idle_since = None;
+        let called = || has_task(self.shares[worker].0.load(Relaxed)) || self.closing.load(Relaxed);
         while !self.closing.load(Acquire) {
-            if spin_until(|| has_task(self.shares[worker].0.load(Relaxed))) {
-                self.work(worker);
-                idle_since = None;
-            } else if idle_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
-                thread::yield_now();
-            } else {
-                thread::park();
-                idle_since = None;
-            }
+            if stay_awake_until(called) { self.work(worker) } else { thread::park() }
         }
     }
 

@@ -72,9 +72,27 @@ fn take_counts() -> Result<Value> {
 fn count(executor: &mut dyn Executor, start: usize, tokens: usize, pages: Vec<PageId>) -> Result<Value> {
     let (tokens, draws) =
         ((0..tokens).map(|at| TokenId((at % VOCABULARY) as u32)).collect(), vec![Choice::Greedy.into()]);
-    let span = Span { sequence: SequenceId(0), start: Position(start as u32), tokens, pages, draws };
+    let span = Span { sequence: SequenceId(0), start: Position(start as u32), tokens, fed: None, pages, draws };
     take_counts()?;
     executor.run(&Step { spans: vec![span] })?.remove(0).map_err(|_| "the logits are not finite")?;
+    take_counts()
+}
+
+/// Overlaps two steps with a save between them, and returns the cost of all that comes before the second is sampled.
+fn count_overlap(executor: &mut dyn Executor) -> Result<Value> {
+    let (tokens, pages, draws) = (vec![TokenId(0)], vec![PageId(0)], vec![Choice::Greedy.into()]);
+    let span = Span { sequence: SequenceId(0), start: Position(0), tokens, fed: None, pages, draws };
+    let [first, second] = [None, Some(0)].map(|fed| Step { spans: vec![Span { fed, ..span.clone() }] });
+    // Two saves at once leave staging for a restore and a save.
+    (0..2).try_for_each(|page| executor.save(&[PageId(page)]))?;
+    let contents = executor.saved().and(executor.saved())?.remove(0);
+    take_counts()?;
+    executor.submit(&first)?;
+    executor.restore(vec![(PageId(1), contents)])?;
+    executor.save(&[PageId(0)])?;
+    executor.forward(&second)?;
+    executor.wait()?;
+    executor.saved()?;
     take_counts()
 }
 
@@ -94,6 +112,7 @@ fn measure() -> Result<bool> {
     // Emulating a prefill to this depth would take minutes, so the context names the same pages several times over.
     let pages = table(PREFILLS[0]).cycle().take(DEPTH / PAGE_TOKENS).chain([PageId(limits.pages as u32 - 1)]);
     let decode = count(executor, DEPTH, 1, pages.collect())?;
+    let overlap = count_overlap(executor)?;
 
     let needed = (LAYER_BYTES + (DEPTH + 1) * 2 * HEADS.kv * (HEADS.key_width + HEADS.value_width)) as f64;
     let fetched = |counts: &Value| SECTOR_BYTES * total(counts, "", "global_load_sectors");
@@ -111,6 +130,10 @@ fn measure() -> Result<bool> {
         ("decode: graph launches", calls("graph_launches"), 1.0..=1.0),
         ("decode: allocations", calls("allocations"), 0.0..=0.0),
         ("decode: synchronisations", calls("synchronizations"), 1.0..=1.0),
+        ("decode: sampling launches", total(&decode, "sample", "launches"), 1.0..=1.0),
+        ("overlap: forward passes waited for", total(&overlap, "embed", "launches"), 1.0..=1.0),
+        ("overlap: allocations", overlap["allocations"].as_f64().unwrap_or(f64::NAN), 0.0..=0.0),
+        ("overlap: synchronisations", overlap["synchronizations"].as_f64().unwrap_or(f64::NAN), 2.0..=2.0),
     ];
     for (name, value, bar) in &bars {
         let verdict = if bar.contains(value) { "ok" } else { "MISSED" };

@@ -1,13 +1,14 @@
-//! Submits steps and reads back their draws.
+//! Starts steps and reads back their draws.
 //!
-//! Each step in flight has a slot: pinned staging both ways, and its own copy of the step on the device. So the next
-//! step's upload runs on the copy stream while this one computes. A step that only decodes replays the graph of the
-//! smallest bucket that holds it; context length is data, and never part of a bucket.
+//! Each step in flight has a slot: pinned staging both ways, and its own copy of its spans and draws on the device. So
+//! uploads run on the copy stream while the GPU computes. The forward pass of a step that only decodes replays the
+//! graph of the smallest bucket that holds it; context length is data, and never part of a bucket. Sampling is one
+//! launch outside the graph, so its buffers are free to grow.
 
 use std::collections::VecDeque;
 
 use lockstep_core::{
-    Bounds, DeviceError, Executor, Limits, Outcome, Program, Step,
+    Checker, DeviceError, Executor, Limits, Outcome, PageId, Program, Step,
     wire::{self, Extent, RESULT_WORDS, Wanted},
 };
 
@@ -16,6 +17,7 @@ use crate::{
     kernel::Kernels,
     layout::{self, Format, SLOTS},
     plan::{Plan, Planner},
+    swap::Swap,
 };
 
 /// Each ends where the matrix products change kernel or add a row of blocks, so padding to one costs nothing there.
@@ -25,70 +27,99 @@ pub struct CudaExecutor {
     compute: Stream,
     copy: Stream,
     context: Context,
-    bounds: Bounds,
+    checker: Checker,
     vocabulary: usize,
     tile_tokens: usize,
+    /// An upload's words before they are staged. It is kept for its capacity.
+    words: Vec<u32>,
     free: Vec<Slot>,
     in_flight: VecDeque<Slot>,
+    swap: Swap,
     pub plan: Plan,
 }
 
 struct Slot {
     /// By rising bucket.
     graphs: Vec<(usize, Graph)>,
-    staged: Pinned,
-    step: Memory,
-    results: Pinned,
-    uploaded: Event,
+    spans: Upload,
+    draws: Upload,
+    /// Every draw's result, and then the rows of logits that were asked for.
+    readback: Pinned,
     done: Event,
-    /// The step's words before they are staged. It is kept for its capacity.
-    words: Vec<u32>,
     wanted: Vec<Wanted>,
-    logits: Vec<Vec<f32>>,
+    /// The staging of the restores just before this step's draws.
+    sent: Vec<Pinned>,
+}
+
+/// Words on their way to the kernels.
+struct Upload {
+    staged: Pinned,
+    memory: Memory,
+    arrived: Event,
+}
+
+impl Upload {
+    fn new(context: &Context, words: usize) -> Result<Self, DeviceError> {
+        let memory = Memory::new(context, 4 * words as u64, "a step")?;
+        Ok(Upload { staged: Pinned::new(context, words)?, memory, arrived: Event::new(context)? })
+    }
+
+    /// Copies on `copy`, and holds `compute` back until the words are there.
+    ///
+    /// # Safety
+    /// This must not be used again, or dropped, until the work that reads the words is done.
+    unsafe fn start(&mut self, words: &[u32], copy: &Stream, compute: &Stream) -> Result<(), DeviceError> {
+        let staged = &mut self.staged[..words.len()];
+        staged.copy_from_slice(words);
+        // SAFETY: passed on to the caller.
+        unsafe { copy.start_upload(staged, &self.memory, 0) }?;
+        copy.record(&self.arrived)?;
+        compute.follow(&self.arrived)
+    }
 }
 
 impl CudaExecutor {
     pub fn load(kernels: Kernels, context: Context, program: &Program, limits: Limits) -> Result<Self, DeviceError> {
         let (compute, copy) = (Stream::new(&context)?, Stream::new(&context)?);
         let plan = Planner::new(&context, &compute, kernels, program, limits).plan()?;
-        let (bounds, vocabulary) = (Bounds::new(program, limits), program[program.logits()].width);
+        let page_bytes = layout::page_bytes(program.layers());
         let mut executor = CudaExecutor {
             compute,
             copy,
-            context,
-            bounds,
-            vocabulary,
+            checker: Checker::new(program, limits, page_bytes),
+            vocabulary: program[program.logits()].width,
             tile_tokens: layout::tile_tokens(program),
-            free: vec![],
+            words: Vec::new(),
+            free: Vec::new(),
             in_flight: VecDeque::new(),
+            swap: Swap::new(&context, page_bytes as usize),
+            context,
             plan,
         };
         for _ in 0..SLOTS {
-            executor.free.push(executor.new_slot(wire::most_words(program, &limits), &limits)?);
+            executor.free.push(executor.new_slot(&limits)?);
         }
         Ok(executor)
     }
 
-    fn new_slot(&self, words: usize, limits: &Limits) -> Result<Slot, DeviceError> {
-        let step = Memory::new(&self.context, 4 * words as u64, "a step")?;
+    fn new_slot(&self, limits: &Limits) -> Result<Slot, DeviceError> {
+        let spans = Upload::new(&self.context, wire::most_words(limits))?;
         let most = limits.step_tokens.min(limits.step_draws);
         let needed = BUCKETS.partition_point(|&bucket| bucket < most) + 1;
         let graphs = BUCKETS.into_iter().take(needed).map(|rows| {
             let extent =
                 Extent { tokens: rows, draws: rows, tiles: rows, longest_tile: 1, longest_context: limits.context };
-            // SAFETY: nothing runs until `submit` replays the graph, for a step within this extent.
-            Ok((rows, self.compute.capture(|| unsafe { self.launch_all(&step, &extent) })?))
+            // SAFETY: nothing runs until `forward` replays the graph, for a step within this extent.
+            Ok((rows, self.compute.capture(|| unsafe { self.launch_all(&spans.memory, &extent) })?))
         });
         Ok(Slot {
             graphs: graphs.collect::<Result<_, DeviceError>>()?,
-            staged: Pinned::new(&self.context, words)?,
-            results: Pinned::new(&self.context, limits.step_draws * RESULT_WORDS)?,
-            uploaded: Event::new(&self.context)?,
+            spans,
+            draws: Upload::new(&self.context, layout::first_draw_words(limits))?,
+            readback: Pinned::new(&self.context, limits.step_draws * RESULT_WORDS)?,
             done: Event::new(&self.context)?,
-            step,
-            words: Vec::new(),
             wanted: Vec::new(),
-            logits: Vec::new(),
+            sent: Vec::new(),
         })
     }
 
@@ -103,69 +134,117 @@ impl CudaExecutor {
             .try_for_each(|launch| unsafe { launch.start(&self.compute, step.address(), extent, processors) })
     }
 
-    /// `step` has been checked.
-    fn start(&self, slot: &mut Slot, step: &Step) -> Result<(), DeviceError> {
+    /// `step` has been checked, and its spans are in `words`.
+    fn start_forward(&self, slot: &mut Slot, step: &Step) -> Result<(), DeviceError> {
         let extent = Extent::of(step, self.tile_tokens);
         let graph = slot
             .graphs
             .iter()
             .find(|(bucket, _)| extent.tokens == step.spans.len() && extent.draws > 0 && extent.tokens <= *bucket);
-        let staged = &mut slot.staged[..slot.words.len()];
-        staged.copy_from_slice(&slot.words);
-        // SAFETY: the slot is not touched again until its `done` event, and the streams are drained before it is
-        // freed. The kernels follow the upload of a checked step.
+        // SAFETY: the slot's spans are not touched again until its `done` event, and the streams are drained before
+        // it is freed. The kernels follow the upload of a checked step.
         unsafe {
-            self.copy.start_upload(staged, &slot.step)?;
-            self.copy.record(&slot.uploaded)?;
-            self.compute.follow(&slot.uploaded)?;
+            slot.spans.start(&self.words, &self.copy, &self.compute)?;
             match graph {
-                Some((_, graph)) => self.compute.replay(graph)?,
-                None => self.launch_all(&slot.step, &extent)?,
+                Some((_, graph)) => self.compute.replay(graph),
+                None => self.launch_all(&slot.spans.memory, &extent),
             }
-            self.compute.start_download(
-                &self.plan.results,
-                0,
-                &mut slot.results[..(extent.draws * RESULT_WORDS).max(1)],
-            )?;
         }
-        // Whole rows of logits are for tests and research, and too large to keep pinned. Asking for them makes the
-        // driver finish the step here.
-        for (row, _) in step.draws().enumerate().filter(|(_, draw)| draw.logits) {
-            let (offset, logits) = (
-                row * Format::F32.row_bytes(self.vocabulary) as usize,
-                slot.logits.push_mut(vec![0.0; self.vocabulary]),
-            );
-            // SAFETY: the row belongs to the slot, as above.
-            unsafe { self.compute.start_download(&self.plan.logits, offset, logits) }?;
+    }
+
+    /// `step` has been checked, and its draws are in `words`.
+    fn start_draws(&self, slot: &mut Slot, step: &Step) -> Result<(), DeviceError> {
+        let extent = Extent::of(step, self.tile_tokens);
+        if extent.draws == 0 {
+            return Ok(());
         }
-        self.compute.record(&slot.done)
+        let logit_rows = || step.draws().enumerate().filter(|(_, draw)| draw.logits).map(|(row, _)| row);
+        let read = extent.draws * RESULT_WORDS + logit_rows().count() * self.vocabulary;
+        // The last step to use these has been waited for.
+        if self.words.len() > slot.draws.staged.len() {
+            slot.draws = Upload::new(&self.context, self.words.len().next_power_of_two())?;
+        }
+        if read > slot.readback.len() {
+            slot.readback = Pinned::new(&self.context, read.next_power_of_two())?;
+        }
+        let (results, rows) = slot.readback.split_at_mut(extent.draws * RESULT_WORDS);
+        let (processors, row_bytes) = (self.context.properties().processors, Format::F32.row_bytes(self.vocabulary));
+        // SAFETY: as in `start_forward`, and there are as many draws as that made rows of logits for.
+        unsafe {
+            slot.draws.start(&self.words, &self.copy, &self.compute)?;
+            self.plan.sample.start(&self.compute, slot.draws.memory.address(), &extent, processors)?;
+            self.compute.start_download(&self.plan.results, 0, results)?;
+            logit_rows().zip(rows.chunks_mut(self.vocabulary)).try_for_each(|(row, target)| {
+                self.compute.start_download(&self.plan.logits, row * row_bytes as usize, target)
+            })
+        }
     }
 }
 
 impl Executor for CudaExecutor {
-    fn submit(&mut self, step: &Step) -> Result<(), DeviceError> {
-        step.check(&self.bounds)?;
+    fn forward(&mut self, step: &Step) -> Result<(), DeviceError> {
         self.context.make_current()?;
-        let slot = self.free.last_mut().ok_or(DeviceError::InvalidStep("two steps are in flight already"))?;
-        wire::encode(step, self.tile_tokens, &mut slot.words);
-        if slot.words.len() > slot.staged.len() {
-            return Err(DeviceError::InvalidStep(
-                "its page tables and adjustments are larger than any that can be planned",
-            ));
-        }
-        slot.wanted.clear();
-        slot.wanted.extend(step.draws().map(Wanted::from));
-        let mut slot = self.free.remove(self.free.len() - 1);
-        let started = self.start(&mut slot, step);
+        self.checker.forward(step)?;
+        wire::encode_spans(step, self.tile_tokens, &mut self.words);
+        let mut slot = self.free.pop().ok_or_else(failed_before)?;
+        let started = self.start_forward(&mut slot, step);
         self.in_flight.push_back(slot);
         started
     }
 
+    fn sample(&mut self, step: &Step) -> Result<(), DeviceError> {
+        self.context.make_current()?;
+        self.checker.sample(step)?;
+        wire::encode_draws(step, &mut self.words);
+        let mut slot = self.in_flight.pop_back().ok_or_else(failed_before)?;
+        slot.wanted.clear();
+        slot.wanted.extend(step.draws().map(Wanted::from));
+        slot.sent.extend(self.swap.take_sent());
+        let started = self.start_draws(&mut slot, step);
+        let recorded = self.compute.record(&self.in_flight.push_back_mut(slot).done);
+        started.and(recorded)
+    }
+
     fn wait(&mut self) -> Result<Vec<Outcome>, DeviceError> {
         self.context.make_current()?;
-        self.in_flight.front().ok_or(DeviceError::NOTHING_SUBMITTED)?.done.wait()?;
-        self.free.extend(self.in_flight.pop_front());
-        let slot = self.free.last_mut().ok_or(DeviceError::NOTHING_SUBMITTED)?;
-        Ok(wire::decode(&slot.results, &slot.wanted, self.vocabulary, slot.logits.drain(..)))
+        self.checker.wait()?;
+        self.in_flight.front().ok_or_else(failed_before)?.done.wait()?;
+        let slot = self.free.push_mut(self.in_flight.pop_front().ok_or_else(failed_before)?);
+        self.swap.reuse(slot.sent.drain(..));
+        if self.in_flight.is_empty() {
+            self.swap.trim();
+        }
+        let (results, rows) = slot.readback.split_at(slot.wanted.len() * RESULT_WORDS);
+        let rows = rows.chunks(self.vocabulary).map(|row| bytemuck::cast_slice(row).to_vec());
+        Ok(wire::decode(results, &slot.wanted, self.vocabulary, rows))
     }
+
+    fn save(&mut self, pages: &[PageId]) -> Result<(), DeviceError> {
+        self.context.make_current()?;
+        self.checker.save(pages)?;
+        // SAFETY: the streams are the first fields, so they are drained before anything is freed.
+        unsafe { self.swap.save(&self.compute, &self.plan.pool, pages) }
+    }
+
+    fn saved(&mut self) -> Result<Vec<Vec<u8>>, DeviceError> {
+        self.context.make_current()?;
+        self.checker.saved()?;
+        let contents = self.swap.saved()?;
+        if self.in_flight.is_empty() {
+            self.swap.trim();
+        }
+        Ok(contents)
+    }
+
+    fn restore(&mut self, pages: Vec<(PageId, Vec<u8>)>) -> Result<(), DeviceError> {
+        self.context.make_current()?;
+        self.checker.restore(&pages)?;
+        // SAFETY: as in `save`.
+        unsafe { self.swap.restore(&self.compute, &self.plan.pool, &pages) }
+    }
+}
+
+/// The slots are out of step with the checker only if a call has failed partway.
+fn failed_before() -> DeviceError {
+    DeviceError::Lost("an earlier step failed".into())
 }

@@ -14,7 +14,7 @@ use std::{
 use lockstep_core::{
     DeviceError, PAGE_TOKENS,
     arithmetic::{BLOCK, LOWEST, SEGMENTS, SPLITS},
-    wire::RESULT_WORDS,
+    wire::{FED, RESULT_WORDS},
 };
 use lockstep_kernels as sources;
 use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
@@ -76,7 +76,7 @@ pub enum Variant {
 impl Variant {
     fn source(self) -> (sources::Source, String) {
         match self {
-            Variant::Embed => (sources::EMBED, String::new()),
+            Variant::Embed => (sources::EMBED, define(&[("FED", FED as usize), ("RESULT_WORDS", RESULT_WORDS)])),
             Variant::Select => (sources::SELECT, String::new()),
             Variant::Norm => (sources::NORM, String::new()),
             Variant::Map => (sources::MAP, String::new()),

@@ -14,6 +14,8 @@ pub const STAGE: usize = 64;
 pub const BUNDLE: usize = 64;
 /// Steps that can be in flight at once.
 pub const SLOTS: usize = 2;
+/// Adjustments that each draw has room for until a step needs more.
+const FIRST_ADJUSTMENTS: usize = 64;
 
 /// The kernels' `Format`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -62,9 +64,15 @@ pub fn tile_tokens(program: &Program) -> usize {
     (BUNDLE / program.layers().iter().map(Heads::group).max().unwrap_or(1)).max(1)
 }
 
-/// One page of one layer.
-pub fn page_bytes(heads: &Heads) -> u64 {
-    (2 * heads.kv * PAGE_TOKENS * (pitch(heads.key_width) + pitch(heads.value_width))) as u64
+/// One page of these layers.
+pub fn page_bytes(layers: &[Heads]) -> u64 {
+    let numbers = |heads: &Heads| heads.kv * PAGE_TOKENS * (pitch(heads.key_width) + pitch(heads.value_width));
+    2 * layers.iter().map(numbers).sum::<usize>() as u64
+}
+
+/// The room that a slot's draws start with.
+pub fn first_draw_words(limits: &Limits) -> usize {
+    wire::draw_words(limits.step_draws, FIRST_ADJUSTMENTS * limits.step_draws)
 }
 
 /// What attention leaves before its splits are merged, in the widest layer.
@@ -95,7 +103,7 @@ pub fn scratch_bytes(program: &Program, limits: &Limits) -> u64 {
     let buffers: u64 =
         forms.iter().map(|&(buffer, narrow)| size(if narrow { Format::F16 } else { Format::F32 }, buffer)).sum();
     let tables: usize = program.rotaries().iter().map(|rotary| rotary.width() * limits.context).sum();
-    let slot = wire::most_words(program, limits) + RESULT_WORDS * limits.step_draws;
+    let slot = wire::most_words(limits) + first_draw_words(limits) + RESULT_WORDS * limits.step_draws;
     let attention = partial_bytes(program, limits) + query_bytes(program, limits);
     buffers + size(Format::F32, program.logits()) + attention + 4 * (tables + SLOTS * slot) as u64
 }

@@ -1,8 +1,8 @@
 //! Internal to Lockstep: the CUDA backend, for NVIDIA GPUs from Ampere on.
 //!
 //! The driver and NVRTC are opened at run time, so one binary builds with no toolkit and runs with or without them.
-//! Loading a program allocates everything and captures the decode graphs. A step then allocates nothing, and
-//! synchronises once, in `wait`.
+//! Loading a program allocates everything and captures the decode graphs. A step then synchronises once, in `wait`,
+//! and allocates nothing unless its draws outgrow those of every step before it.
 #![allow(unsafe_code)]
 
 mod driver;
@@ -14,6 +14,7 @@ mod nvrtc;
 mod places;
 mod plan;
 mod probe;
+mod swap;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -107,7 +108,7 @@ impl Device for Cuda {
         Capacity {
             free_memory: room,
             weight_bytes: weights::total_bytes(program),
-            page_bytes: program.layers().iter().map(layout::page_bytes).sum(),
+            page_bytes: layout::page_bytes(program.layers()),
             default_cache_bytes: if room.is_some() { u64::MAX } else { 1 << 30 },
             default_step_tokens: DEFAULT_STEP_TOKENS,
             ceiling: layout::CEILING,

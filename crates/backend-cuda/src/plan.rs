@@ -19,9 +19,13 @@ use crate::{
 };
 
 pub struct Plan {
+    /// The forward pass.
     pub launches: Vec<Launch>,
+    pub sample: Launch,
     pub logits: Memory,
+    /// Sampling writes them, and the next step's embedding reads its fed tokens from them.
     pub results: Memory,
+    pub pool: Memory,
     /// Everything else that the launches point to.
     _memory: Vec<Memory>,
 }
@@ -34,10 +38,11 @@ enum Key {
     Table(Weight),
     Vector(Weight, RowOrder),
     Angles(RotaryId),
-    Pages(CacheLayer),
+    Pool,
     Queries,
     Partials,
     Scores,
+    Results,
 }
 
 /// map.cu's `Expression`.
@@ -79,12 +84,24 @@ impl<'a> Planner<'a> {
             }
         }
         let logits = self.program.logits();
-        let results = Memory::new(self.context, (4 * RESULT_WORDS * self.limits.step_draws) as u64, "results")?;
-        let arguments = self.input(logits)?.long(self.address(Key::Scores)?).long(results.address());
+        let arguments = self.input(logits)?.long(self.address(Key::Scores)?).long(self.address(Key::Results)?);
         self.rowwise(Variant::Sample, logits, 1, arguments.word(self.program[logits].width))?;
-        let logits = self.memory.remove(&Key::Scratch(logits, Format::F32)).expect("sampling reads the logits");
+        let sample = self.launches.pop().expect("it was just added");
+        let logits = self.take(Key::Scratch(logits, Format::F32))?;
+        let (results, pool) = (self.take(Key::Results)?, self.take(Key::Pool)?);
         self.stream.wait()?;
-        Ok(Plan { launches: self.launches, logits, results, _memory: self.memory.into_values().collect() })
+        Ok(Plan {
+            launches: self.launches,
+            sample,
+            logits,
+            results,
+            pool,
+            _memory: self.memory.into_values().collect(),
+        })
+    }
+
+    fn take(&mut self, key: Key) -> Result<Memory, DeviceError> {
+        self.memory.remove(&key).map_or_else(|| self.allocate(key), Ok)
     }
 
     /// The formats in which a node's output is read, before its buffer is written again.
@@ -141,14 +158,13 @@ impl<'a> Planner<'a> {
                 program[rotary].extend_table(&mut table, limits.context);
                 stream.upload(&table, "a rotary table")
             }
-            Key::Pages(layer) => Memory::new(
-                self.context,
-                limits.pages as u64 * layout::page_bytes(&program[layer]),
-                "a layer of the KV cache",
-            ),
+            Key::Pool => {
+                Memory::new(self.context, limits.pages as u64 * layout::page_bytes(program.layers()), "the KV cache")
+            }
             Key::Queries => scratch(layout::query_bytes(program, limits)),
             Key::Partials => scratch(layout::partial_bytes(program, limits)),
             Key::Scores => rows(program.logits(), Format::F32),
+            Key::Results => Memory::new(self.context, (4 * RESULT_WORDS * limits.step_draws) as u64, "results"),
         }
     }
 
@@ -171,7 +187,9 @@ impl<'a> Planner<'a> {
 
     /// The kernels' `Cache`.
     fn cache(&mut self, layer: CacheLayer) -> Result<Arguments, DeviceError> {
-        let (heads, pages) = (self.program[layer], Arguments::default().long(self.address(Key::Pages(layer))?));
+        let (heads, layers) = (self.program[layer], self.program.layers());
+        let start = self.address(Key::Pool)? + layout::page_bytes(&layers[..layer.index()]);
+        let pages = Arguments::default().long(start).word(layout::page_bytes(layers) as usize / size_of::<u16>());
         Ok(pages.word(heads.queries).word(heads.kv).word(heads.key_width).word(heads.value_width))
     }
 
@@ -200,9 +218,10 @@ impl<'a> Planner<'a> {
                     true => (Key::Packed(table, RowOrder::Stored), width.next_multiple_of(STAGE) / 16),
                     false => (Key::Table(table), 0),
                 };
-                let arguments = Arguments::default().long(self.address(key)?).nested(&self.output(output, format)?);
+                let sources = Arguments::default().long(self.address(key)?).long(self.address(Key::Results)?);
                 let stored = Format::stored(self.program[table].dtype());
-                self.rowwise(Variant::Embed, output, width, arguments.word(stored as usize).word(packed_steps))
+                let arguments = sources.nested(&self.output(output, format)?).word(stored as usize).word(packed_steps);
+                self.rowwise(Variant::Embed, output, width, arguments.word(self.program.vocabulary() - 1))
             }
             Op::Select { input } => {
                 let arguments = self.input(input)?.nested(&self.output(output, format)?);

@@ -91,7 +91,16 @@ fn counting() -> Program {
 fn step(tokens: &[u32]) -> Step {
     let (draws, tokens) =
         (vec![Draw::from(Choice::Greedy); tokens.len()], tokens.iter().copied().map(TokenId).collect());
-    Step { spans: vec![Span { sequence: SequenceId(0), start: Position(0), tokens, pages: vec![PageId(0)], draws }] }
+    Step {
+        spans: vec![Span {
+            sequence: SequenceId(0),
+            start: Position(0),
+            tokens,
+            fed: None,
+            pages: vec![PageId(0)],
+            draws,
+        }],
+    }
 }
 
 fn drawn(executor: &mut dyn Executor) -> Vec<u32> {
@@ -151,6 +160,6 @@ fn decoding_through_a_square_matrix_of_4096_has_blocks_for_132_processors() {
     let (gpu, program) = (gpu(), graph.lower(Fusion::ALL).unwrap());
     let context = Context::open(&gpu.properties).unwrap();
     let executor = CudaExecutor::load(gpu.kernels(&context), context, &program, LIMITS).unwrap();
-    let [_embed, _select, product, _sample] = &executor.plan.launches[..] else { panic!() };
+    let [_embed, _select, product] = &executor.plan.launches[..] else { panic!() };
     assert_eq!(product.shape(&Extent::of(&step(&[0]), 1), 132).1, [256, 1, 1]);
 }

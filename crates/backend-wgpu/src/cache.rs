@@ -1,6 +1,6 @@
 //! One layer of the KV pool. shaders/shared/cache.wgsl has the layout.
 
-use lockstep_core::{DeviceError, Heads};
+use lockstep_core::{DeviceError, Heads, PageId};
 use wgpu::Buffer;
 
 use crate::{
@@ -25,6 +25,16 @@ impl CacheBanks {
         let size = |bank| if bank < used { bank_pages as u64 * page_bytes(&heads) } else { 0 };
         let banks = (0..BANKS).map(|bank| context.storage("a bank of the KV cache", size(bank)));
         Ok(CacheBanks { heads, banks: banks.collect::<Result<_, _>>()?, used, bank_pages })
+    }
+
+    /// This layer's share of a page.
+    pub fn page_bytes(&self) -> u64 {
+        page_bytes(&self.heads)
+    }
+
+    /// The bank that holds a page, and its offset there.
+    pub fn locate(&self, page: PageId) -> (&Buffer, u64) {
+        (&self.banks[page.index() / self.bank_pages], (page.index() % self.bank_pages) as u64 * self.page_bytes())
     }
 
     pub fn bind(&self, spec: Spec) -> Spec {

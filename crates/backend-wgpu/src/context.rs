@@ -97,6 +97,33 @@ impl Context {
         self.check().map(|()| buffer)
     }
 
+    /// A buffer to copy into and then [`read`](Self::read).
+    pub fn readback(&self, label: &str, bytes: u64) -> Result<Buffer, DeviceError> {
+        self.buffer(label, bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
+    }
+
+    /// Submits commands that fill `readback`, and has it mapped as soon as they are done.
+    pub fn submit_for(&self, encoder: wgpu::CommandEncoder, readback: &Buffer) -> wgpu::SubmissionIndex {
+        let submission = self.queue.submit([encoder.finish()]);
+        // If mapping fails, so does `read`.
+        readback.map_async(wgpu::MapMode::Read, .., drop);
+        submission
+    }
+
+    /// Waits for a submission from [`submit_for`](Self::submit_for), and for no later one, and reads its buffer.
+    pub fn read<T>(
+        &self,
+        submission: wgpu::SubmissionIndex,
+        readback: &Buffer,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T, DeviceError> {
+        self.wait(Some(submission))?;
+        let unreadable = |cause| DeviceError::Lost(format!("its results could not be read ({cause})"));
+        let value = read(&readback.get_mapped_range(..).map_err(unreadable)?);
+        readback.unmap();
+        Ok(value)
+    }
+
     /// A zeroed buffer for kernels.
     pub fn storage(&self, label: &str, bytes: u64) -> Result<Buffer, DeviceError> {
         self.buffer(label, bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)

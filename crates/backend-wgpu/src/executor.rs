@@ -1,19 +1,20 @@
-//! Submits steps and reads back their draws.
+//! Starts steps and reads back their draws. A step's draws are a submission of their own, after its forward pass.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, slice};
 
 use lockstep_core::{
-    Bounds, DeviceError, Executor, Limits, Outcome, Program, Step,
+    Checker, DeviceError, Executor, Limits, Outcome, PageId, Program, Step,
     wire::{self, Extent, RESULT_WORDS, Wanted},
 };
-use wgpu::{Buffer, BufferUsages, CommandEncoder};
+use wgpu::{Buffer, CommandEncoder};
 
 use crate::{
     context::Context,
     kernel::Compiler,
     launch::{Dispatch, submissions},
-    layout::{row_bytes, stride},
+    layout::{row_bytes, stride, whole_page_bytes},
     plan::{self, Plan},
+    swap::{self, Save},
     upload::{SLICE_ALIGNMENT, StepBinding, TILE_TOKENS},
 };
 
@@ -22,12 +23,13 @@ const RESULT_BYTES: u64 = (RESULT_WORDS * size_of::<u32>()) as u64;
 pub struct GpuExecutor {
     pub context: Context,
     pub plan: Plan,
-    bounds: Bounds,
+    checker: Checker,
     vocabulary: usize,
     step: StepBinding,
     in_flight: VecDeque<InFlight>,
     /// Readback buffers that no step is using.
     spare: Vec<Buffer>,
+    saves: VecDeque<Save>,
 }
 
 struct InFlight {
@@ -41,8 +43,16 @@ impl GpuExecutor {
     pub fn load(context: Context, program: &Program, limits: Limits) -> Result<Self, DeviceError> {
         let step = StepBinding::new(&context, limits.step_tokens)?;
         let plan = plan::plan(&context, Compiler::new(&context.device, &step.layout), program, &limits)?;
-        let (bounds, vocabulary) = (Bounds::new(program, limits), program[program.logits()].width);
-        Ok(GpuExecutor { context, plan, bounds, vocabulary, step, in_flight: VecDeque::new(), spare: Vec::new() })
+        Ok(GpuExecutor {
+            context,
+            plan,
+            checker: Checker::new(program, limits, whole_page_bytes(program)),
+            vocabulary: program[program.logits()].width,
+            step,
+            in_flight: VecDeque::new(),
+            spare: Vec::new(),
+            saves: VecDeque::new(),
+        })
     }
 
     fn encode(&self, dispatches: &[Dispatch<'_>]) -> CommandEncoder {
@@ -70,11 +80,23 @@ impl GpuExecutor {
 }
 
 impl Executor for GpuExecutor {
-    fn submit(&mut self, step: &Step) -> Result<(), DeviceError> {
-        step.check(&self.bounds)?;
+    fn forward(&mut self, step: &Step) -> Result<(), DeviceError> {
         self.context.check()?;
+        self.checker.forward(step)?;
         let mut words = Vec::new();
-        wire::encode(step, TILE_TOKENS, &mut words);
+        wire::encode_spans(step, TILE_TOKENS, &mut words);
+        self.step.write(&self.context, &words)?;
+        for group in submissions(&self.plan.launches, &Extent::of(step, TILE_TOKENS), self.context.submission_flops) {
+            self.context.queue.submit([self.encode(&group).finish()]);
+        }
+        self.context.check()
+    }
+
+    fn sample(&mut self, step: &Step) -> Result<(), DeviceError> {
+        self.context.check()?;
+        self.checker.sample(step)?;
+        let mut words = Vec::new();
+        wire::encode_draws(step, &mut words);
         self.step.write(&self.context, &words)?;
         let extent = Extent::of(step, TILE_TOKENS);
         let (results, row) = (extent.draws as u64 * RESULT_BYTES, row_bytes(self.vocabulary));
@@ -83,36 +105,46 @@ impl Executor for GpuExecutor {
         let bytes = results + logit_rows.len() as u64 * row;
         let readback = match self.spare.pop().filter(|spare| spare.size() >= bytes) {
             Some(spare) => spare,
-            None => self.context.buffer("results", bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?,
+            None => self.context.readback("results", bytes)?,
         };
 
-        let mut groups = submissions(&self.plan.launches, &extent, self.context.submission_flops);
-        let last = groups.pop().unwrap_or_default();
-        for group in groups {
-            self.context.queue.submit([self.encode(&group).finish()]);
-        }
-        let mut encoder = self.encode(&last);
+        let dispatches = submissions(slice::from_ref(&self.plan.sample), &extent, f64::MAX).concat();
+        let mut encoder = self.encode(&dispatches);
         encoder.copy_buffer_to_buffer(&self.plan.results, 0, &readback, 0, results);
         for (place, source) in (0..).zip(logit_rows) {
             encoder.copy_buffer_to_buffer(&self.plan.logits, source * row, &readback, results + place * row, row);
         }
-        let submission = self.context.queue.submit([encoder.finish()]);
-        // If mapping fails, so does reading the buffer in `wait`.
-        readback.map_async(wgpu::MapMode::Read, .., drop);
+        let submission = self.context.submit_for(encoder, &readback);
         let wanted = step.draws().map(Wanted::from).collect();
         self.in_flight.push_back(InFlight { submission, readback, wanted });
         self.context.check()
     }
 
     fn wait(&mut self) -> Result<Vec<Outcome>, DeviceError> {
+        self.checker.wait()?;
         let InFlight { submission, readback, wanted } =
             self.in_flight.pop_front().ok_or(DeviceError::NOTHING_SUBMITTED)?;
-        self.context.wait(Some(submission))?;
-        let unreadable = |cause| DeviceError::Lost(format!("its results could not be read ({cause})"));
         let outcomes =
-            self.outcomes(bytemuck::cast_slice(&readback.get_mapped_range(..).map_err(unreadable)?), &wanted);
-        readback.unmap();
+            self.context.read(submission, &readback, |bytes| self.outcomes(bytemuck::cast_slice(bytes), &wanted))?;
         self.spare.push(readback);
         Ok(outcomes)
+    }
+
+    fn save(&mut self, pages: &[PageId]) -> Result<(), DeviceError> {
+        self.context.check()?;
+        self.checker.save(pages)?;
+        self.saves.push_back(Save::start(&self.context, &self.plan.cache, pages)?);
+        Ok(())
+    }
+
+    fn saved(&mut self) -> Result<Vec<Vec<u8>>, DeviceError> {
+        self.checker.saved()?;
+        self.saves.pop_front().ok_or(DeviceError::NOTHING_SUBMITTED)?.finish(&self.context)
+    }
+
+    fn restore(&mut self, pages: Vec<(PageId, Vec<u8>)>) -> Result<(), DeviceError> {
+        self.context.check()?;
+        self.checker.restore(&pages)?;
+        swap::restore(&self.context, &self.plan.cache, &pages)
     }
 }

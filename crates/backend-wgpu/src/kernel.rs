@@ -84,7 +84,7 @@ fn compile(device: &Device, step_layout: &BindGroupLayout, spec: &Spec) -> (Comp
     // The counter that wgpu would add to every loop keeps drivers from unrolling the ones over registers.
     let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
     #[allow(unsafe_code)]
-    // SAFETY: every loop in these shaders counts up to a constant, or to a size that `Step::check` has bounded.
+    // SAFETY: every loop in these shaders counts up to a constant, or to a size that `Checker` has bounded.
     let module = unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
 
     let buffers = bind_group_layout(device, spec.buffers.iter().map(|&(_, kind)| kind));

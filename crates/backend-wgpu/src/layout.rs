@@ -29,6 +29,11 @@ pub fn page_bytes(heads: &Heads) -> u64 {
     (heads.kv * PAGE_TOKENS * (stride(heads.key_width) + stride(heads.value_width)) * 2) as u64
 }
 
+/// One page of all layers.
+pub fn whole_page_bytes(program: &Program) -> u64 {
+    program.layers().iter().map(page_bytes).sum()
+}
+
 pub fn ceiling(program: &Program, binding_bytes: u64) -> Limits {
     let fitting = |largest: Option<u64>| (binding_bytes / largest.unwrap_or(1)) as usize;
     let widest =

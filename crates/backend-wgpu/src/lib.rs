@@ -1,7 +1,7 @@
 //! Internal to Lockstep: the wgpu backend, which runs on any GPU with Vulkan, Metal or DirectX 12.
 //!
 //! The whole forward pass and the sampling run on the device. Pipelines and bind groups are made at load, so a step
-//! is one upload, a list of dispatches and a few words read back for each draw.
+//! is two uploads, a list of dispatches and a few words read back for each draw.
 
 mod cache;
 mod context;
@@ -11,6 +11,7 @@ mod launch;
 mod layout;
 mod plan;
 mod probe;
+mod swap;
 mod upload;
 mod weights;
 #[cfg(test)]
@@ -96,7 +97,8 @@ impl Device for Gpu {
         if self.is_software() {
             ceiling.context = ceiling.context.min(SOFTWARE_CONTEXT);
         }
-        Capacity::new(program, free_memory, DEFAULT_CACHE_BYTES.min(spare), ceiling)
+        let page_bytes = layout::whole_page_bytes(program);
+        Capacity { page_bytes, ..Capacity::new(program, free_memory, DEFAULT_CACHE_BYTES.min(spare), ceiling) }
     }
 
     fn measure(&self) -> Result<Ceilings, DeviceError> {

@@ -5,7 +5,8 @@ use std::collections::{HashMap, hash_map::Entry};
 
 use lockstep_core::{
     Buffer, CacheLayer, DeviceError, Epilogue, Limits, Map, Node, Op, Program, RotaryId, RowOrder, Rows, Weight,
-    arithmetic::CHUNK, wire::RESULT_WORDS,
+    arithmetic::CHUNK,
+    wire::{FED, RESULT_WORDS},
 };
 use lockstep_shaders as shaders;
 
@@ -22,9 +23,13 @@ use crate::{
 const ROWWISE_THREADS: usize = 64;
 
 pub struct Plan {
+    /// The forward pass.
     pub launches: Vec<Launch>,
+    pub sample: Launch,
     pub logits: wgpu::Buffer,
+    /// Sampling writes them, and the next step's embedding reads its fed tokens from them.
     pub results: wgpu::Buffer,
+    pub cache: Vec<CacheBanks>,
 }
 
 struct Planner<'a> {
@@ -35,6 +40,7 @@ struct Planner<'a> {
     tables: Vec<wgpu::Buffer>,
     cache: Vec<CacheBanks>,
     partials: wgpu::Buffer,
+    results: wgpu::Buffer,
     /// Fills the bindings that a kernel's constants switch off.
     unused: wgpu::Buffer,
     matrices: HashMap<(Weight, RowOrder), Vec<Piece>>,
@@ -63,6 +69,7 @@ pub fn plan(
         tables: tables.collect::<Result<_, _>>()?,
         cache: cache.collect::<Result<_, _>>()?,
         partials: scratch(limits.step_tokens, program.layers().iter().map(partial_bytes).max().unwrap_or(0))?,
+        results: scratch(limits.step_draws, (RESULT_WORDS * size_of::<u32>()) as u64)?,
         unused: scratch(0, 0)?,
         matrices: HashMap::new(),
         launches: Vec::new(),
@@ -70,16 +77,16 @@ pub fn plan(
     program.nodes().iter().try_for_each(|&node| planner.node(node))?;
 
     let (logits, vocabulary) = (planner.buffer(program.logits()).clone(), program[program.logits()].width);
-    let results = scratch(limits.step_draws, (RESULT_WORDS * size_of::<u32>()) as u64)?;
     let sample = Spec::new(shaders::SAMPLE)
         .size("VOCABULARY", vocabulary)
         .size("STRIDE", stride(vocabulary))
         .size("RESULT_WORDS", RESULT_WORDS)
         .reads(&logits)
         .writes(&scratch(limits.step_draws, row_bytes(vocabulary))?)
-        .writes(&results);
-    planner.rowwise(sample, program.logits(), 1);
-    context.check().map(|()| Plan { launches: planner.launches, logits, results })
+        .writes(&planner.results);
+    let sample = Launch::Rowwise { kernel: planner.compiler.kernel(sample), rows: Rows::Draws, groups: 1 };
+    let Planner { launches, results, cache, .. } = planner;
+    context.check().map(|()| Plan { launches, sample, logits, results, cache })
 }
 
 impl Planner<'_> {
@@ -115,7 +122,12 @@ impl Planner<'_> {
         match op {
             Op::Embed { table } => {
                 for piece in self.matrix(table, RowOrder::Stored)? {
-                    self.rowwise(piece.bind(Spec::new(shaders::EMBED)).writes(target), output, stride / CHUNK);
+                    let spec = piece
+                        .bind(Spec::new(shaders::EMBED))
+                        .size("FED", FED as usize)
+                        .size("RESULT_WORDS", RESULT_WORDS)
+                        .size("LAST_TOKEN", self.program.vocabulary() - 1);
+                    self.rowwise(spec.writes(target).reads(&self.results), output, stride / CHUNK);
                 }
             }
             Op::Select { input } => {

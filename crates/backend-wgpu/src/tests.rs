@@ -46,7 +46,7 @@ fn load(gpu: &Gpu, graph: Graph) -> GpuExecutor {
 fn step(tokens: usize) -> Step {
     let pages = (0..tokens.div_ceil(PAGE_TOKENS) as u32).map(PageId).collect();
     let (sequence, start, draws) = (SequenceId(0), Position(0), vec![Choice::Greedy.into()]);
-    Step { spans: vec![Span { sequence, start, tokens: vec![TokenId(1); tokens], pages, draws }] }
+    Step { spans: vec![Span { sequence, start, tokens: vec![TokenId(1); tokens], fed: None, pages, draws }] }
 }
 
 fn grids(executor: &GpuExecutor, tokens: usize) -> Vec<[usize; 3]> {
@@ -72,7 +72,7 @@ fn decoding_through_a_square_matrix_of_4096_launches_over_32000_threads() {
     let square = graph.weight(zeros(4096, 4096));
     let x = graph.embed(square);
     graph.linear(x, square, None).unwrap();
-    let [_embed, _select, product, _sample] = grids(&load(&gpu(), graph), 1)[..] else { panic!() };
+    let [_embed, _select, product] = grids(&load(&gpu(), graph), 1)[..] else { panic!() };
     assert!(product.iter().product::<usize>() * weights::PANEL * lockstep_core::arithmetic::SEGMENTS >= 32_000);
 }
 

@@ -1,4 +1,5 @@
-//! The buffer that carries each step to shaders/shared/step.wgsl.
+//! The buffer that carries each step's spans, and then its draws, to shaders/shared/step.wgsl. The queue puts a write
+//! after all that was submitted before it, so one buffer serves every step in flight.
 
 use lockstep_core::DeviceError;
 use wgpu::{BindGroup, BindGroupLayout, Buffer, BufferBindingType, BufferUsages};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fusion, Outcome, PAGE_TOKENS, Program, Step};
+use crate::{Fusion, Outcome, PAGE_TOKENS, PageId, Program, Step};
 
 /// Something that can run programs.
 pub trait Device: Send {
@@ -38,12 +38,37 @@ pub struct Ceilings {
 }
 
 /// A program on a device, with its KV pool.
+///
+/// Work takes effect in the order that it was started, so a page may be reused while a step that names it is still
+/// in flight. Only [`wait`](Self::wait) and [`saved`](Self::saved) block. Two steps may be in flight at once.
+///
+/// A call refused with [`DeviceError::InvalidStep`] changes nothing. After any other error, load a new executor.
 pub trait Executor: Send {
-    /// Starts a step. Steps run in the order submitted, and two may be in flight at once.
-    fn submit(&mut self, step: &Step) -> Result<(), DeviceError>;
+    /// Starts a step's forward pass. It counts the step's draws and does not read them, so they may still change.
+    fn forward(&mut self, step: &Step) -> Result<(), DeviceError>;
+
+    /// Starts the draws of the step whose forward pass was started last. Every step gets this call, before the next
+    /// one's `forward`.
+    fn sample(&mut self, step: &Step) -> Result<(), DeviceError>;
 
     /// Waits for the oldest step not yet waited for, and returns one outcome for each of its draws.
     fn wait(&mut self) -> Result<Vec<Outcome>, DeviceError>;
+
+    /// Starts copying pages to the host.
+    fn save(&mut self, pages: &[PageId]) -> Result<(), DeviceError>;
+
+    /// Waits for the oldest [`save`](Self::save) not yet waited for, and returns the contents of each of its pages.
+    /// They are [`Capacity::page_bytes`] long, and mean something only to this program on this kind of device.
+    fn saved(&mut self) -> Result<Vec<Vec<u8>>, DeviceError>;
+
+    /// Starts filling pages with what was saved from these or any others.
+    fn restore(&mut self, pages: Vec<(PageId, Vec<u8>)>) -> Result<(), DeviceError>;
+
+    /// Starts a step whose draws are final.
+    fn submit(&mut self, step: &Step) -> Result<(), DeviceError> {
+        self.forward(step)?;
+        self.sample(step)
+    }
 
     /// Submits a step and waits for it.
     fn run(&mut self, step: &Step) -> Result<Vec<Outcome>, DeviceError> {
@@ -70,6 +95,12 @@ impl Limits {
     pub fn cache_tokens(&self) -> usize {
         self.pages * PAGE_TOKENS
     }
+
+    /// Entries in all the page tables of one step: a whole context for each draw, since spans share pages, and the
+    /// whole pool besides, for any number of spans that share none.
+    pub fn step_pages(&self) -> usize {
+        self.step_draws.saturating_mul(self.context.div_ceil(PAGE_TOKENS)).saturating_add(self.pages)
+    }
 }
 
 /// A device's room for one program.
@@ -79,7 +110,7 @@ pub struct Capacity {
     pub free_memory: Option<u64>,
     /// What the weights take once packed.
     pub weight_bytes: u64,
-    /// What one page takes, over all layers.
+    /// Exactly what one page takes, over all layers and with its padding.
     pub page_bytes: u64,
     /// Tokens in a step unless the user asks for another number.
     pub default_step_tokens: usize,
@@ -118,6 +149,6 @@ pub enum DeviceError {
 }
 
 impl DeviceError {
-    /// What [`Executor::wait`] returns when there is no step to wait for.
+    /// What [`Executor::wait`] and [`Executor::saved`] return when there is nothing to wait for.
     pub const NOTHING_SUBMITTED: DeviceError = DeviceError::InvalidStep("there is none to wait for");
 }

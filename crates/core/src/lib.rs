@@ -4,6 +4,7 @@
 //! the [`scheduler`] plans. Nothing here reads a clock, a file or the environment.
 
 pub mod arithmetic;
+mod check;
 mod device;
 mod graph;
 mod ids;
@@ -13,6 +14,7 @@ pub mod scheduler;
 mod step;
 pub mod wire;
 
+pub use check::{Bounds, Checker};
 pub use device::{Capacity, Ceilings, Device, DeviceError, Executor, Limits};
 pub use graph::{
     Buffer, CacheLayer, Epilogue, Fusion, Graph, GraphError, Heads, Map, Node, Op, Program, RotaryId, Rows, Shape,
@@ -21,6 +23,4 @@ pub use graph::{
 pub use ids::{PAGE_TOKENS, PageId, Position, SequenceId, TokenId};
 pub use matrix::{Bytes, Dtype, Matrix, RowOrder, Tensor};
 pub use rotary::Rotary;
-pub use step::{
-    Adjustment, Bounds, Choice, Draw, Drawn, Filters, Logprobs, MAX_TOP_LOGPROBS, NotFinite, Outcome, Span, Step,
-};
+pub use step::{Adjustment, Choice, Draw, Drawn, Filters, Logprobs, MAX_TOP_LOGPROBS, NotFinite, Outcome, Span, Step};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DeviceError, Limits, PAGE_TOKENS, PageId, Position, Program, SequenceId, TokenId};
+use crate::{PageId, Position, SequenceId, TokenId};
 
 /// The most alternatives that a draw can report.
 pub const MAX_TOP_LOGPROBS: usize = 20;
@@ -23,7 +23,14 @@ pub struct Span {
     pub start: Position,
     /// The tokens to run.
     pub tokens: Vec<TokenId>,
-    /// The sequence's page table, from position zero to the end of the span.
+    /// If present, the last token is a placeholder. The real one is still on the device: it is what the draw with
+    /// this index chose in the step before, or any token if that draw had no finite logits or chose one that has no
+    /// embedding.
+    pub fed: Option<u32>,
+    /// The sequence's page table, from position zero to the end of the span. Spans may share the pages that they only
+    /// read, and one may read what another writes in the same step.
+    ///
+    /// A model with several groups of state has one such table for each, end to end.
     pub pages: Vec<PageId>,
     /// What to do with the logits of the span's last `draws.len()` tokens. The others get no logits.
     pub draws: Vec<Draw>,
@@ -131,21 +138,6 @@ pub struct Logprobs {
     pub top: Vec<(TokenId, f32)>,
 }
 
-/// What a step must stay within to run on one executor.
-#[derive(Clone, Copy, Debug)]
-pub struct Bounds {
-    limits: Limits,
-    vocabulary: usize,
-    logits: usize,
-}
-
-impl Bounds {
-    /// The bounds of `program` loaded with `limits`.
-    pub fn new(program: &Program, limits: Limits) -> Self {
-        Bounds { limits, vocabulary: program.vocabulary(), logits: program[program.logits()].width }
-    }
-}
-
 impl Step {
     /// Tokens in all spans.
     pub fn token_count(&self) -> usize {
@@ -168,31 +160,5 @@ impl Step {
             let end = row + span.tokens.len();
             end - span.draws.len()..end
         })
-    }
-
-    /// Checks every size and index, so that kernels need not. Each executor calls this first.
-    pub fn check(&self, bounds: &Bounds) -> Result<(), DeviceError> {
-        let Bounds { limits, vocabulary, logits } = *bounds;
-        let require = |holds: bool, fault| if holds { Ok(()) } else { Err(DeviceError::InvalidStep(fault)) };
-        let known = |token: TokenId| token.index() < logits;
-        require((1..=limits.step_tokens).contains(&self.token_count()), "no tokens, or too many")?;
-        require(self.draws().count() <= limits.step_draws, "too many draws")?;
-        let mut written = Vec::new();
-        for span in &self.spans {
-            require(span.tokens.len() >= span.draws.len().max(1), "a span is empty or has more draws than tokens")?;
-            require(span.end() <= limits.context, "a span ends past the context")?;
-            require(span.pages.len() == span.end().div_ceil(PAGE_TOKENS), "a page table does not match its span")?;
-            require(span.pages.iter().all(|page| page.index() < limits.pages), "a page is outside the pool")?;
-            require(span.tokens.iter().all(|token| token.index() < vocabulary), "a token is outside the vocabulary")?;
-            written.extend_from_slice(&span.pages[span.start.index() / PAGE_TOKENS..]);
-        }
-        written.sort_unstable();
-        require(written.windows(2).all(|pair| pair[0] != pair[1]), "a page is written twice")?;
-        for draw in self.draws() {
-            require(!matches!(draw.choice, Choice::Given(token) if !known(token)), "a given token is unknown")?;
-            require(draw.adjustments.iter().all(|entry| known(entry.token)), "an adjusted token is unknown")?;
-            require(usize::from(draw.logprobs.unwrap_or(0)) <= MAX_TOP_LOGPROBS, "too many top log-probabilities")?;
-        }
-        Ok(())
     }
 }

@@ -1,23 +1,27 @@
 //! Steps and outcomes as the 32-bit words that GPU kernels read and write.
 //!
-//! A step is a header of four words (tokens, draws, and where the tiles and the draws begin), followed by its tokens,
-//! page tables, tiles, draws and adjustments. Offsets count from the end of the header. A result is a flag for logits
-//! that are not finite, the token, its log-probability, and then a token and a log-probability for each alternative.
+//! A step is two uploads. Each has a header of four words (tokens, draws, and where the tiles and the draws' rows
+//! begin), and offsets count from the end of it. The forward pass gets the tokens, page tables, tiles and the row of
+//! each draw. Sampling gets the draws and then their adjustments, under a header that counts only draws.
+//!
+//! A result is a flag for logits that are not finite, the token, its log-probability, and then a token and a
+//! log-probability for each alternative.
 
 use crate::{
-    Choice, Draw, Drawn, Limits, Logprobs, MAX_TOP_LOGPROBS, NotFinite, Outcome, PAGE_TOKENS, Program, Rows, Step,
-    TokenId,
+    Choice, Draw, Drawn, Limits, Logprobs, MAX_TOP_LOGPROBS, NotFinite, Outcome, PAGE_TOKENS, Rows, Step, TokenId,
 };
 
 /// Words in one draw's result.
 pub const RESULT_WORDS: usize = 4 + 2 * MAX_TOP_LOGPROBS;
+/// Set in a token's word if the rest is the index of a result of the step before.
+pub const FED: u32 = 1 << 31;
 
 const HEADER_WORDS: usize = 4;
-const DRAW_WORDS: usize = 12;
+const TOKEN_WORDS: usize = 3;
+const TILE_WORDS: usize = 4;
+const DRAW_WORDS: usize = 11;
 const ADJUSTMENT_WORDS: usize = 4;
 const NO_LOGPROBS: u32 = u32::MAX;
-/// Room for a draw's biases and bans, on top of a penalty for each token of its sequence.
-const LISTED_TOKENS: usize = 2048;
 
 /// The sizes of a step that decide its grids.
 #[derive(Clone, Copy, Debug)]
@@ -53,25 +57,26 @@ impl Extent {
     }
 }
 
-/// Room for any step that the scheduler plans, in which no two sequences share a page.
-pub fn most_words(program: &Program, limits: &Limits) -> usize {
-    let every_token = limits.step_draws * program[program.logits()].width;
-    let adjustments = every_token.min(limits.cache_tokens() + limits.step_draws * LISTED_TOKENS);
-    HEADER_WORDS
-        + (3 + 4) * limits.step_tokens
-        + limits.pages
-        + DRAW_WORDS * limits.step_draws
-        + ADJUSTMENT_WORDS * adjustments
+/// Room for the forward pass of any step that passes its checks.
+pub fn most_words(limits: &Limits) -> usize {
+    HEADER_WORDS + (TOKEN_WORDS + TILE_WORDS) * limits.step_tokens + limits.step_pages() + limits.step_draws
 }
 
-/// Replaces the contents of `words` with `step`.
-pub fn encode(step: &Step, tile_tokens: usize, words: &mut Vec<u32>) {
+/// Room for this many draws, with this many adjustments among them.
+pub fn draw_words(draws: usize, adjustments: usize) -> usize {
+    HEADER_WORDS + DRAW_WORDS * draws + ADJUSTMENT_WORDS * adjustments
+}
+
+/// Replaces the contents of `words` with what the forward pass of `step` reads.
+pub fn encode_spans(step: &Step, tile_tokens: usize, words: &mut Vec<u32>) {
     let offset = |words: &Vec<u32>| words.len() - HEADER_WORDS;
     words.clear();
     words.resize(HEADER_WORDS, 0);
     for span in &step.spans {
         for (position, token) in (span.start.0..).zip(&span.tokens) {
-            words.extend([token.0, position, span.pages[position as usize / PAGE_TOKENS].0]);
+            let fed = span.fed.filter(|_| position as usize + 1 == span.end());
+            let token = fed.map_or(token.0, |draw| FED | draw);
+            words.extend([token, position, span.pages[position as usize / PAGE_TOKENS].0]);
         }
     }
     let mut pages_start = offset(words);
@@ -86,21 +91,28 @@ pub fn encode(step: &Step, tile_tokens: usize, words: &mut Vec<u32>) {
         }
         pages_start += span.pages.len();
     }
+    let rows_start = offset(words);
+    words.extend(step.draw_rows().map(|row| row as u32));
+    let header = [step.token_count(), step.draws().count(), tiles_start, rows_start];
+    words[..HEADER_WORDS].copy_from_slice(&header.map(|word| word as u32));
+}
 
-    let (draws_start, draws) = (offset(words), step.draws().count());
-    let mut adjustments_start = draws_start + DRAW_WORDS * draws;
-    for (row, draw) in step.draw_rows().zip(step.draws()) {
-        words.extend(encode_draw(row, draw, adjustments_start));
+/// Replaces the contents of `words` with the draws of `step`.
+pub fn encode_draws(step: &Step, words: &mut Vec<u32>) {
+    let draws = step.draws().count();
+    words.clear();
+    words.extend([0, draws as u32, 0, 0]);
+    let mut adjustments_start = DRAW_WORDS * draws;
+    for draw in step.draws() {
+        words.extend(encode_draw(draw, adjustments_start));
         adjustments_start += ADJUSTMENT_WORDS * draw.adjustments.len();
     }
     for entry in step.draws().flat_map(|draw| &draw.adjustments) {
         words.extend([entry.token.0, entry.if_positive.to_bits(), entry.if_negative.to_bits(), entry.add.to_bits()]);
     }
-    words[..HEADER_WORDS]
-        .copy_from_slice(&[step.token_count(), draws, tiles_start, draws_start].map(|word| word as u32));
 }
 
-fn encode_draw(row: usize, draw: &Draw, adjustments_start: usize) -> [u32; DRAW_WORDS] {
+fn encode_draw(draw: &Draw, adjustments_start: usize) -> [u32; DRAW_WORDS] {
     let (choice, given, [coldness, top_k, top_p, min_p], [key_low, key_high]) = match draw.choice {
         Choice::Given(token) => (0, token.0, [0; 4], [0; 2]),
         Choice::Greedy => (1, 0, [0; 4], [0; 2]),
@@ -108,9 +120,9 @@ fn encode_draw(row: usize, draw: &Draw, adjustments_start: usize) -> [u32; DRAW_
             (2, 0, [(1.0 / f.temperature).to_bits(), f.top_k, f.top_p.to_bits(), f.min_p.to_bits()], key)
         }
     };
-    let (row, start, count) = (row as u32, adjustments_start as u32, draw.adjustments.len() as u32);
+    let (start, count) = (adjustments_start as u32, draw.adjustments.len() as u32);
     let logprobs = draw.logprobs.map_or(NO_LOGPROBS, u32::from);
-    [row, choice, given, logprobs, start, count, coldness, top_k, top_p, min_p, key_low, key_high]
+    [choice, given, logprobs, start, count, coldness, top_k, top_p, min_p, key_low, key_high]
 }
 
 /// What a draw asked to have reported.

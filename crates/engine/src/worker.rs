@@ -185,7 +185,7 @@ impl State {
 mod tests {
     use std::{path::Path, sync::atomic::AtomicUsize};
 
-    use lockstep_core::{Drawn, Limits, TokenId};
+    use lockstep_core::{Drawn, Limits, PageId, TokenId};
     use lockstep_text::{Decoder, StopMatcher, Tokenizer};
 
     use super::*;
@@ -198,9 +198,25 @@ mod tests {
     }
 
     impl Executor for Flaky {
-        fn submit(&mut self, step: &Step) -> Result<(), DeviceError> {
+        fn forward(&mut self, step: &Step) -> Result<(), DeviceError> {
             self.draws = step.draws().count();
             if self.lost { Err(DeviceError::Lost("unplugged".into())) } else { Ok(()) }
+        }
+
+        fn sample(&mut self, _: &Step) -> Result<(), DeviceError> {
+            Ok(())
+        }
+
+        fn save(&mut self, _: &[PageId]) -> Result<(), DeviceError> {
+            unreachable!("nothing is swapped")
+        }
+
+        fn saved(&mut self) -> Result<Vec<Vec<u8>>, DeviceError> {
+            unreachable!("nothing is swapped")
+        }
+
+        fn restore(&mut self, _: Vec<(PageId, Vec<u8>)>) -> Result<(), DeviceError> {
+            unreachable!("nothing is swapped")
         }
 
         fn wait(&mut self) -> Result<Vec<Outcome>, DeviceError> {

@@ -11,6 +11,9 @@ pub enum Failure {
     /// The device could not run it.
     #[error(transparent)]
     Device(#[from] DeviceError),
+    /// It broke a rule of the device interface.
+    #[error("{0}")]
+    Rule(String),
     /// It gave another answer.
     #[error("step {step}, draw {draw}: {what}")]
     Differs {

@@ -61,6 +61,7 @@ fn span(pages: &[u32], start: usize, tokens: Vec<TokenId>) -> Span {
         sequence: SequenceId(pages[0].into()),
         start: Position(start as u32),
         tokens,
+        fed: None,
         pages: pages.iter().copied().map(PageId).collect(),
         draws: vec![Draw { logits: true, ..Choice::Greedy.into() }],
     }

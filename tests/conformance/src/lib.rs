@@ -8,6 +8,7 @@ pub mod backends;
 mod built_in;
 mod compare;
 mod error;
+pub mod flow;
 pub mod guard;
 pub mod ops;
 pub mod plan;

@@ -18,7 +18,7 @@ use crate::{
     run,
 };
 
-const INPUT_ROWS: usize = 50;
+pub(crate) const INPUT_ROWS: usize = 50;
 pub(crate) const POISON: TokenId = TokenId(0);
 
 /// One op at one size.
@@ -203,7 +203,7 @@ impl Case {
     }
 }
 
-fn input(graph: &mut Graph, random: &mut Random, dtype: Dtype, width: usize, spread: f32) -> Value {
+pub(crate) fn input(graph: &mut Graph, random: &mut Random, dtype: Dtype, width: usize, spread: f32) -> Value {
     let mut numbers = random.numbers(INPUT_ROWS * width, spread);
     numbers[..width].fill(f32::NAN);
     let table = graph.weight(Tensor::from_values(dtype, [INPUT_ROWS, width], &numbers));
@@ -216,6 +216,7 @@ fn poisoned(Plan { mut steps, limits }: Plan) -> Plan {
         sequence: SequenceId(page as u64),
         start: Position(0),
         tokens: vec![POISON; PAGE_TOKENS],
+        fed: None,
         pages: vec![PageId(page as u32)],
         draws: vec![Choice::Greedy.into(); PAGE_TOKENS],
     });

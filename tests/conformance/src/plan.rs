@@ -66,6 +66,7 @@ impl Workload<'_> {
                         sequence: SequenceId(sequence as u64),
                         start: Position(*start as u32),
                         tokens: tokens[*start..end].to_vec(),
+                        fed: None,
                         pages: tables[sequence][..end.div_ceil(PAGE_TOKENS)].to_vec(),
                         draws: (end.saturating_sub(draws).max(*start)..end)
                             .map(|at| (self.draw)(sequence, at))

@@ -1,9 +1,12 @@
-//! Every check that needs no model, as one list: each op case, each fusion against its parts, and the guard regions.
+//! Every check that needs no model, as one list: each op case, each fusion against its parts, the guard regions and
+//! the flows.
 
 use lockstep_core::{Device, Heads};
 
 use crate::{
-    Arithmetic, Failure, guard,
+    Arithmetic, Failure,
+    flow::Flow,
+    guard,
     ops::{CASES, Case, Tail},
     report::OpResult,
 };
@@ -17,6 +20,8 @@ pub enum Check {
     Fusion(Case),
     /// See [`guard`].
     Guard(Heads),
+    /// Against the same device running one plain step at a time, bit for bit.
+    Flow(Flow),
 }
 
 impl Check {
@@ -24,7 +29,8 @@ impl Check {
     pub fn all() -> impl Iterator<Item = Check> {
         let fusable = CASES.iter().filter(|case| matches!(case, Case::Linear { tail, .. } if *tail != Tail::Plain));
         let ops = CASES.iter().copied().map(Check::Op);
-        ops.chain(fusable.copied().map(Check::Fusion)).chain(guard::HEADS.map(Check::Guard))
+        let (guards, flows) = (guard::HEADS.map(Check::Guard), Flow::ALL.map(Check::Flow));
+        ops.chain(fusable.copied().map(Check::Fusion)).chain(guards).chain(flows)
     }
 
     /// A short description.
@@ -35,6 +41,7 @@ impl Check {
             Check::Guard(Heads { queries, kv, key_width, value_width }) => {
                 format!("guard regions {queries}/{kv}x{key_width}/{value_width}")
             }
+            Check::Flow(flow) => flow.name().into(),
         }
     }
 
@@ -44,6 +51,7 @@ impl Check {
             Check::Op(case) => case.check(device, arithmetic.tolerance(case)),
             Check::Fusion(case) => case.check_fusion(device),
             Check::Guard(heads) => guard::check(device, *heads),
+            Check::Flow(flow) => flow.check(device),
         }
     }
 

@@ -10,13 +10,13 @@ use crate::{
     simd::Simd,
 };
 
-pub fn run(machine: &mut Machine<impl Simd>, logits: Input<'_>, draws: &[&Draw]) -> Vec<Outcome> {
+pub fn run(machine: &mut Machine<impl Simd>, logits: Input<'_>, draws: &[Draw]) -> Vec<Outcome> {
     let (simd, outcomes) = (machine.simd, vec![OnceLock::new(); draws.len()]);
     machine.pool.run(draws.len(), |row, _| {
         outcomes[row].get_or_init(|| {
             simd.enable(
                 #[inline(always)]
-                || draw(logits.row(row), draws[row]),
+                || draw(logits.row(row), &draws[row]),
             )
         });
     });

@@ -10,8 +10,8 @@ use crate::math::{self, LANES, exp, fold_lanes, larger};
 
 /// What the cache holds for one token of one layer: all heads' keys, and their values.
 pub struct KeyValue {
-    keys: Vec<f32>,
-    values: Vec<f32>,
+    pub keys: Vec<f32>,
+    pub values: Vec<f32>,
 }
 
 /// Term `i` goes to lane `i % LANES`, and then the lanes are folded.

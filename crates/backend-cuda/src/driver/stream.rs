@@ -86,13 +86,15 @@ impl Stream {
         check(unsafe { sys::cuMemsetD8Async(memory.address(), 0, memory.bytes(), self.handle) }, "clearing memory")
     }
 
+    /// Copies to `offset` bytes into `to`.
+    ///
     /// # Safety
     /// `from` must stay as it is until the copy is done.
-    pub unsafe fn start_upload<T: Pod>(&self, from: &[T], to: &Memory) -> Result<(), DeviceError> {
-        assert!(size_of_val(from) <= to.bytes());
+    pub unsafe fn start_upload<T: Pod>(&self, from: &[T], to: &Memory, offset: usize) -> Result<(), DeviceError> {
+        let (target, bytes) = (to.address() + offset as u64, size_of_val(from));
+        assert!(offset + bytes <= to.bytes());
         // SAFETY: both ranges are in bounds, and the caller keeps the source.
-        let status =
-            unsafe { sys::cuMemcpyHtoDAsync_v2(to.address(), from.as_ptr().cast(), size_of_val(from), self.handle) };
+        let status = unsafe { sys::cuMemcpyHtoDAsync_v2(target, from.as_ptr().cast(), bytes, self.handle) };
         check(status, "a copy to the GPU")
     }
 
@@ -114,7 +116,7 @@ impl Stream {
     pub fn upload<T: Pod>(&self, contents: &[T], purpose: &str) -> Result<Memory, DeviceError> {
         let memory = Memory::new(&self.context, size_of_val(contents) as u64, purpose)?;
         // SAFETY: the copy is waited for while `contents` is still borrowed.
-        unsafe { self.start_upload(contents, &memory) }?;
+        unsafe { self.start_upload(contents, &memory, 0) }?;
         self.wait().map(|()| memory)
     }
 

@@ -62,6 +62,7 @@ impl Sequence {
             sequence: self.id,
             start: Position(self.computed as u32),
             tokens: self.tokens[self.computed..end].to_vec(),
+            fed: None,
             pages: self.pages.clone(),
             draws: (self.next_draw..end).map(|position| self.draw(position + 1)).collect(),
         }

@@ -2,9 +2,9 @@
 
 use std::num::NonZeroUsize;
 
-use lockstep_conformance::{Arithmetic, ops::Case, table::Check};
+use lockstep_conformance::{Arithmetic, flow::Flow, ops::Case, table::Check};
 use lockstep_core::Device;
-use lockstep_cpu::{Cpu, Isa};
+use lockstep_cpu::{Cpu, Isa, Reference};
 
 use crate::{cuda, gpu};
 
@@ -24,6 +24,11 @@ fn every_instruction_set_gives_the_bits_of_the_reference() {
 }
 
 #[test]
+fn the_reference_passes_the_flows() {
+    check(&Reference, Flow::ALL.map(Check::Flow).into_iter(), Arithmetic::Reference);
+}
+
+#[test]
 fn wgpu_agrees_with_the_reference() {
     check(&gpu(), Check::all(), Arithmetic::Rounded);
 }
@@ -34,6 +39,12 @@ fn wgpu_agrees_when_dispatches_are_sliced() {
     let cases = Check::all()
         .filter(|check| matches!(check, Check::Op(Case::Linear { depth: 67, .. } | Case::Attention(_, [63, ..]))));
     check(&gpu().shrunk(u64::MAX, 1.0), cases, Arithmetic::Rounded);
+}
+
+/// At 1 MiB a binding, one layer's pages are in two banks and the other's in four, and a save takes several buffers.
+#[test]
+fn wgpu_passes_the_flows_across_banks() {
+    check(&gpu().shrunk(1 << 20, f64::MAX), Flow::ALL.map(Check::Flow).into_iter(), Arithmetic::Rounded);
 }
 
 #[test]

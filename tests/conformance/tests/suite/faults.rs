@@ -4,6 +4,7 @@ use std::{fs, ops::ControlFlow};
 
 use lockstep_conformance::{
     Arithmetic, Subject,
+    flow::Flow,
     replay::{Replay, Settings},
     report::Mismatch,
     table::Check,
@@ -25,9 +26,13 @@ struct Faulty {
     other_weights: Option<Graph>,
     before: fn(&mut Step),
     after: fn(&Program, &Step, &mut Drawn),
+    /// Samples with the draws that the forward pass was given.
+    early_draws: bool,
+    restoring: fn(&mut Vec<(PageId, Vec<u8>)>),
 }
 
-const SOUND: Faulty = Faulty { other_weights: None, before: |_| (), after: |_, _, _| () };
+const SOUND: Faulty =
+    Faulty { other_weights: None, before: |_| (), after: |_, _, _| (), early_draws: false, restoring: |_| () };
 
 struct FaultyExecutor {
     faults: Faulty,
@@ -63,14 +68,31 @@ impl Device for Faulty {
 }
 
 impl Executor for FaultyExecutor {
-    fn submit(&mut self, step: &Step) -> Result<(), DeviceError> {
-        let step = self.submitted.push_mut(step.clone());
-        (self.faults.before)(step);
-        self.inner.submit(step)
+    fn forward(&mut self, step: &Step) -> Result<(), DeviceError> {
+        let mut step = step.clone();
+        (self.faults.before)(&mut step);
+        self.inner.forward(&step).map(|()| self.submitted.push(step))
+    }
+
+    fn sample(&mut self, step: &Step) -> Result<(), DeviceError> {
+        self.inner.sample(self.submitted.last().filter(|_| self.faults.early_draws).unwrap_or(step))
+    }
+
+    fn save(&mut self, pages: &[PageId]) -> Result<(), DeviceError> {
+        self.inner.save(pages)
+    }
+
+    fn saved(&mut self) -> Result<Vec<Vec<u8>>, DeviceError> {
+        self.inner.saved()
+    }
+
+    fn restore(&mut self, mut pages: Vec<(PageId, Vec<u8>)>) -> Result<(), DeviceError> {
+        (self.faults.restoring)(&mut pages);
+        self.inner.restore(pages)
     }
 
     fn wait(&mut self) -> Result<Vec<Outcome>, DeviceError> {
-        let (step, mut outcomes) = (self.submitted.remove(0), self.inner.wait()?);
+        let (mut outcomes, step) = (self.inner.wait()?, self.submitted.remove(0));
         outcomes.iter_mut().flatten().for_each(|drawn| (self.faults.after)(&self.program, &step, drawn));
         Ok(outcomes)
     }
@@ -165,11 +187,54 @@ fn a_stray_write_is_caught() {
     let before = |step: &mut Step| {
         if step.token_count() == 1 {
             let (tokens, pages) = (vec![TokenId(9)], vec![PageId(0)]);
-            step.spans.push(Span { sequence: SequenceId(99), start: Position(0), tokens, pages, draws: vec![] });
+            step.spans.push(Span {
+                sequence: SequenceId(99),
+                start: Position(0),
+                tokens,
+                fed: None,
+                pages,
+                draws: vec![],
+            });
         }
     };
     for check in Check::all().filter(|check| matches!(check, Check::Guard(_))) {
         let failure = check.run(&Faulty { before, ..SOUND }, Arithmetic::MatrixUnits).unwrap_err();
         assert!(failure.to_string().starts_with("step 7, draw 0"), "{failure}");
+    }
+}
+
+#[test]
+fn each_flow_catches_its_faults() {
+    let placeholder = |step: &mut Step| step.spans.iter_mut().for_each(|span| span.fed = None);
+    let first_draw = |step: &mut Step| step.spans.iter_mut().for_each(|span| span.fed = span.fed.map(|_| 0));
+    // As if each span ran to the end before the next one began.
+    let in_turn = |step: &mut Step| {
+        if let [reader, writer, ..] = &mut step.spans[..]
+            && writer.start.0 == 0
+            && reader.pages[0] == writer.pages[0]
+        {
+            reader.pages[0] = PageId(1);
+        }
+    };
+    let first_half = |pages: &mut Vec<(PageId, Vec<u8>)>| {
+        pages.iter_mut().for_each(|(_, contents)| {
+            let half = contents.len() / 2;
+            contents[half..].fill(0);
+        })
+    };
+    for (flow, faulty, expected) in [
+        (Flow::Fed, Faulty { before: placeholder, ..SOUND }, "step 1, draw 0"),
+        (Flow::Fed, Faulty { before: first_draw, ..SOUND }, "step 1, draw 0"),
+        (Flow::Fed, Faulty { early_draws: true, ..SOUND }, "invalid step: a given token"),
+        (Flow::FedAstray, Faulty { before: first_draw, ..SOUND }, "step 0, draw 0"),
+        (Flow::Shared, Faulty { before: in_turn, ..SOUND }, "step 0, draw 0"),
+        (Flow::Swapped, Faulty { restoring: first_half, ..SOUND }, "step 1, draw 0"),
+        (Flow::Swapped, Faulty { restoring: |pages| drop(pages.pop()), ..SOUND }, "step 1, draw 0"),
+        (Flow::Refused, Faulty { before: placeholder, ..SOUND }, "a token fed from"),
+        (Flow::Refused, Faulty { restoring: |pages| pages.truncate(1), ..SOUND }, "restoring outside"),
+    ] {
+        flow.check(&SOUND).unwrap();
+        let failure = flow.check(&faulty).unwrap_err().to_string();
+        assert!(failure.starts_with(expected), "{}: {failure}", flow.name());
     }
 }

@@ -1,0 +1,133 @@
+//! Checks every size and index that reaches an executor, and the order of its calls, so that kernels need not.
+
+use crate::{Choice, DeviceError, Limits, MAX_TOP_LOGPROBS, PAGE_TOKENS, PageId, Program, Step, TokenId};
+
+const MOST_IN_FLIGHT: usize = 2;
+
+fn require(holds: bool, fault: &'static str) -> Result<(), DeviceError> {
+    if holds { Ok(()) } else { Err(DeviceError::InvalidStep(fault)) }
+}
+
+/// What a step must stay within to run on one executor.
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds {
+    limits: Limits,
+    vocabulary: usize,
+    logits: usize,
+}
+
+impl Bounds {
+    /// The bounds of `program` loaded with `limits`.
+    pub fn new(program: &Program, limits: Limits) -> Self {
+        Bounds { limits, vocabulary: program.vocabulary(), logits: program[program.logits()].width }
+    }
+
+    fn check_pages(&self, mut pages: impl Iterator<Item = PageId>) -> Result<(), DeviceError> {
+        require(pages.all(|page| page.index() < self.limits.pages), "a page is outside the pool")
+    }
+}
+
+impl Step {
+    /// Checks all that does not depend on the steps before. [`Checker`] does the rest.
+    pub fn check(&self, bounds: &Bounds) -> Result<(), DeviceError> {
+        self.check_spans(bounds)?;
+        self.check_draws(bounds)
+    }
+
+    fn check_spans(&self, bounds: &Bounds) -> Result<(), DeviceError> {
+        let Bounds { limits, vocabulary, .. } = *bounds;
+        require((1..=limits.step_tokens).contains(&self.token_count()), "no tokens, or too many")?;
+        require(self.draws().count() <= limits.step_draws, "too many draws")?;
+        let entries: usize = self.spans.iter().map(|span| span.pages.len()).sum();
+        require(entries <= limits.step_pages(), "the page tables are too long")?;
+        let mut written = Vec::new();
+        for span in &self.spans {
+            require(span.tokens.len() >= span.draws.len().max(1), "a span is empty or has more draws than tokens")?;
+            require(span.end() <= limits.context, "a span ends past the context")?;
+            require(span.pages.len() == span.end().div_ceil(PAGE_TOKENS), "a page table does not match its span")?;
+            bounds.check_pages(span.pages.iter().copied())?;
+            let given = &span.tokens[..span.tokens.len() - usize::from(span.fed.is_some())];
+            require(given.iter().all(|token| token.index() < vocabulary), "a token is outside the vocabulary")?;
+            written.extend_from_slice(&span.pages[span.start.index() / PAGE_TOKENS..]);
+        }
+        written.sort_unstable();
+        require(written.windows(2).all(|pair| pair[0] != pair[1]), "a page is written twice")
+    }
+
+    fn check_draws(&self, bounds: &Bounds) -> Result<(), DeviceError> {
+        let known = |token: TokenId| token.index() < bounds.logits;
+        self.draws().try_for_each(|draw| {
+            require(!matches!(draw.choice, Choice::Given(token) if !known(token)), "a given token is unknown")?;
+            require(draw.adjustments.iter().all(|entry| known(entry.token)), "an adjusted token is unknown")?;
+            require(usize::from(draw.logprobs.unwrap_or(0)) <= MAX_TOP_LOGPROBS, "too many top log-probabilities")
+        })
+    }
+}
+
+/// The rules of [`Executor`](crate::Executor). Each method of an executor begins with its namesake here, so all
+/// backends refuse the same calls. A call that is refused is not counted.
+#[derive(Clone, Copy, Debug)]
+pub struct Checker {
+    bounds: Bounds,
+    page_bytes: u64,
+    /// Of the step whose forward pass was started last.
+    draws: usize,
+    /// Whether that step still needs its `sample`.
+    unsampled: bool,
+    /// Steps that are sampled and not yet waited for.
+    sampled: usize,
+    saves: usize,
+}
+
+impl Checker {
+    /// For `program` loaded with `limits`, on a device with this [`page_bytes`](crate::Capacity::page_bytes).
+    pub fn new(program: &Program, limits: Limits, page_bytes: u64) -> Self {
+        Checker { bounds: Bounds::new(program, limits), page_bytes, draws: 0, unsampled: false, sampled: 0, saves: 0 }
+    }
+
+    /// Checks a step's spans, and nothing of its draws but their number.
+    pub fn forward(&mut self, step: &Step) -> Result<(), DeviceError> {
+        require(!self.unsampled, "the step before has not been sampled")?;
+        require(self.sampled < MOST_IN_FLIGHT, "two steps are in flight already")?;
+        step.check_spans(&self.bounds)?;
+        let mut fed = step.spans.iter().filter_map(|span| span.fed);
+        require(fed.all(|draw| (draw as usize) < self.draws), "a token is fed from a draw that the step before lacks")?;
+        (self.draws, self.unsampled) = (step.draws().count(), true);
+        Ok(())
+    }
+
+    /// Checks a step's draws.
+    pub fn sample(&mut self, step: &Step) -> Result<(), DeviceError> {
+        require(self.unsampled, "there is no forward pass to sample")?;
+        require(step.draws().count() == self.draws, "the number of draws has changed since the forward pass")?;
+        step.check_draws(&self.bounds)?;
+        (self.sampled, self.unsampled) = (self.sampled + 1, false);
+        Ok(())
+    }
+
+    /// Checks that a sampled step is in flight.
+    pub fn wait(&mut self) -> Result<(), DeviceError> {
+        self.sampled = self.sampled.checked_sub(1).ok_or(DeviceError::NOTHING_SUBMITTED)?;
+        Ok(())
+    }
+
+    /// Checks that the pages exist.
+    pub fn save(&mut self, pages: &[PageId]) -> Result<(), DeviceError> {
+        self.bounds.check_pages(pages.iter().copied())?;
+        self.saves += 1;
+        Ok(())
+    }
+
+    /// Checks that a save is outstanding.
+    pub fn saved(&mut self) -> Result<(), DeviceError> {
+        self.saves = self.saves.checked_sub(1).ok_or(DeviceError::NOTHING_SUBMITTED)?;
+        Ok(())
+    }
+
+    /// Checks that the pages exist, and that their contents are a page long.
+    pub fn restore(&self, pages: &[(PageId, Vec<u8>)]) -> Result<(), DeviceError> {
+        self.bounds.check_pages(pages.iter().map(|(page, _)| *page))?;
+        let whole = pages.iter().all(|(_, contents)| contents.len() as u64 == self.page_bytes);
+        require(whole, "a page's contents have the wrong length")
+    }
+}
