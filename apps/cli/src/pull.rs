@@ -13,7 +13,7 @@ pub struct Pull {
 impl Pull {
     pub fn execute(self) -> Result<(), Error> {
         let mut progress = Progress::default();
-        let folder = lockstep::pull(&self.model, move |download| progress.show(download))?;
+        let folder = lockstep::pull(&self.model, move |download| progress.download(download))?;
         output::print(&format!("{}\n", folder.display()))
     }
 }

@@ -1,5 +1,7 @@
 //! `lockstep serve`: the HTTP server. The port is claimed first, so that a clash shows before a long load.
 
+use std::time::Duration;
+
 use clap::Args;
 use lockstep_server::{Server, Settings};
 
@@ -8,6 +10,8 @@ use crate::{
     flags::{EngineFlags, SamplingFlags},
     output::note,
 };
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Args)]
 #[command(next_help_heading = "Server")]
@@ -38,7 +42,8 @@ pub struct Serve {
 
 impl Serve {
     pub fn execute(self) -> Result<(), Error> {
-        let Serve { host, port, api_key, served_model_name, allowed_origins, allowed_hosts, engine, sampling } = self;
+        let Serve { host, port, api_key, served_model_name, allowed_origins, allowed_hosts, mut engine, sampling } =
+            self;
         let keyless = api_key.is_none();
         let server = Server::bind(Settings { host, port, api_key, served_model_name, allowed_origins, allowed_hosts })?;
         let address = server.address();
@@ -47,6 +52,7 @@ impl Serve {
                 "warning: anyone who can reach {address} can use the model; set --api-key or LOCKSTEP_API_KEY"
             ));
         }
+        engine.scheduling.request_timeout.get_or_insert(REQUEST_TIMEOUT);
         let engine = engine.load(sampling.sampling())?;
         note(format_args!("Listening on http://{address}"));
         Ok(server.run(engine)?)

@@ -158,7 +158,16 @@ mod tests {
 
     fn step(token: u32) -> Step {
         let (tokens, pages, draws) = (vec![TokenId(token)], vec![PageId(0)], vec![Choice::Greedy.into()]);
-        Step { spans: vec![Span { sequence: SequenceId(0), start: Position(0), tokens, fed: None, pages, draws }] }
+        Step {
+            spans: vec![Span {
+                sequence: SequenceId(0),
+                start: Position(0),
+                tokens: tokens.into(),
+                fed: None,
+                pages: pages.into(),
+                draws: draws.into(),
+            }],
+        }
     }
 
     #[test]

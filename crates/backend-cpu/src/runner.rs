@@ -58,8 +58,12 @@ impl Batch {
                 .map(|position| Place { position, page: span.pages[position / PAGE_TOKENS] })
         });
         let tokens = step.spans.iter().flat_map(|span| &span.tokens).copied().collect();
-        let bare =
-            |span: &Span| Span { tokens: span.tokens.clone(), pages: span.pages.clone(), draws: vec![], ..*span };
+        let bare = |span: &Span| Span {
+            tokens: span.tokens.clone(),
+            pages: span.pages.clone(),
+            draws: Default::default(),
+            ..*span
+        };
         let spans = step.spans.iter().map(bare).collect();
         Batch { step: Step { spans }, tokens, places: places.collect(), draw_rows: step.draw_rows().collect() }
     }

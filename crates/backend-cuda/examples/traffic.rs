@@ -72,7 +72,14 @@ fn take_counts() -> Result<Value> {
 fn count(executor: &mut dyn Executor, start: usize, tokens: usize, pages: Vec<PageId>) -> Result<Value> {
     let (tokens, draws) =
         ((0..tokens).map(|at| TokenId((at % VOCABULARY) as u32)).collect(), vec![Choice::Greedy.into()]);
-    let span = Span { sequence: SequenceId(0), start: Position(start as u32), tokens, fed: None, pages, draws };
+    let span = Span {
+        sequence: SequenceId(0),
+        start: Position(start as u32),
+        tokens,
+        fed: None,
+        pages: pages.into(),
+        draws: draws.into(),
+    };
     take_counts()?;
     executor.run(&Step { spans: vec![span] })?.remove(0).map_err(|_| "the logits are not finite")?;
     take_counts()
@@ -81,7 +88,14 @@ fn count(executor: &mut dyn Executor, start: usize, tokens: usize, pages: Vec<Pa
 /// Overlaps two steps with a save between them, and returns the cost of all that comes before the second is sampled.
 fn count_overlap(executor: &mut dyn Executor) -> Result<Value> {
     let (tokens, pages, draws) = (vec![TokenId(0)], vec![PageId(0)], vec![Choice::Greedy.into()]);
-    let span = Span { sequence: SequenceId(0), start: Position(0), tokens, fed: None, pages, draws };
+    let span = Span {
+        sequence: SequenceId(0),
+        start: Position(0),
+        tokens: tokens.into(),
+        fed: None,
+        pages: pages.into(),
+        draws: draws.into(),
+    };
     let [first, second] = [None, Some(0)].map(|fed| Step { spans: vec![Span { fed, ..span.clone() }] });
     // Two saves at once leave staging for a restore and a save.
     (0..2).try_for_each(|page| executor.save(&[PageId(page)]))?;

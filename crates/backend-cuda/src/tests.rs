@@ -97,8 +97,8 @@ fn step(tokens: &[u32]) -> Step {
             start: Position(0),
             tokens,
             fed: None,
-            pages: vec![PageId(0)],
-            draws,
+            pages: vec![PageId(0)].into(),
+            draws: draws.into(),
         }],
     }
 }

@@ -46,7 +46,16 @@ fn load(gpu: &Gpu, graph: Graph) -> GpuExecutor {
 fn step(tokens: usize) -> Step {
     let pages = (0..tokens.div_ceil(PAGE_TOKENS) as u32).map(PageId).collect();
     let (sequence, start, draws) = (SequenceId(0), Position(0), vec![Choice::Greedy.into()]);
-    Step { spans: vec![Span { sequence, start, tokens: vec![TokenId(1); tokens], fed: None, pages, draws }] }
+    Step {
+        spans: vec![Span {
+            sequence,
+            start,
+            tokens: vec![TokenId(1); tokens].into(),
+            fed: None,
+            pages,
+            draws: draws.into(),
+        }],
+    }
 }
 
 fn grids(executor: &GpuExecutor, tokens: usize) -> Vec<[usize; 3]> {

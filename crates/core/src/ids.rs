@@ -36,6 +36,11 @@ index_type! {
     PageId
 }
 
+impl PageId {
+    /// Stands in a page table where a group keeps nothing.
+    pub const NONE: PageId = PageId(u32::MAX);
+}
+
 /// A sequence in the scheduler. Ids rise in order of arrival and are never reused, so a late result finds no owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SequenceId(pub u64);

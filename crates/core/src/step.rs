@@ -1,6 +1,9 @@
 //! The unit of work that a device runs. A step is plain data: it can be saved, and replayed on any device.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::{PageId, Position, SequenceId, TokenId};
 
@@ -14,7 +17,8 @@ pub struct Step {
     pub spans: Vec<Span>,
 }
 
-/// Consecutive tokens of one sequence. A prefill chunk is a long span and a decode is a span of one.
+/// Consecutive tokens of one sequence. A prefill chunk is a long span and a decode is a span of one, which allocates
+/// nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Span {
     /// Whose tokens these are. Devices do not look at it.
@@ -22,7 +26,7 @@ pub struct Span {
     /// The position of the first token. The cache already holds every earlier one.
     pub start: Position,
     /// The tokens to run.
-    pub tokens: Vec<TokenId>,
+    pub tokens: SmallVec<[TokenId; 4]>,
     /// If present, the last token is a placeholder. The real one is still on the device: it is what the draw with
     /// this index chose in the step before, or any token if that draw had no finite logits or chose one that has no
     /// embedding.
@@ -31,9 +35,9 @@ pub struct Span {
     /// read, and one may read what another writes in the same step.
     ///
     /// A model with several groups of state has one such table for each, end to end.
-    pub pages: Vec<PageId>,
+    pub pages: Arc<[PageId]>,
     /// What to do with the logits of the span's last `draws.len()` tokens. The others get no logits.
-    pub draws: Vec<Draw>,
+    pub draws: SmallVec<[Draw; 1]>,
 }
 
 impl Span {

@@ -8,18 +8,21 @@ use std::{
     path::{Path, PathBuf},
     sync::Arc,
     thread,
+    time::Duration,
 };
 
-use lockstep_core::{PAGE_TOKENS, TokenId, scheduler::Scheduler};
+use lockstep_core::{PAGE_TOKENS, TokenId, scheduler};
 use lockstep_models::Generation;
 
 use crate::{
-    Device, Download, Engine, EngineInfo, Error, ErrorKind, Sampling, device,
+    Device, Download, Engine, EngineInfo, Error, Sampling, Scheduler, device,
     limits::{self, Needs, Wanted},
     prepare::Preparer,
+    scheduling::{Scheduling, spare_memory},
     source::{OnDownload, Source},
+    swap,
     work::Work,
-    worker::Worker,
+    worker::{Loader, Worker},
 };
 
 const MAX_THREADS: usize = 1024;
@@ -32,6 +35,9 @@ pub struct EngineBuilder {
     threads: Option<usize>,
     gpu_memory_utilization: Option<f64>,
     wanted: Wanted,
+    scheduling: Scheduling,
+    swap: swap::Wanted,
+    request_timeout: Option<Duration>,
     sampling: Sampling,
     on_download: Box<OnDownload<'static>>,
 }
@@ -44,6 +50,9 @@ impl EngineBuilder {
             threads: None,
             gpu_memory_utilization: None,
             wanted: Wanted::default(),
+            scheduling: Scheduling::default(),
+            swap: swap::Wanted::default(),
+            request_timeout: None,
             sampling: Sampling::default(),
             on_download: Box::new(|_| ControlFlow::Continue(())),
         }
@@ -90,6 +99,62 @@ impl EngineBuilder {
         self
     }
 
+    /// Whether a request may reuse the keys and values of an earlier one with the same start. The default is that it
+    /// may. The choices of one request share their prompt in any case.
+    pub fn enable_prefix_caching(mut self, enable: bool) -> Self {
+        self.scheduling.prefix_caching = enable;
+        self
+    }
+
+    /// GiB of host memory for what the KV cache evicts: preempted requests and old prefixes. The default is none.
+    pub fn swap_space(mut self, gib: f64) -> Self {
+        self.swap.host = gib;
+        self
+    }
+
+    /// A folder for what [`swap_space`](Self::swap_space) has no room for. The file there is private, has no name, and
+    /// goes with the engine, or with the process.
+    pub fn swap_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.swap.folder = Some(folder.into());
+        self
+    }
+
+    /// The most GiB in [`swap_dir`](Self::swap_dir). The default is the swap space, or 4 if there is none.
+    pub fn swap_dir_space(mut self, gib: f64) -> Self {
+        self.swap.disk = Some(gib);
+        self
+    }
+
+    /// The longest that any request may take. The default is no limit. See [`Request::timeout`](crate::Request::timeout).
+    pub fn request_timeout(self, timeout: Duration) -> Self {
+        EngineBuilder { request_timeout: Some(timeout), ..self }
+    }
+
+    /// The default is [`Scheduler::Fifo`], unless a [`tbt_deadline`](Self::tbt_deadline) is given.
+    pub fn scheduler(mut self, scheduler: Scheduler) -> Self {
+        self.scheduling.scheduler = Some(scheduler);
+        self
+    }
+
+    /// The longest that a stream should wait between tokens under [`Scheduler::Slai`]. The default is 100 ms.
+    pub fn tbt_deadline(mut self, deadline: Duration) -> Self {
+        self.scheduling.tbt_deadline = Some(deadline);
+        self
+    }
+
+    /// How long, up to 10 s, an idle engine may wait for the rest of a burst, so as to start it in one step. It stops
+    /// waiting when a step is full, or when nothing has come for a quarter of the window or for 50 ms.
+    pub fn admission_window(mut self, window: Duration) -> Self {
+        self.scheduling.admission_window = window;
+        self
+    }
+
+    /// Whether a step is planned and started while the one before is running. The default is that it is.
+    pub fn overlap(mut self, overlap: bool) -> Self {
+        self.scheduling.overlap = overlap;
+        self
+    }
+
     /// What requests fall back on, ahead of the checkpoint's `generation_config.json`.
     pub fn default_sampling(self, sampling: Sampling) -> Self {
         EngineBuilder { sampling, ..self }
@@ -104,6 +169,10 @@ impl EngineBuilder {
     /// Downloads the model unless it is a folder or already cached, and loads it.
     pub fn load(mut self) -> Result<Engine, Error> {
         self.sampling.check().map_err(Error::in_settings)?;
+        self.scheduling.check()?;
+        if self.request_timeout.is_some_and(|timeout| timeout.is_zero()) {
+            return Err(Error::settings("the request timeout is 0, which would end every request at once"));
+        }
         let threads = self.threads.map(checked_threads).transpose()?;
         let utilization = self.gpu_memory_utilization.map(checked_utilization).transpose()?;
         let chosen = device::choose(self.device, device::Settings { threads, utilization })?;
@@ -118,16 +187,19 @@ impl EngineBuilder {
         let scratch_bytes = &|limits: &_| chosen.backend.scratch_bytes(&program, limits);
         let needs = Needs { context: model.context, scratch_bytes };
         let (limits, sequences) = limits::fit(self.wanted, &needs, &capacity)?;
-        let work = Work::of(&program);
+        let (work, tiers) = (Work::of(&program), self.swap.open(capacity.page_bytes, lockstep_cpu::free_memory())?);
+        let mut settings = self.scheduling.settings(limits, sequences, work.attention_parity());
+        settings.swap = tiers.is_some();
+        if chosen.info.device == Device::Cpu && self.wanted.kv_cache_tokens.is_none() {
+            spare_memory(&mut settings);
+        }
 
         // The tokenizer takes about as long to read as a small model does to pack.
         let (worker, text) = thread::scope(|scope| {
             let text = scope.spawn(|| source.text(vocabulary));
-            let loader = Box::new(move || chosen.backend.load(&program, limits));
-            (
-                Worker::start(Scheduler::new(limits, sequences), loader),
-                text.join().unwrap_or_else(|panic| resume_unwind(panic)),
-            )
+            let loader = Loader::new(move || chosen.backend.load(&program, limits));
+            let worker = Worker::start(scheduler::Scheduler::new(settings), loader, tiers);
+            (worker, text.join().unwrap_or_else(|panic| resume_unwind(panic)))
         });
         let (tokenizer, template) = text.map_err(Error::model)?;
 
@@ -137,9 +209,13 @@ impl EngineBuilder {
             device_reason: chosen.reason,
             vocab_size: vocabulary,
             max_model_len: limits.context,
+            max_num_seqs: sequences,
+            max_num_batched_tokens: limits.step_tokens,
             kv_cache_tokens: limits.cache_tokens(),
             kv_bytes_per_token: capacity.page_bytes / PAGE_TOKENS as u64,
             weight_bytes,
+            scheduler: self.scheduling.scheduler(),
+            tbt_deadline: self.scheduling.tbt_deadline(),
             has_chat_template: template.is_some(),
             default_sampling: sampling,
         };
@@ -152,25 +228,23 @@ impl EngineBuilder {
             sampling,
             vocabulary,
             context: limits.context,
+            timeout: self.request_timeout,
         };
         Ok(Engine { info: Arc::new(info), preparer: Arc::new(preparer), work, worker: Arc::new(worker?) })
     }
 }
 
 pub(crate) fn checked_threads(threads: usize) -> Result<NonZeroUsize, Error> {
-    NonZeroUsize::new(threads).filter(|_| threads <= MAX_THREADS).ok_or_else(|| {
-        Error::new(ErrorKind::InvalidSettings, format!("--threads is {threads}, and must be from 1 to {MAX_THREADS}"))
-    })
+    NonZeroUsize::new(threads)
+        .filter(|_| threads <= MAX_THREADS)
+        .ok_or_else(|| Error::settings(format!("--threads is {threads}, and must be from 1 to {MAX_THREADS}")))
 }
 
 fn checked_utilization(share: f64) -> Result<f64, Error> {
     if share > 0.0 && share <= 1.0 {
         return Ok(share);
     }
-    Err(Error::new(
-        ErrorKind::InvalidSettings,
-        format!("--gpu-memory-utilization is {share}, and must be above 0 and at most 1"),
-    ))
+    Err(Error::settings(format!("--gpu-memory-utilization is {share}, and must be above 0 and at most 1")))
 }
 
 fn suggested_sampling(generation: &Generation) -> Sampling {

@@ -1,12 +1,14 @@
 //! A loaded model.
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{fmt, path::Path, sync::Arc, time::Duration};
 
-use lockstep_core::PAGE_TOKENS;
 use lockstep_text::Decoder;
 
 use crate::{
-    DeviceInfo, EngineBuilder, Error, Reply, Request, Sampling, prepare::Preparer, stream::Stream, work::Work,
+    DeviceInfo, EngineBuilder, Error, Reply, Request, Sampling, Scheduler, Stats,
+    prepare::{Prepared, Preparer},
+    stream::Stream,
+    work::Work,
     worker::Worker,
 };
 
@@ -33,30 +35,24 @@ pub struct EngineInfo {
     pub vocab_size: usize,
     /// The most tokens in a prompt and its reply together.
     pub max_model_len: usize,
+    /// The most requests worked on at once.
+    pub max_num_seqs: usize,
+    /// The most tokens in one step.
+    pub max_num_batched_tokens: usize,
     /// Tokens that the KV cache holds, over all requests.
     pub kv_cache_tokens: usize,
     /// The KV cache's size for each token.
     pub kv_bytes_per_token: u64,
     /// The size of the weights.
     pub weight_bytes: u64,
+    /// How prompts share a step with running streams.
+    pub scheduler: Scheduler,
+    /// The gap between a stream's tokens that [`Scheduler::Slai`] keeps within.
+    pub tbt_deadline: Duration,
     /// Whether the model takes [`Request::chat`].
     pub has_chat_template: bool,
     /// What requests fall back on: the engine's own defaults, then the checkpoint's.
     pub default_sampling: Sampling,
-}
-
-/// How busy an engine is.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Requests being worked on.
-    pub running: usize,
-    /// Requests waiting for room.
-    pub waiting: usize,
-    /// Tokens of the KV cache that requests hold, in whole pages.
-    pub kv_cache_tokens_used: usize,
-    /// Times that a request has given up its place in the cache, to be recomputed later.
-    pub preemptions: u64,
 }
 
 impl Engine {
@@ -70,12 +66,27 @@ impl Engine {
 
     /// Checks and tokenizes a request, on this thread, and queues it.
     pub fn submit(&self, request: Request) -> Result<Reply, Error> {
-        let (job, text) = self.preparer.prepare(request)?;
-        let (prompt, seed): (Vec<_>, _) = (job.prompt.iter().map(|token| token.0).collect(), job.sampling.seed);
-        let (sender, events) = flume::unbounded();
-        let canceller =
-            self.worker.submit(job, Stream { events: sender, text, prompt_tokens: prompt.len(), generated: 0 })?;
-        Ok(Reply { events, canceller, _worker: self.worker.clone(), prompt, seed, ended: false })
+        Ok(self.submit_choices(request, 1)?.remove(0))
+    }
+
+    /// The same for `n` replies, from 1 to 128, that share the work and the memory of one prompt.
+    ///
+    /// Each has the seed of the one before plus one, and is what the request would get alone with that seed.
+    pub fn submit_choices(&self, request: Request, n: usize) -> Result<Vec<Reply>, Error> {
+        let arrival = self.worker.now();
+        let Prepared { job, texts } = self.preparer.prepare(request, n, arrival)?;
+        let (prompt, seed): (Arc<[u32]>, _) = (job.prompt.iter().map(|token| token.0).collect(), job.sampling.seed);
+        let connect = |text| {
+            let (sender, events) = flume::unbounded();
+            (Stream::new(sender, text, prompt.len(), arrival), events)
+        };
+        let (streams, events): (_, Vec<_>) = texts.into_iter().map(connect).unzip();
+        let choices = (0..).zip(events).zip(self.worker.submit(job, streams)?);
+        let reply = |((choice, events), canceller)| {
+            let (worker, prompt, seed) = (self.worker.clone(), prompt.clone(), seed.wrapping_add(choice));
+            Reply { events, canceller, worker, prompt, seed, ended: false }
+        };
+        Ok(choices.map(reply).collect())
     }
 
     /// What was loaded.
@@ -85,13 +96,7 @@ impl Engine {
 
     /// The load as of the latest step.
     pub fn stats(&self) -> Stats {
-        let load = self.worker.load();
-        Stats {
-            running: load.running,
-            waiting: load.waiting,
-            kv_cache_tokens_used: load.pages_in_use * PAGE_TOKENS,
-            preemptions: load.preemptions,
-        }
+        self.worker.stats()
     }
 
     /// The bytes that a decode step must read for `sequences` of `context` tokens each: every matrix that is
@@ -109,6 +114,11 @@ impl Engine {
     /// Whether the engine still takes requests.
     pub fn is_healthy(&self) -> bool {
         self.worker.is_running()
+    }
+
+    /// Waits until the engine has stopped for good, and says why. It works on any runtime.
+    pub async fn stopped(&self) -> Error {
+        self.worker.stopped().await
     }
 
     /// The token ids of `text`, with no special token added.

@@ -1,6 +1,6 @@
 //! The library's one error type.
 
-use std::fmt;
+use std::{fmt, io};
 
 use lockstep_core::DeviceError;
 
@@ -34,7 +34,7 @@ pub enum ErrorKind {
     OutOfMemory,
     /// The model produced an infinity or a NaN for this request.
     NotFinite,
-    /// The engine has stopped.
+    /// The engine has stopped for good, as when its device failed and could not be reopened.
     Stopped,
 }
 
@@ -67,6 +67,10 @@ impl Error {
         Error { kind: ErrorKind::InvalidSettings, ..self }
     }
 
+    pub(crate) fn settings(message: impl ToString) -> Self {
+        Error::new(ErrorKind::InvalidSettings, message)
+    }
+
     pub(crate) fn model(cause: impl ToString) -> Self {
         Error::new(ErrorKind::Model, cause)
     }
@@ -83,8 +87,12 @@ impl Error {
         }
     }
 
-    pub(crate) fn stopped() -> Self {
-        Error::new(ErrorKind::Stopped, "the engine has stopped after an internal error; load it again")
+    pub(crate) fn thread(cause: io::Error) -> Self {
+        Error::new(ErrorKind::Device, format!("could not start a thread: {cause}"))
+    }
+
+    pub(crate) fn stopped(after: impl fmt::Display) -> Self {
+        Error::new(ErrorKind::Stopped, format!("the engine has stopped after {after}; load it again"))
     }
 }
 

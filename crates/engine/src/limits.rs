@@ -20,23 +20,20 @@ pub(crate) struct Wanted {
 /// What the model takes.
 pub(crate) struct Needs<'a> {
     pub context: usize,
-
     pub scratch_bytes: &'a dyn Fn(&Limits) -> u64,
-}
-
-fn impossible(message: String) -> Error {
-    Error::new(ErrorKind::InvalidSettings, message)
 }
 
 fn within(flag: &str, given: Option<usize>, most: usize, whose: &str) -> Result<Option<usize>, Error> {
     match given {
-        Some(0) => Err(impossible(format!("{flag} must be at least 1"))),
-        Some(value) if value > most => Err(impossible(format!("{flag} is {value}, but {whose} allows at most {most}"))),
+        Some(0) => Err(Error::settings(format!("{flag} must be at least 1"))),
+        Some(value) if value > most => {
+            Err(Error::settings(format!("{flag} is {value}, but {whose} allows at most {most}")))
+        }
         _ => Ok(given),
     }
 }
 
-fn size(bytes: u64) -> String {
+pub(crate) fn size(bytes: u64) -> String {
     let mib = bytes as f64 / f64::from(1 << 20);
     if mib < 1024.0 { format!("{mib:.1} MiB") } else { format!("{:.2} GiB", mib / 1024.0) }
 }
@@ -51,6 +48,14 @@ pub(crate) fn fit(wanted: Wanted, needs: &Needs<'_>, capacity: &Capacity) -> Res
     let step_tokens =
         within("--max-num-batched-tokens", wanted.max_num_batched_tokens, ceiling.step_tokens, "this device")?;
     let sequences = within("--max-num-seqs", wanted.max_num_seqs, usize::MAX, "")?.unwrap_or(DEFAULT_SEQUENCES);
+
+    if let Some((sequences, tokens)) =
+        wanted.max_num_seqs.zip(step_tokens).filter(|(sequences, tokens)| sequences > tokens)
+    {
+        let message =
+            format!("--max-num-seqs is {sequences}, but --max-num-batched-tokens has room for only {tokens} in a step");
+        return Err(Error::settings(message));
+    }
 
     let step_tokens = step_tokens.unwrap_or(capacity.default_step_tokens.max(sequences).min(ceiling.step_tokens));
     let longest = context.unwrap_or(needs.context.min(device_context));
@@ -69,10 +74,10 @@ pub(crate) fn fit(wanted: Wanted, needs: &Needs<'_>, capacity: &Capacity) -> Res
         Limits { step_tokens, step_draws, context: context.unwrap_or(longest.min(pages * PAGE_TOKENS)), pages };
     if limits.context > limits.cache_tokens() {
         let (context, cache) = (limits.context, limits.cache_tokens());
-        return Err(impossible(format!("--max-model-len is {context}, but --kv-cache-tokens holds only {cache}")));
+        return Err(Error::settings(format!("--max-model-len is {context}, but --kv-cache-tokens holds only {cache}")));
     }
     capacity.free_memory.map_or(Ok(()), |free| check_memory(&limits, needs, capacity, free))?;
-    Ok((limits, sequences))
+    Ok((limits, sequences.min(step_draws)))
 }
 
 fn check_memory(limits: &Limits, needs: &Needs<'_>, capacity: &Capacity, free: u64) -> Result<(), Error> {
@@ -142,6 +147,7 @@ mod tests {
             (Wanted { max_model_len: Some(9000), ..none }, 4, "the model allows at most 8192"),
             (Wanted { max_num_seqs: Some(0), ..none }, 4, "--max-num-seqs must be at least 1"),
             (Wanted { max_num_batched_tokens: Some(5000), ..none }, 4, "this device allows at most 4096"),
+            (Wanted { max_num_seqs: Some(9), max_num_batched_tokens: Some(8), ..none }, 4, "room for only 8"),
             (Wanted { max_model_len: Some(64), kv_cache_tokens: Some(32), ..none }, 4, "holds only 32"),
             (Wanted { kv_cache_tokens: Some(1 << 20), ..none }, 4, "KV cache (64.00 GiB)"),
             (none, 0, "the model's weights take 1.00 GiB"),

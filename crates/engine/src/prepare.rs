@@ -1,7 +1,7 @@
 //! Checks a request and turns it into a job. This runs on the caller's thread, so a bad or huge request never holds
 //! up the others.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use lockstep_core::{
     MAX_TOP_LOGPROBS, TokenId,
@@ -21,6 +21,8 @@ use crate::{
 const MAX_LISTED_TOKENS: usize = 1000;
 const MAX_STOP_STRINGS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
+const MAX_SALT_BYTES: usize = 1024;
+const MAX_CHOICES: usize = 128;
 
 /// What the model needs of a request.
 pub(crate) struct Preparer {
@@ -30,10 +32,18 @@ pub(crate) struct Preparer {
     pub sampling: Sampling,
     pub vocabulary: usize,
     pub context: usize,
+    pub timeout: Option<Duration>,
+}
+
+pub(crate) struct Prepared {
+    pub job: Job,
+    /// One for each choice.
+    pub texts: Vec<TextStream>,
 }
 
 impl Preparer {
-    pub fn prepare(&self, Request { prompt, options }: Request) -> Result<(Job, TextStream), Error> {
+    pub fn prepare(&self, Request { prompt, options }: Request, n: usize, now: Duration) -> Result<Prepared, Error> {
+        check_scheduling(&options, n)?;
         check_endings(&options)?;
         options.sampling.check()?;
         let seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
@@ -58,13 +68,23 @@ impl Preparer {
             logprobs: top_count("logprobs", options.logprobs)?,
             prompt_logprobs: top_count("prompt_logprobs", options.prompt_logprobs)?,
             logits: options.logits,
+            salt: options.cache_salt,
+            deadline: options
+                .timeout
+                .into_iter()
+                .chain(self.timeout)
+                .min()
+                .and_then(|timeout| now.checked_add(timeout)),
         };
         job.check(self.context).map_err(|refusal| match refusal {
             Refusal::EmptyPrompt => empty(field),
             Refusal::PromptTooLong => self.too_long(field, ids.len().to_string()),
         })?;
-        let decoder = Decoder::new(self.tokenizer.clone(), if continues { &ids } else { &[] }, true);
-        Ok((job, TextStream::new(decoder, StopMatcher::new(options.stop), options.min_tokens)))
+        let text = || {
+            let decoder = Decoder::new(self.tokenizer.clone(), if continues { &ids } else { &[] }, true);
+            TextStream::new(decoder, StopMatcher::new(options.stop.clone()), options.min_tokens)
+        };
+        Ok(Prepared { job, texts: std::iter::repeat_with(text).take(n).collect() })
     }
 
     fn render(&self, messages: &[Message]) -> Result<String, Error> {
@@ -129,6 +149,20 @@ impl Preparer {
 
 fn empty(field: &'static str) -> Error {
     Error::invalid(field, "the prompt is empty; give at least one token to continue")
+}
+
+fn check_scheduling(options: &Options, n: usize) -> Result<(), Error> {
+    if !(1..=MAX_CHOICES).contains(&n) {
+        return Err(Error::invalid("n", format!("n is {n}, and must be from 1 to {MAX_CHOICES}")));
+    }
+    if options.cache_salt.len() > MAX_SALT_BYTES {
+        let message = format!("cache_salt has {} bytes, and the limit is {MAX_SALT_BYTES}", options.cache_salt.len());
+        return Err(Error::invalid("cache_salt", message));
+    }
+    if options.timeout.is_some_and(|timeout| timeout.is_zero()) {
+        return Err(Error::invalid("timeout", "timeout is 0, and must be more"));
+    }
+    Ok(())
 }
 
 fn check_endings(options: &Options) -> Result<(), Error> {

@@ -11,6 +11,8 @@ use crate::{
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Event {
+    /// More of the prompt is done. How often this comes depends on the load, but the last has all of it.
+    Prefill(Prefill),
     /// A token of the prompt, from the second on, if the request asked for their log-probabilities.
     PromptToken(Token),
     /// A generated token. A stop token is reported too, though it adds no text.
@@ -20,6 +22,16 @@ pub enum Event {
     Text(String),
     /// The last event.
     Finished(Finish),
+}
+
+/// How far a prompt has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Prefill {
+    /// Tokens computed or found in the prefix cache.
+    pub done: usize,
+    /// Tokens in the prompt.
+    pub total: usize,
 }
 
 /// A token, with whatever the request asked to have reported.
@@ -46,6 +58,8 @@ pub struct Finish {
     pub reason: FinishReason,
     /// Tokens in the prompt.
     pub prompt_tokens: usize,
+    /// Those of them that came from the prefix cache. Unlike the rest of a reply, this depends on other requests.
+    pub cached_tokens: usize,
     /// Tokens generated.
     pub completion_tokens: usize,
 }
@@ -60,6 +74,8 @@ pub enum FinishReason {
     Length,
     /// A [`Canceller`] ended it.
     Cancelled,
+    /// Its time ran out. What it had made by then is kept.
+    Timeout,
 }
 
 /// A whole reply.
@@ -84,8 +100,8 @@ pub struct Reply {
     pub(crate) events: flume::Receiver<Result<Event, Error>>,
     pub(crate) canceller: Canceller,
     /// Keeps the model loaded.
-    pub(crate) _worker: Arc<Worker>,
-    pub(crate) prompt: Vec<u32>,
+    pub(crate) worker: Arc<Worker>,
+    pub(crate) prompt: Arc<[u32]>,
     pub(crate) seed: u64,
     pub(crate) ended: bool,
 }
@@ -120,6 +136,7 @@ impl Reply {
         let (mut text, mut tokens, mut scored_prompt) = (String::new(), Vec::new(), Vec::new());
         for event in self {
             match event? {
+                Event::Prefill(_) => {}
                 Event::PromptToken(token) => scored_prompt.push(token),
                 Event::Token(token) => tokens.push(token),
                 Event::Text(more) => text += &more,
@@ -130,7 +147,7 @@ impl Reply {
     }
 
     fn take(&mut self, received: Result<Result<Event, Error>, flume::RecvError>) -> Result<Event, Error> {
-        let event = received.unwrap_or_else(|_| Err(Error::stopped()));
+        let event = received.unwrap_or_else(|_| Err(self.worker.failure()));
         self.ended = matches!(event, Err(_) | Ok(Event::Finished(_)));
         event
     }

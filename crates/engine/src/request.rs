@@ -1,5 +1,7 @@
 //! What a caller asks for. Nothing is checked until the request is submitted.
 
+use std::time::Duration;
+
 use crate::Sampling;
 
 /// One turn of a chat.
@@ -64,6 +66,8 @@ pub(crate) struct Options {
     pub logprobs: Option<usize>,
     pub prompt_logprobs: Option<usize>,
     pub logits: bool,
+    pub cache_salt: String,
+    pub timeout: Option<Duration>,
 }
 
 impl Request {
@@ -132,6 +136,18 @@ impl Request {
     /// Carries on past the model's end-of-sequence tokens.
     pub fn ignore_eos(self, ignore: bool) -> Self {
         self.with(|options| options.ignore_eos = ignore)
+    }
+
+    /// Shares the prefix cache only with requests that have the same salt, of up to 1,024 bytes. Without that, one user
+    /// could tell from the speed of a reply that another had sent the same text.
+    pub fn cache_salt(self, salt: impl Into<String>) -> Self {
+        self.with(|options| options.cache_salt = salt.into())
+    }
+
+    /// Ends the reply with [`FinishReason::Timeout`](crate::FinishReason::Timeout) this long after it was submitted,
+    /// time in the queue included. It cannot extend the engine's own limit.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.with(|options| options.timeout = Some(timeout))
     }
 
     /// Reports each generated token's log-probability, with up to 20 of the likeliest tokens.

@@ -1,12 +1,14 @@
 //! Turns what the scheduler reports about a sequence into its reply's events.
 
+use std::time::Duration;
+
 use lockstep_core::{
-    Drawn,
+    DeviceError, Drawn,
     scheduler::{Ending, Update},
 };
 use lockstep_text::{Decoder, Scanned, StopMatcher};
 
-use crate::{Error, ErrorKind, Event, Finish, FinishReason, Token};
+use crate::{Error, ErrorKind, Event, Finish, FinishReason, Prefill, Stats, Token};
 
 /// From tokens to the text that is safe to show.
 pub(crate) struct TextStream {
@@ -29,16 +31,50 @@ impl TextStream {
     }
 }
 
+/// The circumstances of an update.
+pub(crate) struct Moment<'a> {
+    pub now: Duration,
+    pub stats: &'a mut Stats,
+    pub fault: Option<&'a DeviceError>,
+}
+
 pub(crate) struct Stream {
-    pub events: flume::Sender<Result<Event, Error>>,
-    pub text: TextStream,
-    pub prompt_tokens: usize,
-    pub generated: usize,
+    events: flume::Sender<Result<Event, Error>>,
+    text: TextStream,
+    prompt_tokens: usize,
+    cached_tokens: usize,
+    generated: usize,
+    arrival: Duration,
+    started: bool,
+    latest_token: Option<Duration>,
 }
 
 impl Stream {
+    pub fn new(
+        events: flume::Sender<Result<Event, Error>>,
+        text: TextStream,
+        prompt_tokens: usize,
+        arrival: Duration,
+    ) -> Self {
+        Stream {
+            events,
+            text,
+            prompt_tokens,
+            cached_tokens: 0,
+            generated: 0,
+            arrival,
+            started: false,
+            latest_token: None,
+        }
+    }
+
     /// Sends an update's events, and returns whether the reply goes on.
-    pub fn advance(&mut self, update: Update) -> bool {
+    pub fn advance(&mut self, update: Update, moment: &mut Moment<'_>) -> bool {
+        self.measure(&update, moment);
+        self.cached_tokens = update.cached_tokens;
+        if let Some(done) = update.prefilled {
+            self.send(Ok(Event::Prefill(Prefill { done, total: self.prompt_tokens })));
+        }
         update.scored.into_iter().for_each(|drawn| self.send(Ok(Event::PromptToken(token(drawn)))));
         if let Some(drawn) = update.generated {
             let id = drawn.token.0;
@@ -47,26 +83,49 @@ impl Stream {
             if update.ending != Some(Ending::StopToken) {
                 let text = self.text.decoder.push(id);
                 if self.show(&text) {
-                    self.send_finish(FinishReason::Stop);
+                    self.send_finish(FinishReason::Stop, moment);
                     return false;
                 }
             }
         }
-        match update.ending {
-            None => return true,
-            Some(Ending::StopToken) => self.finish(FinishReason::Stop),
-            Some(Ending::Length) => self.finish(FinishReason::Length),
-            Some(Ending::NotFinite) => {
-                let message = "the model produced an infinity or a NaN for this request; check its weights";
-                self.fail(Error::new(ErrorKind::NotFinite, message));
-            }
-        }
-        false
+        update.ending.map(|ending| self.end(ending, moment)).is_none()
     }
 
-    pub fn finish(&mut self, reason: FinishReason) {
+    fn measure(&mut self, update: &Update, Moment { now, stats, .. }: &mut Moment<'_>) {
+        if let Some(start) = update.started.filter(|_| !self.started) {
+            self.started = true;
+            stats.queue_time.observe(start.saturating_sub(self.arrival));
+        }
+        if update.prefilled == Some(self.prompt_tokens) {
+            stats.prompt_tokens += self.prompt_tokens as u64;
+        }
+        if update.generated.is_some() {
+            stats.generated_tokens += 1;
+            match self.latest_token.replace(*now) {
+                Some(before) => stats.time_between_tokens.observe(now.saturating_sub(before)),
+                None => stats.time_to_first_token.observe(now.saturating_sub(self.arrival)),
+            }
+        }
+    }
+
+    fn end(&mut self, ending: Ending, moment: &mut Moment<'_>) {
+        let reason = match ending {
+            Ending::StopToken => FinishReason::Stop,
+            Ending::Length => FinishReason::Length,
+            Ending::Timeout => FinishReason::Timeout,
+            Ending::Cancelled => FinishReason::Cancelled,
+            Ending::NotFinite => {
+                let message = "the model produced an infinity or a NaN for this request; check its weights";
+                return self.fail(Error::new(ErrorKind::NotFinite, message));
+            }
+            Ending::Fault => {
+                let cause = moment.fault.map_or_else(String::new, |fault| format!(" ({fault})"));
+                let message = format!("this request brought the device down each time that it was tried{cause}");
+                return self.fail(Error::new(ErrorKind::Device, message));
+            }
+        };
         let stopped = self.flush();
-        self.send_finish(if stopped { FinishReason::Stop } else { reason });
+        self.send_finish(if stopped { FinishReason::Stop } else { reason }, moment);
     }
 
     pub fn fail(&mut self, error: Error) {
@@ -98,9 +157,10 @@ impl Stream {
         }
     }
 
-    fn send_finish(&self, reason: FinishReason) {
-        let finish = Finish { reason, prompt_tokens: self.prompt_tokens, completion_tokens: self.generated };
-        self.send(Ok(Event::Finished(finish)));
+    fn send_finish(&self, reason: FinishReason, moment: &mut Moment<'_>) {
+        let Stream { prompt_tokens, cached_tokens, generated: completion_tokens, .. } = *self;
+        moment.stats.count_finish(reason, moment.now.saturating_sub(self.arrival));
+        self.send(Ok(Event::Finished(Finish { reason, prompt_tokens, cached_tokens, completion_tokens })));
     }
 
     fn send(&self, event: Result<Event, Error>) {

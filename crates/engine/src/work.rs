@@ -42,6 +42,11 @@ impl Work {
         self.matrix_bytes + sequences as f64 * context as f64 * self.kv_bytes_per_token
     }
 
+    /// The position at which attention costs a token as much as everything else does.
+    pub fn attention_parity(&self) -> f64 {
+        self.flops_per_token / self.flops_per_pair
+    }
+
     pub fn prefill_flops(&self, tokens: usize) -> f64 {
         let tokens = tokens as f64;
         tokens * self.flops_per_token + self.flops_per_draw + tokens * (tokens + 1.0) / 2.0 * self.flops_per_pair

@@ -36,6 +36,9 @@ pub enum Error {
     /// The system refused a thread, a socket or a signal handler.
     #[error("cannot run the server: {0}; check the process's limits on threads and open files")]
     Runtime(io::Error),
+    /// The engine can serve no more.
+    #[error(transparent)]
+    Engine(lockstep::Error),
     /// A second signal came while replies were finishing.
     #[error("stopped by a second signal, before the running replies had finished")]
     Interrupted,

@@ -7,6 +7,7 @@ mod body;
 mod error;
 mod failure;
 mod guard;
+mod metrics;
 mod openai;
 mod pieces;
 mod routes;

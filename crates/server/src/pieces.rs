@@ -3,6 +3,7 @@
 //! A piece ends with some text or with the reply. Tokens whose text is empty or held back ride in the next piece, so
 //! each is delivered once. The cuts depend only on the reply, never on timing, and a whole reply is its pieces joined.
 
+use futures_util::{Stream, StreamExt, stream};
 use lockstep::{Event, Finish, Reply, Token};
 
 use crate::failure::Failure;
@@ -24,11 +25,11 @@ pub(crate) struct Pieces {
 }
 
 impl Pieces {
-    pub fn new(reply: Reply) -> Self {
+    fn new(reply: Reply) -> Self {
         Pieces { reply, failure: None }
     }
 
-    pub async fn next(&mut self) -> Option<Result<Piece, Failure>> {
+    async fn next(&mut self) -> Option<Result<Piece, Failure>> {
         let mut piece = Piece::default();
         while let Some(event) = self.reply.next_event().await {
             match event {
@@ -43,14 +44,27 @@ impl Pieces {
         if piece.tokens.is_empty() { self.failure.take().map(Err) } else { Some(Ok(piece)) }
     }
 
-    pub async fn joined(mut self) -> Result<Piece, Failure> {
-        let mut whole = Piece::default();
-        while let Some(piece) = self.next().await.transpose()? {
-            whole.prompt.extend(piece.prompt);
-            whole.tokens.extend(piece.tokens);
-            whole.text += &piece.text;
-            whole.finish = piece.finish;
-        }
-        Ok(whole)
+    /// The pieces of all replies as they come, each with its reply's index. The first failure is the last item.
+    pub fn merged(replies: Vec<Reply>) -> impl Stream<Item = Result<(usize, Piece), Failure>> + Unpin {
+        let each = replies.into_iter().enumerate().map(|(index, reply)| {
+            Box::pin(stream::unfold(Pieces::new(reply), move |mut pieces| async move {
+                Some((pieces.next().await?.map(|piece| (index, piece)), pieces))
+            }))
+        });
+        Box::pin(stream::unfold(Some(stream::select_all(each)), |all| async {
+            let mut all = all?;
+            let item = all.next().await?;
+            let rest = item.is_ok().then_some(all);
+            Some((item, rest))
+        }))
+    }
+}
+
+impl Piece {
+    pub fn join(&mut self, next: Piece) {
+        self.prompt.extend(next.prompt);
+        self.tokens.extend(next.tokens);
+        self.text += &next.text;
+        self.finish = next.finish;
     }
 }

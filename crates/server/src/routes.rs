@@ -15,16 +15,18 @@ use crate::{
     body::MAX_BODY_BYTES,
     failure::{Failure, Kind},
     guard::{self, Guard},
+    metrics,
     openai::{self, Chat, Completions},
     served::Served,
 };
 
-/// The paths that need no key, because probes have none.
-pub(crate) const KEYLESS: [&str; 1] = ["/health"];
+/// The paths that need no key, because probes and routers have none.
+pub(crate) const KEYLESS: [&str; 2] = ["/health", "/metrics"];
 
 pub(crate) fn table() -> Vec<(&'static str, MethodRouter<Arc<Served>>)> {
     vec![
         ("/health", get(health)),
+        ("/metrics", get(metrics::scrape)),
         ("/v1/models", get(openai::models::list)),
         ("/v1/models/{*id}", get(openai::models::retrieve)),
         ("/v1/chat/completions", post(openai::generate::<Chat>)),

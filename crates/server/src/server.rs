@@ -3,16 +3,19 @@
 use std::{
     io,
     net::{SocketAddr, TcpListener},
+    time::Duration,
 };
 
 use axum::serve::{Listener, ListenerExt};
 use lockstep::Engine;
-use tokio::{net::TcpStream, runtime, sync::oneshot};
+use tokio::{net::TcpStream, runtime, sync::oneshot, time::sleep};
 
 use crate::{Error, Settings, guard::Guard, routes, served::Served, signals::Signals};
 
 /// These only move bytes, and the cores belong to the engine.
 const ASYNC_THREADS: usize = 2;
+/// Once the engine has stopped, clients get this long to read their errors.
+const LAST_WORDS: Duration = Duration::from_secs(2);
 
 /// A port that has been claimed. Clients that connect wait until [`run`](Self::run).
 #[derive(Debug)]
@@ -43,7 +46,7 @@ impl Server {
     }
 
     /// Answers requests until Ctrl-C or SIGTERM, and then lets the running replies finish. A second signal returns
-    /// [`Error::Interrupted`] at once.
+    /// [`Error::Interrupted`] at once. If the engine stops, so does the server, for its supervisor to start another.
     pub fn run(self, engine: Engine) -> Result<(), Error> {
         self.run_until(engine, async |drain| {
             let mut signals = Signals::listen()?;
@@ -63,16 +66,23 @@ impl Server {
         let mut builder = runtime::Builder::new_multi_thread();
         builder.worker_threads(ASYNC_THREADS).thread_name("lockstep-http").enable_all();
         let runtime = builder.build().map_err(Error::Runtime)?;
-        let router = routes::router(Served::new(engine, self.served_model_name), self.guard);
+        let router = routes::router(Served::new(engine.clone(), self.served_model_name), self.guard);
         let ending = runtime.block_on(async {
             let (drain, draining) = oneshot::channel();
             let server = axum::serve(undelayed(self.listener).map_err(Error::Runtime)?, router);
+            let stopping = async {
+                let error = engine.stopped().await;
+                sleep(LAST_WORDS).await;
+                error
+            };
             tokio::select! {
                 // Signal handlers are in place before the first client is answered.
                 biased;
                 cut = control(drain) => Err(cut.map_or_else(Error::Runtime, |()| Error::Interrupted)),
-                drained = server.with_graceful_shutdown(async { draining.await.unwrap_or(()) }) => {
-                    drained.map_err(Error::Runtime)
+                error = stopping => Err(Error::Engine(error)),
+                drained = server.with_graceful_shutdown(async { draining.await.unwrap_or(()) }) => match drained {
+                    Ok(()) if !engine.is_healthy() => Err(Error::Engine(engine.stopped().await)),
+                    drained => drained.map_err(Error::Runtime),
                 }
             }
         });

@@ -7,7 +7,7 @@ pub struct Settings {
     pub host: String,
     /// 0 takes any free port, which [`Server::address`](crate::Server::address) reports.
     pub port: u16,
-    /// The bearer token that every route but `/health` needs.
+    /// The bearer token that every route but `/health` and `/metrics` needs.
     pub api_key: Option<String>,
     /// What clients call the model. The default is the name that it was loaded by.
     pub served_model_name: Option<String>,

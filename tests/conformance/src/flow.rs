@@ -99,10 +99,10 @@ fn span(text: usize, positions: Range<usize>, table: &[u32]) -> Span {
     Span {
         sequence: SequenceId(table[table.len() - 1].into()),
         start: Position(positions.start as u32),
-        pages: pages(&table[..positions.end.div_ceil(PAGE_TOKENS)]),
+        pages: pages(&table[..positions.end.div_ceil(PAGE_TOKENS)]).into(),
         tokens: positions.map(token).collect(),
         fed: None,
-        draws: vec![Draw { logits: true, ..Choice::Greedy.into() }],
+        draws: vec![Draw { logits: true, ..Choice::Greedy.into() }].into(),
     }
 }
 
@@ -112,7 +112,11 @@ fn step(spans: impl IntoIterator<Item = Span>) -> Step {
 
 /// A step with no draws that fills these pages with NaNs.
 fn poisoning(numbers: Range<u32>) -> Step {
-    step(numbers.map(|page| Span { tokens: vec![POISON; PAGE_TOKENS], draws: vec![], ..span(0, 0..1, &[page]) }))
+    step(numbers.map(|page| Span {
+        tokens: vec![POISON; PAGE_TOKENS].into(),
+        draws: Default::default(),
+        ..span(0, 0..1, &[page])
+    }))
 }
 
 fn poison(executor: &mut dyn Executor) -> Result<(), DeviceError> {
@@ -186,14 +190,14 @@ fn unsettled(step: &Step) -> Step {
 }
 
 fn fed_astray(executor: &mut dyn Executor) -> Result<(), Failure> {
-    let given = |token, span| Span { draws: vec![Choice::Given(TokenId(token)).into()], ..span };
-    let failing = Span { tokens: vec![POISON], ..span(0, 0..1, &[0]) };
+    let given = |token, span| Span { draws: vec![Choice::Given(TokenId(token)).into()].into(), ..span };
+    let failing = Span { tokens: vec![POISON].into(), ..span(0, 0..1, &[0]) };
     let first = step([failing, given(LOGITS - 1, span(1, 0..1, &[1])), given(9, span(2, 0..1, &[2]))]);
     let second = step((0..3).map(|draw| Span { fed: Some(draw), ..span(0, 1..2, &[draw]) }));
     let mut outcomes = Vec::new();
     overlap(executor, &[first, second], |_, step| outcomes = step)?;
     require(outcomes.len() == 3 && outcomes[0].is_err(), "a NaN in the cache went unreported")?;
-    let bystander = finite(executor.run(&step([Span { tokens: vec![TokenId(9)], ..span(0, 1..2, &[2]) }]))?)?;
+    let bystander = finite(executor.run(&step([Span { tokens: vec![TokenId(9)].into(), ..span(0, 1..2, &[2]) }]))?)?;
     identical(&[outcomes.split_off(2)], &[bystander])
 }
 

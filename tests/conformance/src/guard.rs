@@ -60,9 +60,9 @@ fn span(pages: &[u32], start: usize, tokens: Vec<TokenId>) -> Span {
     Span {
         sequence: SequenceId(pages[0].into()),
         start: Position(start as u32),
-        tokens,
+        tokens: tokens.into(),
         fed: None,
         pages: pages.iter().copied().map(PageId).collect(),
-        draws: vec![Draw { logits: true, ..Choice::Greedy.into() }],
+        draws: vec![Draw { logits: true, ..Choice::Greedy.into() }].into(),
     }
 }

@@ -215,10 +215,10 @@ fn poisoned(Plan { mut steps, limits }: Plan) -> Plan {
     let spans = (0..limits.pages).map(|page| Span {
         sequence: SequenceId(page as u64),
         start: Position(0),
-        tokens: vec![POISON; PAGE_TOKENS],
+        tokens: vec![POISON; PAGE_TOKENS].into(),
         fed: None,
-        pages: vec![PageId(page as u32)],
-        draws: vec![Choice::Greedy.into(); PAGE_TOKENS],
+        pages: vec![PageId(page as u32)].into(),
+        draws: vec![Choice::Greedy.into(); PAGE_TOKENS].into(),
     });
     steps.insert(0, Step { spans: spans.collect() });
     Plan::new(steps)

@@ -65,9 +65,9 @@ impl Workload<'_> {
                     spans.push(Span {
                         sequence: SequenceId(sequence as u64),
                         start: Position(*start as u32),
-                        tokens: tokens[*start..end].to_vec(),
+                        tokens: tokens[*start..end].into(),
                         fed: None,
-                        pages: tables[sequence][..end.div_ceil(PAGE_TOKENS)].to_vec(),
+                        pages: tables[sequence][..end.div_ceil(PAGE_TOKENS)].into(),
                         draws: (end.saturating_sub(draws).max(*start)..end)
                             .map(|at| (self.draw)(sequence, at))
                             .collect(),
@@ -90,7 +90,7 @@ impl Plan {
             step_tokens: steps.iter().map(Step::token_count).fold(1, usize::max),
             step_draws: steps.iter().map(|step| step.draws().count()).fold(1, usize::max),
             context: spans().map(Span::end).fold(1, usize::max),
-            pages: spans().flat_map(|span| &span.pages).map(|page| page.index() + 1).fold(1, usize::max),
+            pages: spans().flat_map(|span| span.pages.iter()).map(|page| page.index() + 1).fold(1, usize::max),
         };
         Plan { steps, limits }
     }

@@ -11,6 +11,8 @@ pub struct Settings {
     pub memory: usize,
     /// The launch that fails, counting from 1 over the life of the process.
     pub fault_at: Option<usize>,
+    /// The first of the launches that all fault.
+    pub fault_from: Option<usize>,
     /// Where the counters go at exit.
     pub stats: Option<PathBuf>,
 }
@@ -21,6 +23,7 @@ impl Settings {
             reverse: number("CUDA_SIM_REVERSE")?.is_some_and(|value| value != 0),
             memory: number("CUDA_SIM_MEMORY")?.unwrap_or(2 << 30),
             fault_at: number("CUDA_SIM_FAULT_AT")?,
+            fault_from: number("CUDA_SIM_FAULT_FROM")?,
             stats: env::var_os("CUDA_SIM_STATS").filter(|path| !path.is_empty()).map(PathBuf::from),
         })
     }

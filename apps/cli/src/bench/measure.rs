@@ -21,15 +21,31 @@ pub enum Outcome {
     Skipped(String),
 }
 
+/// No two have a page in common, so the prefix cache helps none of them.
+pub struct Prompts {
+    random: fastrand::Rng,
+    vocabulary: u32,
+}
+
+impl Prompts {
+    pub fn new(engine: &Engine) -> Self {
+        Prompts { random: fastrand::Rng::with_seed(SEED), vocabulary: engine.info().vocab_size as u32 }
+    }
+
+    pub fn request(&mut self, tokens: usize) -> Request {
+        Request::tokens((0..tokens).map(|_| self.random.u32(..self.vocabulary))).ignore_eos(true)
+    }
+}
+
 pub struct Meter<'a> {
     engine: &'a Engine,
-    random: fastrand::Rng,
+    prompts: Prompts,
     peak_kv_tokens: usize,
 }
 
 impl<'a> Meter<'a> {
     pub fn new(engine: &'a Engine) -> Self {
-        Meter { engine, random: fastrand::Rng::with_seed(SEED), peak_kv_tokens: 0 }
+        Meter { engine, prompts: Prompts::new(engine), peak_kv_tokens: 0 }
     }
 
     pub fn peak_kv_tokens(&self) -> usize {
@@ -39,7 +55,7 @@ impl<'a> Meter<'a> {
     /// Waits for one token after a short prompt.
     pub fn first_token(&mut self) -> Result<(), Error> {
         let prompt = SHORT_PROMPT.min(self.engine.info().max_model_len - 1).max(1);
-        self.engine.submit(self.request(prompt).max_tokens(1))?.complete()?;
+        self.engine.submit(self.prompts.request(prompt).max_tokens(1))?.complete()?;
         Ok(())
     }
 
@@ -48,7 +64,7 @@ impl<'a> Meter<'a> {
         for _ in 0..=repeats.get() {
             let Some(rate) = self.run(workload)? else {
                 return Ok(Outcome::Skipped(
-                    "the context or the KV cache is too small to keep every stream going".into(),
+                    "the context, the KV cache or the timeout is too small to keep every stream going".into(),
                 ));
             };
             rates.push(rate);
@@ -60,15 +76,15 @@ impl<'a> Meter<'a> {
     /// Tokens a second, unless some stream sat out a timed step.
     fn run(&mut self, workload: Workload) -> Result<Option<f64>, Error> {
         let Workload { streams, prompt, steps, .. } = workload;
-        let older: Vec<Request> = (1..streams).map(|_| self.request(prompt)).collect();
-        let youngest = self.request(prompt).max_tokens(workload.generated());
+        let older: Vec<Request> = (1..streams).map(|_| self.prompts.request(prompt)).collect();
+        let youngest = self.prompts.request(prompt).max_tokens(workload.generated());
         let preemptions = self.engine.stats().preemptions;
 
         let submitted = Instant::now();
         let older = older.into_iter().map(|request| self.engine.submit(request)).collect::<Result<Vec<_>, _>>()?;
         let arrivals = self.arrivals(self.engine.submit(youngest)?)?;
         let together = self.engine.stats().preemptions == preemptions;
-        if !(outlasted(older)? && together) {
+        if !(outlasted(older)? && together && arrivals.len() == workload.generated()) {
             return Ok(None);
         }
         // A prefill has given its pages back by the time that its one token is read.
@@ -83,15 +99,11 @@ impl<'a> Meter<'a> {
         for event in reply {
             if let Event::Token(_) = event? {
                 arrivals.push(Instant::now());
-                self.peak_kv_tokens = self.peak_kv_tokens.max(self.engine.stats().kv_cache_tokens_used);
+                let stats = self.engine.stats();
+                self.peak_kv_tokens = self.peak_kv_tokens.max(stats.kv_cache_tokens_used + stats.kv_cache_tokens_idle);
             }
         }
         Ok(arrivals)
-    }
-
-    fn request(&mut self, prompt: usize) -> Request {
-        let vocabulary = self.engine.info().vocab_size as u32;
-        Request::tokens((0..prompt).map(|_| self.random.u32(..vocabulary))).ignore_eos(true)
     }
 }
 

@@ -1,5 +1,6 @@
 //! `lockstep bench`: speeds and memory, measured through the public library as any caller would see them.
 
+mod latency;
 mod measure;
 mod report;
 mod roofline;
@@ -11,6 +12,7 @@ use clap::Args;
 use lockstep::Sampling;
 
 use crate::{Error, flags::EngineFlags, output};
+use latency::Latency;
 use measure::Meter;
 use report::Report;
 use workload::Workload;
@@ -26,6 +28,9 @@ pub struct Bench {
     /// The workloads to run
     #[arg(long, value_name = "NAME", value_enum, num_args = 1.., default_values_t = Workload::USUAL)]
     only: Vec<Workload>,
+    /// Instead of speeds, time a 2,000-token prompt alone, repeated and beside a stream, and that stream's gaps
+    #[arg(long, conflicts_with = "only")]
+    latency: bool,
     /// Do not measure the device's bandwidth and matrix rate, nor report shares of them
     #[arg(long)]
     no_ceilings: bool,
@@ -36,6 +41,10 @@ pub struct Bench {
 impl Bench {
     /// `started` is when the process began.
     pub fn execute(self, started: Instant) -> Result<(), Error> {
+        if self.latency {
+            let latency = Latency::measure(&self.engine.load(plain_greedy())?, self.repeats)?;
+            return output::print(&if self.json { latency.json() } else { latency.table() });
+        }
         // Measuring takes memory of its own, so it waits until the peak has been read and the engine is gone.
         let mut report = self.time_workloads(started)?;
         if !self.no_ceilings {
@@ -58,7 +67,7 @@ impl Bench {
         let mut outcomes = Vec::new();
         for &workload in &self.only {
             if outcomes.iter().all(|&(done, _)| done != workload) {
-                let outcome = match workload.obstacle(engine.info(), &self.engine) {
+                let outcome = match workload.obstacle(engine.info()) {
                     Some(reason) => measure::Outcome::Skipped(reason),
                     None => meter.measure(workload, self.repeats)?,
                 };

@@ -69,7 +69,7 @@ impl Report {
             ("process start to first token", seconds(self.first_token)),
             ("peak resident memory", self.peak_resident_bytes.map_or(format!("{:>10}", "unknown"), megabytes)),
             ("weights", megabytes(self.info.weight_bytes)),
-            ("most KV in use", megabytes(self.peak_kv_bytes())),
+            ("most KV held or cached", megabytes(self.peak_kv_bytes())),
         ];
         let row = |label: &str, value: &str| format!("{label:<42}{}\n", value.trim_end());
         let speeds: String = speeds.map(|(label, value)| row(&label, &value)).collect();
@@ -105,7 +105,7 @@ impl Report {
     }
 }
 
-fn median(values: &[f64]) -> f64 {
+pub fn median(values: &[f64]) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
     sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])

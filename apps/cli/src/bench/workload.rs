@@ -3,8 +3,6 @@
 use clap::{ValueEnum, builder::PossibleValue};
 use lockstep::EngineInfo;
 
-use crate::flags::EngineFlags;
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Workload {
     pub name: &'static str,
@@ -43,17 +41,16 @@ impl Workload {
     }
 
     /// Why an engine cannot run this, if it cannot.
-    pub fn obstacle(self, info: &EngineInfo, flags: &EngineFlags) -> Option<String> {
+    pub fn obstacle(self, info: &EngineInfo) -> Option<String> {
         let length = self.prompt + self.generated();
         let needs = [
-            ("the context", length, Some(info.max_model_len)),
-            ("--kv-cache-tokens", self.streams * length, Some(info.kv_cache_tokens)),
-            ("--max-num-seqs", self.streams, flags.max_num_seqs),
-            ("--max-num-batched-tokens", self.streams, flags.max_num_batched_tokens),
+            ("the context", length, info.max_model_len),
+            ("--kv-cache-tokens", self.streams * length, info.kv_cache_tokens),
+            ("--max-num-batched-tokens", self.streams, info.max_num_batched_tokens),
+            ("--max-num-seqs", self.streams, info.max_num_seqs),
         ];
-        needs.into_iter().find_map(|(what, needed, limit)| {
-            limit.filter(|&limit| limit < needed).map(|limit| format!("{what} is {limit}, and this needs {needed}"))
-        })
+        let (what, needed, limit) = needs.into_iter().find(|(_, needed, limit)| limit < needed)?;
+        Some(format!("{what} is {limit}, and this needs {needed}"))
     }
 }
 

@@ -95,7 +95,7 @@ impl Conform {
     fn record(&self) -> Result<Replay, Error> {
         let mut progress = Progress::default();
         let subject = match &self.model {
-            Some(model) => Subject::open(model, move |download| progress.show(download))?,
+            Some(model) => Subject::open(model, move |download| progress.download(download))?,
             None => Subject::built_in()?,
         };
         Ok(Replay::record(subject, Settings { tokens: self.tokens, seed: self.seed, plans: self.plans })?)

@@ -49,7 +49,7 @@ fn is_command(line: &str) -> bool {
 fn exchange(speaker: &Speaker, interrupt: &Interrupt, history: &mut Vec<Message>, line: String) -> Result<(), Error> {
     history.push(Message::user(line));
     match reply::stream(speaker, history, interrupt) {
-        Ok(said) if said.reason == FinishReason::Cancelled && said.text.is_empty() => {
+        Ok(said) if matches!(said.reason, FinishReason::Cancelled | FinishReason::Timeout) && said.text.is_empty() => {
             note("Stopped before the reply began, so that message is not part of the chat");
         }
         Ok(said) => {

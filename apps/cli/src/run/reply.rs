@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use lockstep::{Event, Finish, FinishReason, Message, Reply};
 
 use super::{Speaker, interrupt::Interrupt};
-use crate::{Error, output};
+use crate::{Error, output, progress::Progress};
 
 /// A reply as far as it has come.
 pub struct Said {
@@ -30,8 +30,10 @@ pub fn stream(speaker: &Speaker, turns: &[Message], interrupt: &Interrupt) -> Re
         output::print("\n")?;
     }
     let (finish, arrivals) = ended?;
-    if finish.reason == FinishReason::Length {
-        output::note(cut_off(speaker, &finish));
+    match finish.reason {
+        FinishReason::Length => output::note(cut_off(speaker, &finish)),
+        FinishReason::Timeout => output::note("note: the reply was cut off by --request-timeout"),
+        _ => {}
     }
     if let Some(arrivals) = arrivals {
         output::note(speeds(&finish, arrivals, seed));
@@ -40,9 +42,10 @@ pub fn stream(speaker: &Speaker, turns: &[Message], interrupt: &Interrupt) -> Re
 }
 
 fn print_events(reply: Reply, asked: Instant, text: &mut String) -> Result<(Finish, Option<Arrivals>), Error> {
-    let mut arrivals: Option<Arrivals> = None;
+    let (mut arrivals, mut progress) = (None::<Arrivals>, Progress::default());
     for event in reply {
         match event? {
+            Event::Prefill(prefill) => progress.prefill(prefill),
             Event::Token(_) => {
                 let last = asked.elapsed();
                 arrivals = Some(Arrivals { first: arrivals.map_or(last, |earlier| earlier.first), last });
@@ -75,7 +78,8 @@ fn speeds(finish: &Finish, Arrivals { first, last }: Arrivals, seed: Option<u64>
     };
     let parts = [
         Some(format!("first token in {:.2} s", first.as_secs_f64())),
-        Some(rate("prefill", finish.prompt_tokens, first)),
+        (finish.cached_tokens > 0).then(|| format!("{} tokens cached", finish.cached_tokens)),
+        Some(rate("prefill", finish.prompt_tokens - finish.cached_tokens, first)),
         // The first token comes from the prefill.
         (last > first).then(|| rate("decode", finish.completion_tokens - 1, last - first)),
         seed.map(|seed| format!("seed {seed}")),

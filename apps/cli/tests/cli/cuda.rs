@@ -26,15 +26,21 @@ fn nvrtc_is_found_in_the_python_environment_on_the_path() {
 }
 
 #[test]
-fn too_little_memory_and_a_device_fault_are_named() {
+fn a_passing_fault_changes_no_token() {
+    let expected = on_cuda("--seed 1").finish().succeeded().stdout;
+    for launch in ["5", "60"] {
+        let ended = on_cuda("--seed 1").env("CUDA_SIM_FAULT_AT", launch).finish().succeeded();
+        assert!(ended.stderr.contains("fails, as asked") && ended.stdout == expected, "{ended:?}");
+    }
+}
+
+#[test]
+fn too_little_memory_and_a_lasting_fault_are_named() {
     let cases = [
         (on_cuda("--gpu-memory-utilization 0.00001").finish(), "--gpu-memory-utilization"),
         (on_cuda("--gpu-memory-utilization 1.5").finish(), "must be above 0 and at most 1"),
         (on_cuda("--kv-cache-tokens 100000000").finish(), "lower --kv-cache-tokens"),
-        (
-            on_cuda("").env("CUDA_SIM_FAULT_AT", "5").finish(),
-            "the device failed: CUDA reported CUDA_ERROR_LAUNCH_FAILED",
-        ),
+        (on_cuda("").env("CUDA_SIM_FAULT_FROM", "5").finish(), "CUDA reported CUDA_ERROR_LAUNCH_FAILED"),
     ];
     for (ended, expected) in cases {
         assert_eq!(ended.code, Some(1), "{ended:?}");

@@ -8,5 +8,6 @@ mod cuda;
 mod interrupt;
 mod models;
 mod run;
+mod scheduling;
 mod serve;
 mod support;

@@ -1,5 +1,7 @@
 //! What the scheduler is asked to do, and what it reports back.
 
+use std::time::Duration;
+
 use crate::{Drawn, Filters, SequenceId, TokenId};
 
 /// One sequence to generate. The caller has checked its token ids and the ranges of its settings.
@@ -21,6 +23,10 @@ pub struct Job {
     pub prompt_logprobs: Option<u8>,
     /// Report the logits behind each reported token.
     pub logits: bool,
+    /// Only jobs with the same salt share pages.
+    pub salt: String,
+    /// When to end it, however far it has come.
+    pub deadline: Option<Duration>,
 }
 
 impl Job {
@@ -78,6 +84,12 @@ pub enum Refusal {
 pub struct Update {
     /// Whose it is.
     pub sequence: SequenceId,
+    /// When it first held pages.
+    pub started: Option<Duration>,
+    /// Prompt tokens that it has taken from the cache so far.
+    pub cached_tokens: usize,
+    /// How much of the prompt is done, if that is more than before.
+    pub prefilled: Option<usize>,
     /// Prompt tokens scored in this step. Each is reported once, even if it is computed again.
     pub scored: Vec<Drawn>,
     /// The token generated in this step.
@@ -95,4 +107,10 @@ pub enum Ending {
     Length,
     /// Its logits held an infinity or a NaN.
     NotFinite,
+    /// The device failed with it again and again, at last with nothing else running.
+    Fault,
+    /// Its deadline came.
+    Timeout,
+    /// It was cancelled.
+    Cancelled,
 }

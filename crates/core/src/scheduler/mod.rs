@@ -1,41 +1,67 @@
-//! Decides which tokens run in each step. It is a state machine with no I/O, and names no device or model.
+//! Decides which tokens run in each step. It is a state machine that is given the time, and names no device or model.
 //!
-//! There are no prefill and decode phases. Each step gives every sequence, oldest first, a span of the tokens that
-//! it knows and has not computed, until the budget runs out. It keeps these true:
+//! There are no prefill and decode phases: a step gives sequences spans of the tokens that they know and have not
+//! computed. Arithmetic does not depend on the plan, so nothing decided here changes a token. It keeps these true:
 //!
-//! - Pages are taken as tokens arrive. When there are none, the youngest sequence gives up its own, and later
-//!   recomputes. Arithmetic does not depend on the plan, so that changes none of its tokens.
-//! - The pool holds a whole context, so the oldest sequence always advances.
-//! - Every running sequence is older than every waiting one, and both lists are in order of arrival.
+//! - Pages are taken as tokens arrive. When there are none, the youngest sequence gives its own to the cache, and
+//!   comes back through the same lookup as a new one.
+//! - Each pool holds a whole context, so the oldest running sequence always advances. While the oldest prompt is
+//!   waiting for room, no younger one starts.
+//! - Every running sequence has room for a token and a draw in every step.
+//! - The cost of a step does not depend on how many sequences are waiting.
 
+mod burst;
 mod job;
-mod pages;
+mod plan;
+mod policy;
+mod queue;
 mod sampler;
 mod sequence;
+mod settings;
+mod state;
 #[cfg(test)]
 mod tests;
+mod turn;
 
-use std::collections::VecDeque;
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
 
+use burst::Burst;
 pub use job::{Ending, Job, Refusal, Sampling, Update};
-use pages::PagePool;
+use policy::Pace;
+pub use policy::Policy;
+use queue::Queue;
 use sequence::Sequence;
+pub use settings::Settings;
+use state::{Cache, Key};
+pub use state::{Group, Retention, SwapKey, SwapOrder};
+use turn::Round;
 
-use crate::{Limits, Outcome, PAGE_TOKENS, SequenceId, Step};
+use crate::SequenceId;
 
-/// The loop is [`plan`](Self::plan), run the step on a device, [`settle`](Self::settle).
+/// [`add`](Self::add) jobs, then [`begin`](Self::begin) and [`finish`](Self::finish) rounds.
+/// Times are measured from any one moment.
 #[derive(Debug)]
 pub struct Scheduler {
-    limits: Limits,
-    max_running: usize,
-    pool: PagePool,
+    settings: Settings,
+    cache: Cache,
+    pace: Pace,
+    /// Oldest first.
     running: Vec<Sequence>,
-    waiting: VecDeque<Sequence>,
+    waiting: Queue,
+    deadlines: BTreeSet<(Duration, SequenceId)>,
+    /// Those that may be what makes the device fail. While there are any, the oldest of them runs alone.
+    suspects: BTreeSet<SequenceId>,
+    burst: Option<Burst>,
+    in_flight: VecDeque<Round>,
+    settled_at: Duration,
     next_id: u64,
-    preemptions: u64,
+    counts: Load,
 }
 
-/// How busy a scheduler is.
+/// How busy a scheduler is, and has been.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Load {
     /// Sequences that hold pages.
@@ -44,79 +70,95 @@ pub struct Load {
     pub waiting: usize,
     /// Pages held.
     pub pages_in_use: usize,
-    /// Times that a sequence has given up its pages.
+    /// Pages that nobody holds, and that keep a prefix.
+    pub pages_idle: usize,
+    /// Times that a sequence has given up its pages to an older one.
     pub preemptions: u64,
+    /// Prompt tokens looked up in the prefix cache.
+    pub prefix_cache_queries: u64,
+    /// Those that were found.
+    pub prefix_cache_hits: u64,
+    /// Tokens whose pages came back from swap.
+    pub swapped_in_tokens: u64,
 }
 
 impl Scheduler {
     /// # Panics
-    /// If a limit is zero or the pool is smaller than the context, since some job could then never finish.
-    pub fn new(limits: Limits, max_running: usize) -> Self {
-        assert!(limits.step_tokens.min(limits.step_draws).min(max_running) > 0, "a step must have room for a token");
-        assert!(limits.cache_tokens() >= limits.context, "the pool must hold a whole context");
-        let pool = PagePool::new(limits.pages);
-        Scheduler { limits, max_running, pool, running: vec![], waiting: VecDeque::new(), next_id: 0, preemptions: 0 }
+    /// If a limit is zero or a pool cannot hold the context, since some job could then never finish.
+    pub fn new(mut settings: Settings) -> Self {
+        let Settings { step_tokens, step_draws, context, .. } = settings;
+        settings.max_running = settings.max_running.min(step_tokens).min(step_draws);
+        assert!(settings.max_running > 0, "a step must have room for a token");
+        let holds_context = |group: &Group| group.pages >= group.retention.peak(context, step_tokens);
+        assert!(settings.groups.iter().all(holds_context), "each pool must hold a whole context");
+        Scheduler {
+            cache: Cache::new(&settings.groups, step_tokens, settings.swap),
+            pace: Pace::new(settings.policy),
+            settings,
+            running: Vec::new(),
+            waiting: Queue::default(),
+            deadlines: BTreeSet::new(),
+            suspects: BTreeSet::new(),
+            burst: None,
+            in_flight: VecDeque::new(),
+            settled_at: Duration::ZERO,
+            next_id: 0,
+            counts: Load::default(),
+        }
     }
 
-    /// Queues a job.
-    pub fn add(&mut self, job: Job) -> Result<SequenceId, Refusal> {
-        job.check(self.limits.context)?;
+    /// Queues `choices` sequences for a job. They share its prompt's pages, and the seed of each is one more than that
+    /// of the one before.
+    pub fn add(&mut self, job: Job, choices: usize, now: Duration) -> Result<Vec<SequenceId>, Refusal> {
+        job.check(self.settings.context)?;
+        self.gather(job.prompt.len(), choices, now);
         let id = SequenceId(self.next_id);
-        self.next_id += 1;
-        self.waiting.push_back(Sequence::new(id, job, self.limits.context));
-        Ok(id)
+        self.next_id += choices as u64;
+        let root = if self.settings.prefix_caching { Key::shared(&job.salt) } else { Key::private(id) };
+        let first = Sequence::new(id, job, self.settings.context, self.cache.holding(root));
+        let forks: Vec<_> = (1..choices as u64).map(|choice| first.fork(choice)).collect();
+        let queue = |sequence: Sequence| {
+            let id = sequence.id;
+            self.deadlines.extend(sequence.deadline.map(|deadline| (deadline, id)));
+            self.enqueue(sequence);
+            id
+        };
+        Ok([first].into_iter().chain(forks).take(choices).map(queue).collect())
     }
 
-    /// Forgets a sequence and frees its pages. One that has already ended is ignored.
-    pub fn cancel(&mut self, id: SequenceId) {
-        if let Ok(index) = self.running.binary_search_by_key(&id, |sequence| sequence.id) {
-            self.pool.release(&mut self.running.remove(index).pages);
-        } else if let Ok(index) = self.waiting.binary_search_by_key(&id, |sequence| sequence.id) {
-            self.waiting.remove(index);
-        }
+    /// Ends a sequence and frees its pages, unless it has ended already.
+    pub fn cancel(&mut self, id: SequenceId) -> Option<Update> {
+        self.end(id, Ending::Cancelled)
     }
 
-    /// The next step, or `None` if there are no sequences. Settle it before planning another.
-    pub fn plan(&mut self) -> Option<Step> {
-        let Limits { step_tokens: mut tokens, step_draws: mut draws, .. } = self.limits;
-        let mut step = Step::default();
-        while tokens > 0 && draws > 0 {
-            let index = step.spans.len();
-            if index == self.running.len() && !self.admit() {
-                break;
-            }
-            let end = self.running[index].reach(tokens, draws);
-            if !self.reserve(index, end) {
-                break;
-            }
-            let span = self.running[index].span(end);
-            tokens -= span.tokens.len();
-            draws -= span.draws.len();
-            step.spans.push(span);
-        }
-        (!step.spans.is_empty()).then_some(step)
-    }
-
-    /// Takes in a step's outcomes, and says what became of each sequence. Those cancelled meanwhile are skipped.
-    pub fn settle(&mut self, step: &Step, outcomes: Vec<Outcome>) -> Vec<Update> {
-        let mut outcomes = outcomes.into_iter();
-        let mut updates = Vec::with_capacity(step.spans.len());
-        for span in &step.spans {
-            let own = outcomes.by_ref().take(span.draws.len()).collect();
-            if let Ok(index) = self.running.binary_search_by_key(&span.sequence, |sequence| sequence.id) {
-                let update = self.running[index].settle(span, own);
-                if update.ending.is_some() {
-                    self.cancel(span.sequence);
-                }
-                updates.push(update);
-            }
+    /// Ends the sequences whose deadlines have come, wherever they are.
+    pub fn expire(&mut self, now: Duration) -> Vec<Update> {
+        let mut updates = Vec::new();
+        while let Some(&(_, id)) = self.deadlines.first().filter(|&&(deadline, _)| deadline <= now) {
+            updates.extend(self.end(id, Ending::Timeout));
         }
         updates
     }
 
-    /// The sequences that hold pages.
-    pub fn running(&self) -> Vec<SequenceId> {
-        self.running.iter().map(|sequence| sequence.id).collect()
+    /// When the passing of time alone gives the scheduler something to do.
+    pub fn wake_at(&self) -> Option<Duration> {
+        let deadline = self.deadlines.first().map(|&(deadline, _)| deadline);
+        deadline.into_iter().chain(self.burst.as_ref().map(Burst::ends_at)).min()
+    }
+
+    /// What the swap store should do next. Pass these on before waiting for anything.
+    pub fn take_swap_orders(&mut self) -> Vec<SwapOrder> {
+        self.cache.take_swap_orders()
+    }
+
+    /// The store's answer to [`SwapOrder::Fetch`]: exactly what was kept, or nothing.
+    pub fn fetched(&mut self, key: SwapKey, contents: Option<Vec<u8>>) {
+        self.cache.fetched(key, contents);
+    }
+
+    /// The store no longer has `key`.
+    pub fn dropped(&mut self, key: &SwapKey) {
+        self.cache.dropped(key);
     }
 
     /// The current load.
@@ -124,36 +166,53 @@ impl Scheduler {
         Load {
             running: self.running.len(),
             waiting: self.waiting.len(),
-            pages_in_use: self.limits.pages - self.pool.free(),
-            preemptions: self.preemptions,
+            pages_in_use: self.cache.held_pages(),
+            pages_idle: self.cache.idle_pages(),
+            swapped_in_tokens: self.cache.swapped_in_tokens,
+            ..self.counts
         }
     }
 
-    /// Starts the oldest waiting sequence, if all that it knows would fit. Starting one that would not only throws
-    /// its work away.
-    fn admit(&mut self) -> bool {
-        let room = if self.running.len() < self.max_running { self.pool.free() * PAGE_TOKENS } else { 0 };
-        self.waiting.pop_front_if(|next| next.known() <= room).map(|next| self.running.push(next)).is_some()
+    /// Opens a burst if the scheduler is idle, and closes one that would fill a step.
+    fn gather(&mut self, tokens: usize, sequences: usize, now: Duration) {
+        let Settings { admission_window, step_tokens, max_running, .. } = self.settings;
+        if !admission_window.is_zero() && self.running.len() + self.waiting.len() == 0 {
+            self.burst = Some(Burst::new(admission_window, now));
+        }
+        self.burst.iter_mut().for_each(|burst| burst.add(tokens, now));
+        self.burst.take_if(|burst| burst.tokens >= step_tokens || self.waiting.len() + sequences >= max_running);
     }
 
-    /// Finds pages for a running sequence up to `end`, at the cost of younger ones, none of which is planned yet.
-    /// Returns false if the sequence was itself the youngest left.
-    fn reserve(&mut self, index: usize, end: usize) -> bool {
-        while let Some(sequence) = self.running.get_mut(index) {
-            if self.pool.grow(&mut sequence.pages, end.div_ceil(PAGE_TOKENS)) {
-                return true;
-            }
-            self.preempt_youngest();
-        }
-        false
+    fn enqueue(&mut self, mut sequence: Sequence) {
+        let length = match self.settings.policy {
+            Policy::Fifo => 0,
+            Policy::Slai { .. } => sequence.expected_length(&self.cache),
+        };
+        self.waiting.insert(sequence, length);
     }
 
-    fn preempt_youngest(&mut self) {
-        if let Some(mut victim) = self.running.pop() {
-            self.pool.release(&mut victim.pages);
-            victim.computed = 0;
-            self.waiting.push_front(victim);
-            self.preemptions += 1;
+    fn index_of(&self, id: SequenceId) -> Option<usize> {
+        self.running.binary_search_by_key(&id, |sequence| sequence.id).ok()
+    }
+
+    /// `hint` is where to look first, and is left just past the sequence. Spans are mostly in order of age.
+    fn sequence_mut(&mut self, id: SequenceId, hint: &mut usize) -> Option<&mut Sequence> {
+        let hinted = self.running.get(*hint).is_some_and(|sequence| sequence.id == id).then_some(*hint);
+        let Some(index) = hinted.or_else(|| self.index_of(id)) else { return self.waiting.get_mut(id) };
+        *hint = index + 1;
+        Some(&mut self.running[index])
+    }
+
+    fn end(&mut self, id: SequenceId, ending: Ending) -> Option<Update> {
+        let running = self.index_of(id).map(|index| self.running.remove(index));
+        let mut sequence = running.or_else(|| self.waiting.remove(id))?;
+        sequence.release(&mut self.cache);
+        // Should a passing fault have spoiled the pages, the next request deserves new ones.
+        if !self.settings.prefix_caching || ending == Ending::NotFinite {
+            self.cache.forget(&sequence.holding);
         }
+        sequence.deadline.map(|deadline| self.deadlines.remove(&(deadline, id)));
+        self.suspects.remove(&id);
+        Some(sequence.update(Some(ending)))
     }
 }

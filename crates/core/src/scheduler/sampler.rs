@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::Sampling;
 use crate::{Adjustment, Choice, TokenId, arithmetic::LOWEST};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Sampler {
     settings: Sampling,
     /// Every token whose logit is penalised or biased.
@@ -30,6 +30,10 @@ impl Sampler {
         Sampler { settings, marked }
     }
 
+    pub fn offset_seed(&mut self, offset: u64) {
+        self.settings.seed = self.settings.seed.wrapping_add(offset);
+    }
+
     pub fn record(&mut self, generated: TokenId) {
         let Sampling { repetition_penalty, presence_penalty, frequency_penalty, .. } = self.settings;
         if repetition_penalty != 1.0 || presence_penalty != 0.0 || frequency_penalty != 0.0 {
@@ -47,6 +51,9 @@ impl Sampler {
 
     /// `banned` is sorted, and holds each token once.
     pub fn adjustments(&self, banned: &[TokenId]) -> Vec<Adjustment> {
+        if self.marked.is_empty() && banned.is_empty() {
+            return Vec::new();
+        }
         let allowed = self.marked.iter().filter(|(token, _)| banned.binary_search(token).is_err());
         let bans = banned.iter().map(|&token| Adjustment { token, if_positive: 0.0, if_negative: 0.0, add: LOWEST });
         allowed.map(|(&token, mark)| self.adjustment(token, mark)).chain(bans).collect()
@@ -62,7 +69,7 @@ impl Sampler {
 }
 
 /// One round of SplitMix64.
-fn mix(x: u64) -> u64 {
+pub(super) fn mix(x: u64) -> u64 {
     let x = x.wrapping_add(0x9e37_79b9_7f4a_7c15);
     let x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

@@ -1,23 +1,49 @@
-//! One job in progress: a count of computed tokens catching up with the known ones.
+//! One job in progress: a count of planned tokens catching up with the known ones.
+//!
+//! A token counts as known once its draw is planned. Until that step settles it is only on the device, and a span that
+//! ends with it is fed from there.
 
-use super::{Ending, Job, Update, sampler::Sampler};
-use crate::{Choice, Draw, Drawn, Outcome, PageId, Position, SequenceId, Span, TokenId};
+use std::time::Duration;
 
-#[derive(Debug)]
+use smallvec::SmallVec;
+
+use super::{
+    Ending, Job, Update,
+    sampler::Sampler,
+    state::{Cache, Holding},
+};
+use crate::{Choice, Draw, Drawn, Outcome, PAGE_TOKENS, Position, SequenceId, Span, Step, TokenId};
+
+#[derive(Clone, Debug)]
 pub(super) struct Sequence {
     pub id: SequenceId,
-    pub pages: Vec<PageId>,
-    /// Tokens whose keys and values are in `pages`.
-    pub computed: usize,
-    /// The prompt, then the reply so far.
-    tokens: Vec<TokenId>,
+    /// Tokens that are in its pages, or will be once the steps in flight have run.
+    pub planned: usize,
+    pub holding: Holding,
+    /// The prompt, then the settled part of the reply.
+    pub tokens: Vec<TokenId>,
+    pub deadline: Option<Duration>,
+    /// When it first held pages.
+    pub started: Option<Duration>,
+    /// Device faults that it has been part of since its last outcome.
+    pub strikes: u8,
+    /// Prompt tokens that came from the cache, and that it had not computed itself.
+    pub cached_tokens: usize,
     prompt_length: usize,
+    /// The first position whose draw is not yet planned.
+    next_draw: usize,
+    /// The first whose draw has not settled.
+    next_outcome: usize,
+    /// Where its latest draw stands among those of its step.
+    latest_draw: u32,
+    /// The furthest that `planned` has been.
+    furthest: usize,
+    /// Prompt tokens reported as done.
+    prefilled: usize,
     /// The sequence ends when it has this many tokens.
     max_length: usize,
     /// Stop tokens are banned until it has this many.
     min_length: usize,
-    /// The first position whose logits are still wanted.
-    next_draw: usize,
     stop_tokens: Vec<TokenId>,
     sampler: Sampler,
     logprobs: Option<u8>,
@@ -26,18 +52,27 @@ pub(super) struct Sequence {
 }
 
 impl Sequence {
-    pub fn new(id: SequenceId, mut job: Job, context: usize) -> Self {
+    pub fn new(id: SequenceId, mut job: Job, context: usize, holding: Holding) -> Self {
         let prompt_length = job.prompt.len();
+        let first_draw = if job.prompt_logprobs.is_some() { 0 } else { prompt_length - 1 };
         job.stop_tokens.sort_unstable();
         job.stop_tokens.dedup();
         Sequence {
             id,
-            pages: Vec::new(),
-            computed: 0,
+            planned: 0,
+            holding,
+            deadline: job.deadline,
+            started: None,
+            strikes: 0,
+            cached_tokens: 0,
             prompt_length,
+            next_draw: first_draw,
+            next_outcome: first_draw,
+            latest_draw: 0,
+            furthest: 0,
+            prefilled: 0,
             max_length: prompt_length.saturating_add(job.max_tokens).min(context),
             min_length: prompt_length.saturating_add(job.min_tokens),
-            next_draw: if job.prompt_logprobs.is_some() { 0 } else { prompt_length - 1 },
             stop_tokens: job.stop_tokens,
             sampler: Sampler::new(job.sampling, &job.prompt),
             tokens: job.prompt,
@@ -47,24 +82,90 @@ impl Sequence {
         }
     }
 
-    pub fn known(&self) -> usize {
-        self.tokens.len()
+    /// Another choice for a sequence that has not started. Its id and its seed are this one's plus `choice`.
+    pub fn fork(&self, choice: u64) -> Self {
+        let mut fork = Sequence { id: SequenceId(self.id.0 + choice), ..self.clone() };
+        fork.sampler.offset_seed(choice);
+        fork
     }
 
-    /// The end of the longest next span that has at most `tokens` tokens and `draws` draws.
-    pub fn reach(&self, tokens: usize, draws: usize) -> usize {
-        self.known().min(self.computed + tokens).min(self.next_draw + draws)
+    pub fn prompt_length(&self) -> usize {
+        self.prompt_length
     }
 
-    /// The span from the first token not computed up to `end`. The pages must already cover it.
-    pub fn span(&self, end: usize) -> Span {
-        Span {
+    /// Tokens to compute before it must wait for a draw.
+    pub fn goal(&self) -> usize {
+        self.prompt_length.max(self.next_draw + usize::from(!self.is_spent()))
+    }
+
+    /// Whether all its draws are planned, so that it ends when they settle.
+    pub fn is_spent(&self) -> bool {
+        self.next_draw == self.prompt_length.max(self.max_length - 1)
+    }
+
+    /// Whether it is generating, a token a step.
+    pub fn is_stream(&self) -> bool {
+        self.planned == self.next_draw && self.next_draw >= self.prompt_length && !self.is_spent()
+    }
+
+    /// Whether it has a prompt to compute, or a reply to compute again.
+    pub fn is_prompt(&self) -> bool {
+        !self.is_stream() && !self.is_spent()
+    }
+
+    /// Tokens left to compute, if what the device has now stays there.
+    pub fn expected_length(&mut self, cache: &Cache) -> usize {
+        self.goal() - cache.resident(&mut self.holding, &self.tokens, self.next_draw)
+    }
+
+    /// Skips what the cache has, and returns false if it must wait for that. No position whose logits are wanted is
+    /// skipped.
+    pub fn catch_up(&mut self, cache: &mut Cache) -> bool {
+        cache.publish(&mut self.holding, &self.tokens, self.planned);
+        let Some(position) = cache.catch_up(&mut self.holding, &self.tokens, self.planned..self.next_draw) else {
+            return false;
+        };
+        self.cached_tokens += position.saturating_sub(self.furthest);
+        (self.planned, self.furthest) = (position, self.furthest.max(position));
+        true
+    }
+
+    /// The end of the best next span that has at most `tokens` tokens and `draws` draws. One that stops short of the
+    /// goal ends with a page if it can. With `checkpoints` so does one near the prompt's end, for later jobs to resume
+    /// from.
+    pub fn reach(&self, tokens: usize, draws: usize, checkpoints: bool) -> usize {
+        let boundary = |position: usize| Some(position / PAGE_TOKENS * PAGE_TOKENS).filter(|&at| at > self.planned);
+        let end = self.goal().min(self.planned + tokens).min(self.next_draw + draws);
+        let end = boundary(self.prompt_length - 1).filter(|_| checkpoints).map_or(end, |snapshot| snapshot.min(end));
+        boundary(end).filter(|_| end < self.goal()).unwrap_or(end)
+    }
+
+    /// Adds the span up to `end`, whose pages are reserved, to a step that has `draws_before`. The span's own draws are
+    /// placeholders until [`fill_draws`](Self::fill_draws).
+    pub fn plan<'a>(&mut self, step: &'a mut Step, end: usize, draws_before: usize, cache: &mut Cache) -> &'a Span {
+        let (known, draws) = (end.min(self.tokens.len()), end.saturating_sub(self.next_draw));
+        let span = step.spans.push_mut(Span {
             sequence: self.id,
-            start: Position(self.computed as u32),
-            tokens: self.tokens[self.computed..end].to_vec(),
-            fed: None,
-            pages: self.pages.clone(),
-            draws: (self.next_draw..end).map(|position| self.draw(position + 1)).collect(),
+            start: Position(self.planned as u32),
+            tokens: SmallVec::new(),
+            fed: (known < end).then_some(self.latest_draw),
+            pages: self.holding.pages(),
+            draws: SmallVec::new(),
+        });
+        span.tokens.extend(self.tokens[self.planned..known].iter().copied().chain(span.fed.map(|_| TokenId(0))));
+        (0..draws).for_each(|_| span.draws.push(Choice::Greedy.into()));
+        if draws > 0 {
+            (self.next_draw, self.latest_draw) = (end, (draws_before + draws - 1) as u32);
+        }
+        (self.planned, self.furthest) = (end, self.furthest.max(end));
+        cache.publish(&mut self.holding, &self.tokens, end);
+        span
+    }
+
+    /// Every earlier span has settled, so the penalties are known.
+    pub fn fill_draws(&self, span: &mut Span) {
+        for (position, draw) in (self.next_outcome + 1..).zip(&mut span.draws) {
+            *draw = self.draw(position);
         }
     }
 
@@ -83,23 +184,41 @@ impl Sequence {
         }
     }
 
+    pub fn release(&mut self, cache: &mut Cache) {
+        cache.release(&mut self.holding, &self.tokens, self.planned);
+        self.planned = 0;
+    }
+
+    /// Its draws in flight will never settle.
+    pub fn lose_draws(&mut self) {
+        self.next_draw = self.next_outcome;
+    }
+
+    /// An update that reports nothing but `ending`.
+    pub fn update(&self, ending: Option<Ending>) -> Update {
+        let Sequence { id: sequence, started, cached_tokens, .. } = *self;
+        Update { sequence, started, cached_tokens, prefilled: None, scored: Vec::new(), generated: None, ending }
+    }
+
     /// Takes in the outcomes of `span`'s draws.
-    pub fn settle(&mut self, span: &Span, outcomes: Vec<Outcome>) -> Update {
-        let mut update = Update { sequence: self.id, scored: Vec::new(), generated: None, ending: None };
-        self.computed = span.end();
+    pub fn settle(&mut self, span: &Span, outcomes: impl Iterator<Item = Outcome>, update: &mut Update) {
+        if self.prefilled < span.end().min(self.prompt_length) {
+            self.prefilled = span.end().min(self.prompt_length);
+            update.prefilled = Some(self.prefilled);
+        }
         for outcome in outcomes {
-            self.next_draw += 1;
+            (self.next_outcome, self.strikes) = (self.next_outcome + 1, 0);
             match outcome {
-                Err(_) => return Update { ending: Some(Ending::NotFinite), ..update },
-                Ok(drawn) if self.next_draw < self.prompt_length => update.scored.push(drawn),
-                Ok(_) if self.known() == self.max_length => update.ending = Some(Ending::Length),
+                _ if update.ending.is_some() => {}
+                Err(_) => update.ending = Some(Ending::NotFinite),
+                Ok(drawn) if self.next_outcome < self.prompt_length => update.scored.push(drawn),
+                Ok(_) if self.tokens.len() == self.max_length => update.ending = Some(Ending::Length),
                 Ok(drawn) => {
                     update.ending = self.append(&drawn);
                     update.generated = Some(drawn);
                 }
             }
         }
-        update
     }
 
     fn append(&mut self, drawn: &Drawn) -> Option<Ending> {
@@ -108,7 +227,7 @@ impl Sequence {
         if self.stop_tokens.binary_search(&drawn.token).is_ok() {
             Some(Ending::StopToken)
         } else {
-            (self.known() == self.max_length).then_some(Ending::Length)
+            (self.tokens.len() == self.max_length).then_some(Ending::Length)
         }
     }
 }

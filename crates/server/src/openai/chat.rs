@@ -13,6 +13,7 @@ use crate::{
 
 const ROLES: [&str; 6] = ["system", "developer", "user", "assistant", "tool", "function"];
 
+#[derive(Clone)]
 pub(crate) struct Chat {
     logprobs: bool,
     role_sent: bool,
@@ -41,7 +42,7 @@ impl Route for Chat {
     const OBJECT: &str = "chat.completion";
     const CHUNK_OBJECT: &str = "chat.completion.chunk";
 
-    fn submit(body: &Body<'_>, engine: &Engine) -> Result<(Self, Reply), Failure> {
+    fn submit(body: &Body<'_>, n: usize, engine: &Engine) -> Result<(Self, Vec<Reply>), Failure> {
         unsupported::refuse(body, unsupported::IN_CHAT)?;
         let turns = body.require::<Vec<Turn>>("messages")?.into_iter().enumerate();
         let messages = turns.map(|(index, turn)| turn.into_message(&format!("messages[{index}]")));
@@ -52,7 +53,7 @@ impl Route for Chat {
             0 => request,
             _ => return Err(Failure::invalid("top_logprobs", "top_logprobs needs logprobs to be true")),
         };
-        Ok((Chat { logprobs, role_sent: false }, engine.submit(request)?))
+        Ok((Chat { logprobs, role_sent: false }, engine.submit_choices(request, n)?))
     }
 
     fn choice(&mut self, piece: &Piece, streamed: bool, engine: &Engine) -> Value {

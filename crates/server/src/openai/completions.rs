@@ -14,6 +14,7 @@ use crate::{
 
 const DEFAULT_MAX_TOKENS: usize = 16;
 
+#[derive(Clone)]
 pub(crate) struct Completions {
     logprobs: bool,
     /// The prompt, until it has been sent.
@@ -22,6 +23,7 @@ pub(crate) struct Completions {
     offset: isize,
 }
 
+#[derive(Clone)]
 struct Echo {
     text: String,
     ids: Vec<u32>,
@@ -32,7 +34,7 @@ impl Route for Completions {
     const OBJECT: &str = "text_completion";
     const CHUNK_OBJECT: &str = "text_completion";
 
-    fn submit(body: &Body<'_>, engine: &Engine) -> Result<(Self, Reply), Failure> {
+    fn submit(body: &Body<'_>, n: usize, engine: &Engine) -> Result<(Self, Vec<Reply>), Failure> {
         unsupported::refuse(body, unsupported::IN_COMPLETIONS)?;
         let prompt = prompt(body)?;
         let request = match &prompt {
@@ -41,16 +43,17 @@ impl Route for Completions {
         };
         let request = options::apply(body, request.max_tokens(DEFAULT_MAX_TOKENS))?;
         let (echo, top) = (body.flag("echo")?, body.count("logprobs", MAX_TOP_LOGPROBS)?);
-        let reply = engine.submit(match top {
+        let request = match top {
             Some(top) if echo => request.logprobs(top).prompt_logprobs(top),
             Some(top) => request.logprobs(top),
             None => request,
-        })?;
+        };
+        let replies = engine.submit_choices(request, n)?;
         let echo = echo.then(|| match prompt {
-            TextOr::Text(text) => Echo { text, ids: reply.prompt().to_vec() },
+            TextOr::Text(text) => Echo { text, ids: replies[0].prompt().to_vec() },
             TextOr::List(ids) => Echo { text: finished_text(&ids, engine), ids },
         });
-        Ok((Completions { logprobs: top.is_some(), echo, offset: 0 }, reply))
+        Ok((Completions { logprobs: top.is_some(), echo, offset: 0 }, replies))
     }
 
     fn choice(&mut self, piece: &Piece, _streamed: bool, engine: &Engine) -> Value {

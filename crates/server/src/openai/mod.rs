@@ -26,7 +26,7 @@ use serde_json::Value;
 use crate::{
     body::{self, Body},
     failure::Failure,
-    pieces::{Piece, Pieces},
+    pieces::Piece,
     served::Served,
 };
 
@@ -34,13 +34,13 @@ use crate::{
 const MAX_TOP_LOGPROBS: usize = 20;
 
 /// What one generating route reads and writes. A value is the state of one reply.
-pub(crate) trait Route: Sized + Send + 'static {
+pub(crate) trait Route: Clone + Send + 'static {
     const ID_PREFIX: &str;
     const OBJECT: &str;
     const CHUNK_OBJECT: &str;
 
-    /// Translates the body and submits it. This blocks.
-    fn submit(body: &Body<'_>, engine: &Engine) -> Result<(Self, Reply), Failure>;
+    /// Translates the body and submits it for `n` choices. This blocks.
+    fn submit(body: &Body<'_>, n: usize, engine: &Engine) -> Result<(Self, Vec<Reply>), Failure>;
 
     /// The route's own fields of a choice: of a chunk if `streamed`, and otherwise of the whole reply.
     fn choice(&mut self, piece: &Piece, streamed: bool, engine: &Engine) -> Value;
@@ -56,9 +56,9 @@ pub(crate) async fn generate<R: Route>(
         served.check_name(body.get::<String>("model")?.as_deref())?;
         unsupported::refuse(&body, unsupported::EVERYWHERE)?;
         let delivery = Delivery::read(&body)?;
-        let (route, reply) = R::submit(&body, &served.engine)?;
-        Ok((Writer::new(route, served, delivery), Pieces::new(reply)))
+        let (route, replies) = R::submit(&body, body.count("n", usize::MAX)?.unwrap_or(1), &served.engine)?;
+        Ok((Writer::new(vec![route; replies.len()], served, delivery), replies))
     });
-    let (writer, pieces) = prepared.await?;
-    writer.respond(pieces).await
+    let (writer, replies) = prepared.await?;
+    writer.respond(replies).await
 }

@@ -1,7 +1,7 @@
 //! The fields that say how to sample and when to stop. Their ranges and defaults are the engine's, so a field that is
 //! left out stays unset here.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use lockstep::{Request, Sampling};
 
@@ -18,6 +18,9 @@ pub(super) fn apply(body: &Body<'_>, mut request: Request) -> Result<Request, Fa
     if let Some(seed) = seed(body)? {
         request = request.seed(seed);
     }
+    if let Some(timeout) = timeout(body)? {
+        request = request.timeout(timeout);
+    }
     let stop = match body.get("stop")? {
         Some(TextOr::Text(stop)) => vec![stop],
         Some(TextOr::List(stops)) => stops,
@@ -27,6 +30,7 @@ pub(super) fn apply(body: &Body<'_>, mut request: Request) -> Result<Request, Fa
         .sampling(sampling(body)?)
         .logit_bias(body.get::<BTreeMap<u32, f32>>("logit_bias")?.unwrap_or_default())
         .min_tokens(body.count("min_tokens", usize::MAX)?.unwrap_or(0))
+        .cache_salt(body.get::<String>("cache_salt")?.unwrap_or_default())
         .stop(stop)
         .stop_token_ids(body.get::<Vec<u32>>("stop_token_ids")?.unwrap_or_default())
         .ignore_eos(body.flag("ignore_eos")?))
@@ -42,6 +46,15 @@ fn sampling(body: &Body<'_>) -> Result<Sampling, Failure> {
     sampling.presence_penalty = body.get("presence_penalty")?;
     sampling.frequency_penalty = body.get("frequency_penalty")?;
     Ok(sampling)
+}
+
+fn timeout(body: &Body<'_>) -> Result<Option<Duration>, Failure> {
+    match body.get::<f64>("timeout")? {
+        Some(seconds) if seconds <= 0.0 => {
+            Err(Failure::invalid("timeout", format!("timeout is {seconds}, and must be above 0 seconds")))
+        }
+        seconds => Ok(seconds.map(|seconds| Duration::try_from_secs_f64(seconds.max(1e-9)).unwrap_or(Duration::MAX))),
+    }
 }
 
 fn top_k(body: &Body<'_>) -> Result<Option<u32>, Failure> {

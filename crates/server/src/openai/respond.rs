@@ -9,8 +9,8 @@ use axum::{
     Json,
     response::{IntoResponse, Response, Sse, sse::Event},
 };
-use futures_util::{StreamExt, stream};
-use lockstep::{Finish, FinishReason};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use lockstep::{Finish, FinishReason, Reply};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::task::block_in_place;
@@ -46,7 +46,9 @@ impl Delivery {
 }
 
 pub(super) struct Writer<R> {
-    route: R,
+    /// One for each choice.
+    routes: Vec<R>,
+    finishes: Vec<Option<Finish>>,
     served: Arc<Served>,
     delivery: Delivery,
     id: String,
@@ -54,70 +56,83 @@ pub(super) struct Writer<R> {
 }
 
 impl<R: Route> Writer<R> {
-    pub fn new(route: R, served: Arc<Served>, delivery: Delivery) -> Self {
+    pub fn new(routes: Vec<R>, served: Arc<Served>, delivery: Delivery) -> Self {
         let id = format!("{}-{:032x}", R::ID_PREFIX, fastrand::u128(..));
-        Writer { route, served, delivery, id, created: unix_seconds() }
+        Writer { finishes: vec![None; routes.len()], routes, served, delivery, id, created: unix_seconds() }
     }
 
-    pub async fn respond(mut self, pieces: Pieces) -> Result<Response, Failure> {
+    pub async fn respond(mut self, replies: Vec<Reply>) -> Result<Response, Failure> {
         if self.delivery.streamed {
-            return Ok(self.stream(pieces));
+            return Ok(self.stream(replies));
         }
-        let whole = pieces.joined().await?;
-        Ok(without_stalling(&whole, || {
-            let choice = self.choice(&whole);
-            Json(self.envelope(Some(choice), whole.finish.as_ref())).into_response()
+        let mut wholes: Vec<_> = replies.iter().map(|_| Piece::default()).collect();
+        let mut pieces = Pieces::merged(replies);
+        while let Some((index, piece)) = pieces.try_next().await? {
+            wholes[index].join(piece);
+        }
+        Ok(without_stalling(&wholes, || {
+            let choices = wholes.iter().enumerate().map(|(index, whole)| self.choice(index, whole)).collect();
+            Json(self.envelope(choices, self.usage())).into_response()
         }))
     }
 
-    fn stream(self, pieces: Pieces) -> Response {
-        let chunks = stream::unfold((self, pieces), |(mut writer, mut pieces)| async move {
-            let chunks = match pieces.next().await? {
-                Ok(piece) => without_stalling(&piece, || writer.chunks(&piece)),
+    fn stream(mut self, replies: Vec<Reply>) -> Response {
+        let chunks = Pieces::merged(replies).flat_map(move |item| {
+            stream::iter(match item {
+                Ok((index, piece)) => without_stalling([&piece], || self.chunks(index, &piece)),
                 Err(failure) => vec![error::object(&failure).to_string()],
-            };
-            Some((stream::iter(chunks), (writer, pieces)))
+            })
         });
-        let data = chunks.flatten().chain(stream::iter(["[DONE]".to_string()]));
+        let data = chunks.chain(stream::iter(["[DONE]".to_string()]));
         let events = data.map(|data| Ok::<_, Infallible>(Event::default().data(data)));
         // Without this, nginx holds a stream back until its buffer is full.
         ([("x-accel-buffering", "no")], Sse::new(events)).into_response()
     }
 
-    fn chunks(&mut self, piece: &Piece) -> Vec<String> {
-        let choice = self.choice(piece);
-        let mut chunks = vec![self.envelope(Some(choice), None).to_string()];
-        if self.delivery.usage_chunk && piece.finish.is_some() {
-            chunks.push(self.envelope(None, piece.finish.as_ref()).to_string());
-        }
-        chunks
+    fn chunks(&mut self, index: usize, piece: &Piece) -> Vec<String> {
+        let choice = self.choice(index, piece);
+        let usage = self.usage().filter(|_| self.delivery.usage_chunk).map(|usage| self.envelope(vec![], Some(usage)));
+        [self.envelope(vec![choice], None)].into_iter().chain(usage).map(|chunk| chunk.to_string()).collect()
     }
 
-    fn choice(&mut self, piece: &Piece) -> Value {
-        let mut choice = self.route.choice(piece, self.delivery.streamed, &self.served.engine);
-        let reason = |finish: &Finish| if finish.reason == FinishReason::Length { "length" } else { "stop" };
-        choice["index"] = 0.into();
+    fn choice(&mut self, index: usize, piece: &Piece) -> Value {
+        let mut choice = self.routes[index].choice(piece, self.delivery.streamed, &self.served.engine);
+        let reason = |finish: &Finish| match finish.reason {
+            FinishReason::Length => "length",
+            FinishReason::Timeout => "timeout",
+            _ => "stop",
+        };
+        choice["index"] = index.into();
         choice["finish_reason"] = piece.finish.as_ref().map(reason).into();
+        self.finishes[index] = piece.finish.clone();
         choice
     }
 
-    fn envelope(&self, choice: Option<Value>, totals: Option<&Finish>) -> Value {
+    fn envelope(&self, choices: Vec<Value>, usage: Option<Value>) -> Value {
         let object = if self.delivery.streamed { R::CHUNK_OBJECT } else { R::OBJECT };
         let mut envelope = json!({"id": self.id, "object": object, "created": self.created, "model": self.served.name});
-        envelope["choices"] = choice.into_iter().collect();
-        if totals.is_some() || self.delivery.usage_chunk {
-            envelope["usage"] = totals.map(usage).into();
+        envelope["choices"] = choices.into();
+        if usage.is_some() || self.delivery.usage_chunk {
+            envelope["usage"] = usage.into();
         }
         envelope
     }
+
+    /// Known once every choice has finished. The prompt counts once.
+    fn usage(&self) -> Option<Value> {
+        let completion: usize =
+            self.finishes.iter().map(|finish| Some(finish.as_ref()?.completion_tokens)).sum::<Option<_>>()?;
+        let Finish { prompt_tokens, cached_tokens, .. } = self.finishes.first()?.as_ref()?;
+        Some(json!({
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": completion,
+            "total_tokens": prompt_tokens + completion,
+            "prompt_tokens_details": {"cached_tokens": cached_tokens},
+        }))
+    }
 }
 
-fn usage(&Finish { prompt_tokens, completion_tokens, .. }: &Finish) -> Value {
-    let total_tokens = prompt_tokens + completion_tokens;
-    json!({"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens, "total_tokens": total_tokens})
-}
-
-fn without_stalling<T>(piece: &Piece, write: impl FnOnce() -> T) -> T {
-    let scored = piece.prompt.iter().chain(&piece.tokens).filter(|token| token.logprob.is_some());
-    if scored.count() > MANY_TOKENS { block_in_place(write) } else { write() }
+fn without_stalling<'a, T>(pieces: impl IntoIterator<Item = &'a Piece>, write: impl FnOnce() -> T) -> T {
+    let tokens = pieces.into_iter().flat_map(|piece| piece.prompt.iter().chain(&piece.tokens));
+    if tokens.filter(|token| token.logprob.is_some()).count() > MANY_TOKENS { block_in_place(write) } else { write() }
 }

@@ -12,7 +12,6 @@ pub(super) type Field = (&'static str, &'static [&'static str]);
 const MAX_IDLE_BYTES: usize = 256;
 
 pub(super) const EVERYWHERE: &[Field] = &[
-    ("n", &["1"]),
     ("best_of", &["1"]),
     ("suffix", &[r#""""#]),
     ("tools", &["[]"]),

@@ -17,14 +17,14 @@ fn every_call() -> impl Iterator<Item = (&'static str, String)> {
 }
 
 #[test]
-fn every_route_but_health_needs_the_key() {
+fn every_route_but_health_and_metrics_needs_the_key() {
     let server = serve(Settings { api_key: Some("sesame".into()), ..Settings::default() });
     for (path, line) in every_call() {
         let keyless_status = TINY.call(&line, &[], b"").status;
         let wrong = ["Bearer", "Bearer sesam", "Bearer sesame2", "Bearer SESAME", "Basic sesame", "sesame"];
         for headers in wrong.map(|value| vec![("authorization", value)]).into_iter().chain([vec![]]) {
             let answer = server.call(&line, &headers, b"");
-            if path == "/health" {
+            if ["/health", "/metrics"].contains(&path) {
                 assert_eq!(answer.status, keyless_status);
             } else {
                 assert_eq!(answer.error(401)["code"], "invalid_api_key", "{line}");

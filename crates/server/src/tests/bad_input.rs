@@ -68,6 +68,10 @@ fn a_nested_mistake_is_named_by_its_path() {
         (part(json!({"type": "text"})), "messages[1].content[0].text"),
         (part(json!({"type": "text", "text": 3})), "messages[1].content[0].text"),
         (json!({"stop": ["a", 3]}), "stop[1]"),
+        (json!({"n": 0}), "n"),
+        (json!({"n": 129}), "n"),
+        (json!({"timeout": 0}), "timeout"),
+        (json!({"cache_salt": "a".repeat(1025)}), "cache_salt"),
         (json!({"logit_bias": {"1": "up"}}), "logit_bias.1"),
         (json!({"stream_options": {"include_usage": 1}}), "stream_options.include_usage"),
     ];
@@ -79,7 +83,6 @@ fn a_nested_mistake_is_named_by_its_path() {
 fn what_is_not_built_is_refused_and_not_ignored() {
     const CODE: &str = "unsupported_parameter";
     let shared = json!({
-        "n": [2, 0],
         "best_of": [2],
         "suffix": ["end"],
         "tools": [[{"type": "function", "function": {"name": "f"}}]],

@@ -12,7 +12,10 @@ fn a_reply_is_transformers_reply() {
     assert_eq!((&choice["index"], &choice["finish_reason"]), (&json!(0), &json!("length")));
     assert_eq!((&reply["object"], &reply["model"]), (&json!("chat.completion"), &json!("tiny")));
     let prompt = list(&case["prompt_ids"]).len();
-    assert_eq!(reply["usage"], json!({"prompt_tokens": prompt, "completion_tokens": 32, "total_tokens": prompt + 32}));
+    assert_eq!(
+        ["prompt_tokens", "completion_tokens", "total_tokens"].map(|key| &reply["usage"][key]),
+        [prompt, 32, prompt + 32]
+    );
     let logprobs: Vec<_> = list(&choice["logprobs"]["content"]).iter().map(|entry| entry["logprob"].clone()).collect();
     assert_close(&logprobs, list(&case["output_logprobs"]));
 }

@@ -8,6 +8,7 @@ mod completions;
 mod lifecycle;
 mod mutations;
 mod options;
+mod scheduling;
 #[cfg(unix)]
 mod signals;
 mod support;

@@ -61,7 +61,7 @@ impl Side<'_> {
         let mut steps = self.steps.to_vec();
         for span in steps.iter_mut().flat_map(|step| &mut step.spans) {
             let count = if every_token { span.tokens.len() } else { span.draws.len() };
-            span.draws = vec![Draw { logits: true, ..Choice::Given(TokenId(0)).into() }; count];
+            span.draws = vec![Draw { logits: true, ..Choice::Given(TokenId(0)).into() }; count].into();
         }
         let Plan { steps, limits } = Plan::new(steps);
         let mut executor = self.device.load(&graph.clone().lower(self.device.fusions())?, limits)?;

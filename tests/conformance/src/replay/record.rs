@@ -3,9 +3,11 @@
 //! The pool holds the longest sequence and no more. That one's prompt stops short of its last page, so the others
 //! are admitted, and its reply reaches that page, so they are preempted, whatever the length.
 
+use std::time::Duration;
+
 use lockstep_core::{
-    Device, Limits, PAGE_TOKENS, TokenId,
-    scheduler::{Job, Scheduler},
+    Device, DeviceError, Executor, Limits, Outcome, PAGE_TOKENS, PageId, Step, TokenId,
+    scheduler::{Job, Scheduler, Settings},
 };
 use lockstep_cpu::Cpu;
 
@@ -17,7 +19,7 @@ use crate::{
 
 /// Enough to write a second page, so that there is one to fight over. The last token is drawn and never run.
 const LEAST_TOKENS: usize = PAGE_TOKENS + 2;
-/// Chunks of this size end at every offset in a page.
+/// No multiple of a page, so that prompts share steps and some chunks end inside a page.
 const STEP_TOKENS: usize = 37;
 
 pub struct Recording {
@@ -42,31 +44,64 @@ impl Recording {
         let prompts = [longest, 5, longest / 3 + 2];
         let limits = Limits { step_tokens: STEP_TOKENS, step_draws: STEP_TOKENS, context, pages };
 
-        let mut scheduler = Scheduler::new(limits, prompts.len());
+        let mut scheduler = Scheduler::new(Settings { overlap: false, ..Settings::new(limits, prompts.len()) });
         let mut sequences: Vec<_> = (0..).zip(prompts).map(|(index, length)| prompt(subject, index, length)).collect();
         for prompt in &sequences {
-            let (prompt, max_tokens, top) = (prompt.clone(), context - longest, Some(TOP));
+            // The others must still be running when the longest has finished its prompt.
+            let (prompt, max_tokens, top) = (prompt.clone(), context - longest + longest / PAGE_TOKENS + 1, Some(TOP));
             let job = Job { prompt, max_tokens, logprobs: top, prompt_logprobs: top, logits: true, ..Job::default() };
-            scheduler.add(job).expect("each prompt has tokens, and is shorter than the context");
+            scheduler.add(job, 1, Duration::ZERO).expect("each prompt has tokens, and is shorter than the context");
         }
 
         let cpu = Cpu::default();
-        let mut executor = cpu.load(&subject.graph.clone().lower(cpu.fusions())?, limits)?;
-        let (mut steps, mut scores) = (Vec::new(), Scores::new());
-        while let Some(step) = scheduler.plan() {
-            let outcomes = executor.run(&step)?;
-            for ((place, draw), outcome) in places(&step).zip(step.draws()).zip(&outcomes) {
-                let score = outcome.as_ref().ok().and_then(|drawn| Score::of(draw, drawn, drawn.token));
-                scores.insert(place, score.ok_or(Error::NotFinite)?);
-            }
-            for update in scheduler.settle(&step, outcomes) {
+        let executor = cpu.load(&subject.graph.clone().lower(cpu.fusions())?, limits)?;
+        let mut recorder = Recorder { executor, steps: Vec::new(), outcomes: Vec::new() };
+        while scheduler.begin(&mut recorder, Duration::ZERO)? {
+            for update in scheduler.finish(&mut recorder, &|| Duration::ZERO)? {
                 sequences[update.sequence.0 as usize].extend(update.generated.map(|drawn| drawn.token));
             }
-            steps.push(step);
+        }
+        let (Recorder { steps, outcomes, .. }, mut scores) = (recorder, Scores::new());
+        for ((place, draw), outcome) in steps.iter().flat_map(|step| places(step).zip(step.draws())).zip(&outcomes) {
+            let score = outcome.as_ref().ok().and_then(|drawn| Score::of(draw, drawn, drawn.token));
+            scores.insert(place, score.ok_or(Error::NotFinite)?);
         }
         // Devices get what a saved plan would give them, which shows that a step holds nothing but its data.
         let plan = serde_json::from_str(&serde_json::to_string(&Plan { steps, limits })?)?;
         Ok(Recording { plan, sequences, prompts, scores, preemptions: scheduler.load().preemptions })
+    }
+}
+
+/// Keeps each step, once its draws are final, and each outcome.
+struct Recorder {
+    executor: Box<dyn Executor>,
+    steps: Vec<Step>,
+    outcomes: Vec<Outcome>,
+}
+
+impl Executor for Recorder {
+    fn forward(&mut self, step: &Step) -> Result<(), DeviceError> {
+        self.executor.forward(step)
+    }
+
+    fn sample(&mut self, step: &Step) -> Result<(), DeviceError> {
+        self.executor.sample(self.steps.push_mut(step.clone()))
+    }
+
+    fn wait(&mut self) -> Result<Vec<Outcome>, DeviceError> {
+        self.executor.wait().inspect(|outcomes| self.outcomes.extend_from_slice(outcomes))
+    }
+
+    fn save(&mut self, pages: &[PageId]) -> Result<(), DeviceError> {
+        self.executor.save(pages)
+    }
+
+    fn saved(&mut self) -> Result<Vec<Vec<u8>>, DeviceError> {
+        self.executor.saved()
+    }
+
+    fn restore(&mut self, pages: Vec<(PageId, Vec<u8>)>) -> Result<(), DeviceError> {
+        self.executor.restore(pages)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The suite itself: each kind of fault is planted in a wrapper round the CPU, and must be caught and placed.
 
-use std::{fs, ops::ControlFlow};
+use std::{fs, ops::ControlFlow, sync::Arc};
 
 use lockstep_conformance::{
     Arithmetic, Subject,
@@ -138,10 +138,13 @@ fn a_wrong_op_is_named_with_its_layer() {
 #[test]
 fn a_fault_that_begins_late_is_named_with_its_step() {
     let before = |step: &mut Step| {
-        step.spans.iter_mut().filter(|span| span.start.0 > 64).for_each(|span| span.pages[0] = span.pages[1])
+        step.spans
+            .iter_mut()
+            .filter(|span| span.start.0 > 64)
+            .for_each(|span| Arc::make_mut(&mut span.pages)[0] = span.pages[1])
     };
     let (_, mismatch) = mismatch(Subject::built_in().unwrap(), &Faulty { before, ..SOUND });
-    assert!(mismatch.to_string().ends_with("it begins at step 2, layer 0, op 4 (attention, 108 wide)"), "{mismatch}");
+    assert!(mismatch.to_string().ends_with("it begins at step 3, layer 0, op 4 (attention, 108 wide)"), "{mismatch}");
 }
 
 #[test]
@@ -190,10 +193,10 @@ fn a_stray_write_is_caught() {
             step.spans.push(Span {
                 sequence: SequenceId(99),
                 start: Position(0),
-                tokens,
+                tokens: tokens.into(),
                 fed: None,
-                pages,
-                draws: vec![],
+                pages: pages.into(),
+                draws: Default::default(),
             });
         }
     };
@@ -213,7 +216,7 @@ fn each_flow_catches_its_faults() {
             && writer.start.0 == 0
             && reader.pages[0] == writer.pages[0]
         {
-            reader.pages[0] = PageId(1);
+            Arc::make_mut(&mut reader.pages)[0] = PageId(1);
         }
     };
     let first_half = |pages: &mut Vec<(PageId, Vec<u8>)>| {

@@ -8,6 +8,7 @@ mod answers;
 mod backends;
 mod faults;
 mod invariance;
+mod load;
 mod replay;
 mod requests;
 mod sampling;

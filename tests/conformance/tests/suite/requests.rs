@@ -125,7 +125,7 @@ fn cancelled_and_dropped_replies_free_their_place() {
     let engine = smollm2(Device::Cpu).max_num_seqs(1).load().unwrap();
     let endless = || engine.submit(Request::text("Once").ignore_eos(true)).unwrap();
     let (mut running, queued, dropped) = (endless(), endless(), endless());
-    assert!(matches!(running.next(), Some(Ok(Event::Token(_)))));
+    assert!(running.any(|event| matches!(event, Ok(Event::Token(_)))));
     drop(dropped);
     for reply in [&queued, &running] {
         reply.canceller().cancel();

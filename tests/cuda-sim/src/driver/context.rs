@@ -118,7 +118,8 @@ impl Context {
         let name = &launch.kernel.name;
         *launches += 1;
         stats.launches += 1;
-        ensure!(settings.fault_at != Some(*launches), LaunchFailed, "{name}: launch {launches} fails, as asked");
+        let faults = settings.fault_at == Some(*launches) || settings.fault_from.is_some_and(|from| from <= *launches);
+        ensure!(!faults, LaunchFailed, "{name}: launch {launches} fails, as asked");
         let counters = stats.kernels.entry(name.clone()).or_default();
         counters.launches += 1;
         launch.run(&mut self.global, rows, counting.then_some(counters), settings.reverse)

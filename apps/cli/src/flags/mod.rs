@@ -1,0 +1,74 @@
+//! The flags that several commands share, and loading an engine from them. The library checks their ranges.
+
+mod sampling;
+mod scheduling;
+
+use std::path::PathBuf;
+
+use clap::Args;
+use lockstep::{Device, Engine, EngineBuilder, Sampling};
+pub use sampling::SamplingFlags;
+use scheduling::SchedulingFlags;
+
+use crate::{Error, output, progress::Progress};
+
+#[derive(Args)]
+#[command(next_help_heading = "Engine")]
+pub struct EngineFlags {
+    /// A Hugging Face id (owner/name or owner/name@revision), a folder, or a shape such as random:llama-3.1-8b
+    #[arg(help_heading = None)]
+    model: PathBuf,
+    /// Where to run: auto, cpu, wgpu[:N] or cuda[:N]
+    #[arg(long, default_value_t)]
+    device: Device,
+    /// Threads on the CPU [default: one for each physical core]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<usize>,
+    /// The most tokens in a prompt and its reply together [default: the model's limit, or what the KV cache holds]
+    #[arg(long, value_name = "N")]
+    max_model_len: Option<usize>,
+    /// The most requests worked on at once
+    #[arg(long, value_name = "N")]
+    max_num_seqs: Option<usize>,
+    /// The most tokens in one step
+    #[arg(long, value_name = "N")]
+    max_num_batched_tokens: Option<usize>,
+    /// Tokens that the KV cache holds, over all requests [default: fitted to the memory]
+    #[arg(long, value_name = "N")]
+    kv_cache_tokens: Option<usize>,
+    /// The share of a CUDA device's memory to take; the KV cache gets what the weights leave [default: 0.9]
+    #[arg(long, value_name = "SHARE", allow_negative_numbers = true)]
+    gpu_memory_utilization: Option<f64>,
+    #[command(flatten)]
+    pub scheduling: SchedulingFlags,
+}
+
+impl EngineFlags {
+    /// Loads the model, downloading it if need be, and says where it runs.
+    pub fn load(&self, sampling: Sampling) -> Result<Engine, Error> {
+        let mut progress = Progress::default();
+        let builder = Engine::builder(&self.model)
+            .device(self.device)
+            .default_sampling(sampling)
+            .on_download(move |download| progress.download(download))
+            .given(self.threads, EngineBuilder::threads)
+            .given(self.max_model_len, EngineBuilder::max_model_len)
+            .given(self.max_num_seqs, EngineBuilder::max_num_seqs)
+            .given(self.max_num_batched_tokens, EngineBuilder::max_num_batched_tokens)
+            .given(self.kv_cache_tokens, EngineBuilder::kv_cache_tokens)
+            .given(self.gpu_memory_utilization, EngineBuilder::gpu_memory_utilization);
+        let engine = self.scheduling.apply(builder).load()?;
+        let (device, reason) = (&engine.info().device, &engine.info().device_reason);
+        output::note(format_args!("Running on {} ({}) because {reason}", device.device, device.name));
+        Ok(engine)
+    }
+}
+
+trait Given: Sized {
+    /// Calls a builder's method if its flag was given.
+    fn given<T>(self, value: Option<T>, set: fn(Self, T) -> Self) -> Self {
+        value.into_iter().fold(self, set)
+    }
+}
+
+impl Given for EngineBuilder {}

@@ -1,0 +1,49 @@
+//! What a scheduler plans within, and how.
+
+use std::time::Duration;
+
+use super::{Group, Policy, Retention};
+use crate::Limits;
+
+/// None of these changes any reply.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Tokens in one step.
+    pub step_tokens: usize,
+    /// Draws in one step.
+    pub step_draws: usize,
+    /// Tokens in one sequence.
+    pub context: usize,
+    /// The model's state. Each pool must hold one sequence of a whole context.
+    pub groups: Vec<Group>,
+    /// Sequences that may hold pages at once. No more run than a step has room for.
+    pub max_running: usize,
+    /// Which prompts go first, and how much of a step they get.
+    pub policy: Policy,
+    /// How long an idle scheduler may wait for more of a burst.
+    pub admission_window: Duration,
+    /// Whether one job may use another's pages. Without it, a job shares only with its forks.
+    pub prefix_caching: bool,
+    /// Whether evicted pages go to a store.
+    pub swap: bool,
+    /// Whether a step is started before the one before it has finished.
+    pub overlap: bool,
+}
+
+impl Settings {
+    /// For a model whose only state is keys and values: first in, first out, with the cache and overlap on.
+    pub fn new(Limits { step_tokens, step_draws, context, pages }: Limits, max_running: usize) -> Self {
+        Settings {
+            step_tokens,
+            step_draws,
+            context,
+            groups: vec![Group { retention: Retention::All, pages, idle_pages: pages }],
+            max_running,
+            policy: Policy::Fifo,
+            admission_window: Duration::ZERO,
+            prefix_caching: true,
+            swap: false,
+            overlap: true,
+        }
+    }
+}

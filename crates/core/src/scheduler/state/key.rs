@@ -1,0 +1,57 @@
+//! Names for the contents of pages.
+//!
+//! A page's key hashes the key before it with its own tokens, so it stands for the whole prefix. The hash is
+//! cryptographic, because a collision would give one request another's state.
+
+use std::hash::{Hash, Hasher};
+
+use crate::{PAGE_TOKENS, SequenceId, TokenId};
+
+/// Stands for a prefix of whole pages, and for who may share it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key([u8; blake3::OUT_LEN]);
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(&self.0[..8]);
+    }
+}
+
+impl Key {
+    /// The root for all who give this salt.
+    pub fn shared(salt: &str) -> Self {
+        Key(blake3::derive_key("Lockstep shared prefix", salt.as_bytes()))
+    }
+
+    /// The root for one sequence and its forks.
+    pub fn private(owner: SequenceId) -> Self {
+        Key(blake3::derive_key("Lockstep private prefix", &owner.0.to_le_bytes()))
+    }
+}
+
+/// The keys of one sequence's pages, worked out as they are first needed.
+#[derive(Clone, Debug)]
+pub(super) struct Chain {
+    root: Key,
+    keys: Vec<Key>,
+}
+
+impl Chain {
+    pub fn new(root: Key) -> Self {
+        Chain { root, keys: Vec::new() }
+    }
+
+    /// `tokens` reach to the end of the page.
+    pub fn key(&mut self, page: usize, tokens: &[TokenId]) -> Key {
+        for next in self.keys.len()..=page {
+            let words: [_; PAGE_TOKENS] = std::array::from_fn(|at| tokens[next * PAGE_TOKENS + at].0.to_le_bytes());
+            let parent = self.keys.last().unwrap_or(&self.root);
+            self.keys.push(Key(blake3::keyed_hash(&parent.0, words.as_flattened()).into()));
+        }
+        self.keys[page]
+    }
+
+    pub fn known(&self) -> &[Key] {
+        &self.keys
+    }
+}

@@ -1,0 +1,207 @@
+//! Paged state: the pools, the prefix cache over them, and swap behind that. It keeps these true:
+//!
+//! - A span gets its pages in every group or in none.
+//! - A page can be found only once it is whole and all its tokens are known. It is never written again, so sharing
+//!   needs no copy.
+//! - A device works in order. So a page can be found as soon as the step that writes it is planned, and reused as soon
+//!   as no later step needs it.
+
+mod key;
+mod lookup;
+mod pool;
+mod retention;
+mod swap;
+mod table;
+
+use std::{ops::Range, sync::Arc};
+
+use key::Chain;
+pub(super) use key::Key;
+use pool::Pool;
+pub use retention::{Group, Retention};
+use swap::Swap;
+pub use swap::{SwapKey, SwapOrder};
+use table::Table;
+
+use crate::{PAGE_TOKENS, PageId, TokenId};
+
+#[derive(Debug)]
+pub(super) struct Cache {
+    pools: Vec<Pool>,
+    swap: Swap,
+    span_tokens: usize,
+    round: u64,
+    pub swapped_in_tokens: u64,
+}
+
+/// One sequence's pages, and the keys that they have or will have.
+#[derive(Clone, Debug)]
+pub(super) struct Holding {
+    tables: Vec<Table>,
+    /// The tables end to end. They change once in a page, and spans share them meanwhile.
+    pages: Arc<[PageId]>,
+    chain: Chain,
+    /// Pages before this one have been offered to the cache.
+    published: usize,
+}
+
+/// Copies to make before a round's step, in this order.
+#[derive(Debug)]
+pub(super) struct Transfers {
+    pub saves: Vec<(PageId, SwapKey)>,
+    pub restores: Vec<(PageId, Vec<u8>)>,
+}
+
+impl Holding {
+    /// Each group's table, as the span that was last reserved carries them.
+    pub fn pages(&self) -> Arc<[PageId]> {
+        self.pages.clone()
+    }
+}
+
+impl Cache {
+    pub fn new(groups: &[Group], span_tokens: usize, swap: bool) -> Self {
+        let first = |group: usize| groups[..group].iter().map(|earlier| earlier.pages as u32).sum();
+        let pools = groups.iter().enumerate().map(|(index, &group)| Pool::new(index, first(index), group)).collect();
+        Cache { pools, swap: Swap::new(swap), span_tokens, round: 0, swapped_in_tokens: 0 }
+    }
+
+    pub fn holding(&self, root: Key) -> Holding {
+        let tables = vec![Table::default(); self.pools.len()];
+        Holding { tables, pages: Arc::default(), chain: Chain::new(root), published: 0 }
+    }
+
+    pub fn held_pages(&self) -> usize {
+        self.pools.iter().map(Pool::held).sum()
+    }
+
+    pub fn idle_pages(&self) -> usize {
+        self.pools.iter().map(Pool::idle).sum()
+    }
+
+    /// Whether a prefix can be resumed only where some span has ended.
+    pub fn has_checkpoints(&self) -> bool {
+        self.pools.iter().any(|pool| pool.retention == Retention::Checkpoint)
+    }
+
+    /// Whether a waiting sequence could reach `length`, on top of what others need to reach theirs.
+    pub fn has_room<'a>(
+        &self,
+        holding: &mut Holding,
+        tokens: &[TokenId],
+        length: usize,
+        others: impl Iterator<Item = (&'a Holding, usize)> + Clone,
+    ) -> bool {
+        self.pools.iter().enumerate().all(|(group, pool)| {
+            let peak = |length| pool.retention.peak(length, self.span_tokens);
+            let owed = others.clone().map(|(other, length)| peak(length).saturating_sub(other.tables[group].count()));
+            // Whoever holds a page holds all before it, so the last count is a good place to start from.
+            let (shared, chain) = (&mut holding.tables[group].shared, &mut holding.chain);
+            let mut is_held = |index| pool.find(&chain.key(index, tokens)).is_some_and(|page| pool.is_held(page));
+            while *shared > 0 && !is_held(*shared - 1) {
+                *shared -= 1;
+            }
+            while pool.retention == Retention::All && (*shared + 1) * PAGE_TOKENS < tokens.len() && is_held(*shared) {
+                *shared += 1;
+            }
+            owed.sum::<usize>() + peak(length) - *shared <= pool.available()
+        })
+    }
+
+    /// Lets go of what `span` does not read, and finds pages for what it writes, if every group has them.
+    pub fn reserve(&mut self, holding: &mut Holding, span: &Range<usize>) -> bool {
+        if span.end <= span.start.next_multiple_of(PAGE_TOKENS) {
+            return true;
+        }
+        let mut possible = true;
+        for (pool, table) in self.pools.iter_mut().zip(&mut holding.tables) {
+            table.release_before(pool.retention.first_needed(span.start), pool);
+            possible &= table.missing(pool.retention.written(span)) <= pool.available();
+        }
+        if possible {
+            for (pool, table) in self.pools.iter_mut().zip(&mut holding.tables) {
+                table.fill(pool.retention.written(span), pool, &mut self.swap);
+            }
+            holding.pages = holding.tables.iter().map(|table| &table.pages[..]).collect::<Vec<_>>().concat().into();
+        }
+        possible
+    }
+
+    /// Offers the cache what spans up to `position` have made whole, as far as `tokens` go.
+    pub fn publish(&mut self, holding: &mut Holding, tokens: &[TokenId], position: usize) {
+        let whole = position.min(tokens.len()) / PAGE_TOKENS;
+        if holding.published == whole {
+            return;
+        }
+        for (pool, table) in self.pools.iter_mut().zip(&holding.tables) {
+            // A layer writes all of a step's entries before it reads any, but it reads a running state first.
+            let usable_from = self.round + u64::from(pool.retention == Retention::Checkpoint);
+            let complete = pool.retention.complete(position);
+            for index in complete.start.max(holding.published)..whole {
+                if let Some(page) = table.get(index) {
+                    pool.publish(page, holding.chain.key(index, tokens), usable_from);
+                }
+            }
+        }
+        holding.published = whole;
+    }
+
+    /// Gives up a sequence's pages. The whole ones stay in the cache until their room is needed.
+    pub fn release(&mut self, holding: &mut Holding, tokens: &[TokenId], position: usize) {
+        // A page that had a twin in the cache may have outlived it.
+        holding.published = 0;
+        self.publish(holding, tokens, position);
+        holding.published = 0;
+        self.pools.iter_mut().zip(&mut holding.tables).for_each(|(pool, table)| table.release_all(pool));
+    }
+
+    /// Drops a released sequence's prefixes from the cache and from swap, but for what others hold.
+    pub fn forget(&mut self, holding: &Holding) {
+        for pool in &mut self.pools {
+            for key in holding.chain.known().iter().rev() {
+                pool.forget(key);
+                self.swap.forget(pool.swap_key(*key));
+            }
+        }
+    }
+
+    /// Ends a round of planning.
+    pub fn take_transfers(&mut self) -> Transfers {
+        self.round += 1;
+        let restores = self.pools.iter_mut().flat_map(|pool| std::mem::take(&mut pool.restores)).collect();
+        Transfers { saves: std::mem::take(&mut self.swap.saves), restores }
+    }
+
+    pub fn take_swap_orders(&mut self) -> Vec<SwapOrder> {
+        std::mem::take(&mut self.swap.orders)
+    }
+
+    pub fn saved(&mut self, key: SwapKey, contents: Vec<u8>) {
+        self.load(key, || Some(contents.clone()));
+        self.swap.saved(key, contents);
+    }
+
+    pub fn fetched(&mut self, key: SwapKey, contents: Option<Vec<u8>>) {
+        if contents.is_none() {
+            self.swap.dropped(&key);
+        }
+        self.load(key, || contents);
+    }
+
+    pub fn dropped(&mut self, key: &SwapKey) {
+        self.swap.dropped(key);
+    }
+
+    /// Every sequence has been released.
+    pub fn lose_device(&mut self) {
+        self.pools.iter_mut().for_each(Pool::clear);
+        self.swap.lose_device();
+    }
+
+    fn load(&mut self, SwapKey { group, key }: SwapKey, contents: impl FnOnce() -> Option<Vec<u8>>) {
+        // Every group has a page for the same tokens, so one of them does the counting.
+        if self.pools[group].loaded(&key, contents) && group == 0 {
+            self.swapped_in_tokens += PAGE_TOKENS as u64;
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Drives an executor, one round at a time, and recovers when it fails.
+//!
+//! With overlap, a round's forward pass is started while the round before is still running. Its draws are started
+//! only after that one has settled, so penalties see the latest token while the device never waits for the host.
+
+use std::time::Duration;
+
+use super::{Ending, Scheduler, SwapKey, Update, state::Transfers};
+use crate::{DeviceError, Executor, Outcome, PageId, Step};
+
+/// After this many faults with no outcome between them, a sequence runs alone. One more, and it is to blame.
+const STRIKES_TO_SUSPECT: u8 = 2;
+
+/// Work in flight: copies to and from swap, and then a step. Either may be empty.
+#[derive(Debug)]
+pub(super) struct Round {
+    step: Step,
+    saves: Vec<SwapKey>,
+    work: f64,
+    started: Duration,
+}
+
+impl Scheduler {
+    /// Starts a round unless one is in flight, and returns whether one is now. If not, there is nothing to do until
+    /// the next job, answer from swap or [`wake_at`](Self::wake_at).
+    ///
+    /// After an error here or in [`finish`](Self::finish), call [`lose_device`](Self::lose_device) and go on with a
+    /// new executor.
+    pub fn begin(&mut self, executor: &mut dyn Executor, now: Duration) -> Result<bool, DeviceError> {
+        if self.in_flight.is_empty() {
+            self.start(executor, now)?;
+        }
+        Ok(!self.in_flight.is_empty())
+    }
+
+    /// Sees the oldest round in flight through, and says what became of its sequences.
+    pub fn finish(
+        &mut self,
+        executor: &mut dyn Executor,
+        clock: &dyn Fn() -> Duration,
+    ) -> Result<Vec<Update>, DeviceError> {
+        let Some(mut round) = self.in_flight.pop_front() else { return Ok(Vec::new()) };
+        self.fill_draws(&mut round.step);
+        match self.complete(&round, executor, clock) {
+            Ok(outcomes) => Ok(self.settle(round, outcomes, clock())),
+            Err(cause) => {
+                self.in_flight.push_front(round);
+                Err(cause)
+            }
+        }
+    }
+
+    /// Sends every sequence back to the queue, to be computed again, and ends any that is to blame.
+    pub fn lose_device(&mut self) -> Vec<Update> {
+        let spans = self.in_flight.drain(..).flat_map(|round| round.step.spans);
+        let mut involved: Vec<_> = spans.map(|span| span.sequence).collect();
+        involved.sort_unstable();
+        involved.dedup();
+        let mut updates = Vec::new();
+        for id in involved {
+            let Some(sequence) = self.sequence_mut(id, &mut 0) else { continue };
+            sequence.lose_draws();
+            sequence.strikes += 1;
+            if sequence.strikes > STRIKES_TO_SUSPECT {
+                updates.extend(self.end(id, Ending::Fault));
+            } else if sequence.strikes == STRIKES_TO_SUSPECT {
+                self.suspects.insert(id);
+            }
+        }
+        self.running.iter_mut().for_each(|sequence| sequence.release(&mut self.cache));
+        self.cache.lose_device();
+        while !self.running.is_empty() {
+            self.park_youngest();
+        }
+        updates
+    }
+
+    fn start(&mut self, executor: &mut dyn Executor, now: Duration) -> Result<(), DeviceError> {
+        self.burst.take_if(|burst| burst.ends_at() <= now);
+        if self.burst.is_some() {
+            return Ok(());
+        }
+        let draft = self.plan(now);
+        let Transfers { saves, restores } = self.cache.take_transfers();
+        if draft.step.spans.is_empty() && saves.is_empty() && restores.is_empty() {
+            return Ok(());
+        }
+        let (pages, saves): (Vec<PageId>, _) = saves.into_iter().unzip();
+        let round = self.in_flight.push_back_mut(Round { step: draft.step, saves, work: draft.work, started: now });
+        if !pages.is_empty() {
+            executor.save(&pages)?;
+        }
+        if !restores.is_empty() {
+            executor.restore(restores)?;
+        }
+        if round.step.spans.is_empty() { Ok(()) } else { executor.forward(&round.step) }
+    }
+
+    /// A sequence that has ended meanwhile keeps its placeholders.
+    fn fill_draws(&mut self, step: &mut Step) {
+        let mut hint = 0;
+        for span in &mut step.spans {
+            if let Some(sequence) = self.sequence_mut(span.sequence, &mut hint) {
+                sequence.fill_draws(span);
+            }
+        }
+    }
+
+    fn complete(
+        &mut self,
+        round: &Round,
+        executor: &mut dyn Executor,
+        clock: &dyn Fn() -> Duration,
+    ) -> Result<Vec<Outcome>, DeviceError> {
+        let has_step = !round.step.spans.is_empty();
+        if has_step {
+            executor.sample(&round.step)?;
+        }
+        if self.settings.overlap && self.suspects.is_empty() {
+            self.start(executor, clock())?;
+        }
+        let outcomes = if has_step { executor.wait()? } else { Vec::new() };
+        if !round.saves.is_empty() {
+            round.saves.iter().zip(executor.saved()?).for_each(|(&key, contents)| self.cache.saved(key, contents));
+        }
+        Ok(outcomes)
+    }
+
+    fn settle(&mut self, round: Round, outcomes: Vec<Outcome>, now: Duration) -> Vec<Update> {
+        self.pace.observe(round.work, now.saturating_sub(round.started.max(self.settled_at)));
+        self.settled_at = now;
+        let (mut outcomes, mut hint) = (outcomes.into_iter(), 0);
+        let mut updates = Vec::with_capacity(round.step.spans.len());
+        for span in &round.step.spans {
+            let own = outcomes.by_ref().take(span.draws.len());
+            let Some(sequence) = self.sequence_mut(span.sequence, &mut hint) else {
+                own.for_each(drop);
+                continue;
+            };
+            let update = updates.push_mut(sequence.update(None));
+            sequence.settle(span, own, update);
+            if sequence.strikes == 0 {
+                self.suspects.remove(&span.sequence);
+            }
+            if let Some(ending) = update.ending {
+                self.end(span.sequence, ending);
+            }
+        }
+        updates
+    }
+}

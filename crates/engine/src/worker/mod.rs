@@ -1,0 +1,142 @@
+//! The thread that owns the scheduler and the device, as other threads see it.
+
+mod recovery;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    sync::{
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+        atomic::{AtomicU64, Ordering},
+        mpsc,
+    },
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use lockstep_core::scheduler::{Job, Scheduler};
+pub(crate) use recovery::Loader;
+use state::State;
+
+use crate::{
+    Error, Stats,
+    stream::Stream,
+    swap::{Answer, Swap, Tiers},
+};
+
+/// Names a reply before the scheduler has given it an id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Ticket(u64);
+
+enum Command {
+    /// A job, and where each of its choices goes.
+    Submit(Box<Job>, Vec<(Ticket, Stream)>),
+    Cancel(Ticket),
+    Swap(Answer),
+    Close,
+}
+
+/// Ends one reply early. It does not keep the engine loaded.
+#[derive(Clone, Debug)]
+pub struct Canceller {
+    commands: mpsc::Sender<Command>,
+    ticket: Ticket,
+}
+
+impl Canceller {
+    /// Ends the reply within a step, with [`FinishReason::Cancelled`], unless it has ended already.
+    ///
+    /// [`FinishReason::Cancelled`]: crate::FinishReason::Cancelled
+    pub fn cancel(&self) {
+        // A thread that has stopped has no work to cancel.
+        self.commands.send(Command::Cancel(self.ticket)).ok();
+    }
+}
+
+/// What both sides read.
+#[derive(Debug)]
+struct Shared {
+    epoch: Instant,
+    stats: Mutex<Stats>,
+    /// Why the thread gave up.
+    failure: OnceLock<Error>,
+}
+
+impl Shared {
+    fn stats(&self) -> MutexGuard<'_, Stats> {
+        self.stats.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The engine and its replies share this, and the thread ends with the last of them.
+#[derive(Debug)]
+pub(crate) struct Worker {
+    /// The standard channel drops what is queued when its receiver goes, so no reply outlives a panic unanswered.
+    commands: mpsc::Sender<Command>,
+    shared: Arc<Shared>,
+    tickets: AtomicU64,
+    /// Nothing is ever sent. It disconnects when the thread ends.
+    alive: flume::Receiver<()>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Worker {
+    pub fn start(scheduler: Scheduler, loader: Loader, tiers: Option<Tiers>) -> Result<Self, Error> {
+        let ((commands, inbox), (lifeline, alive)) = (mpsc::channel(), flume::bounded(0));
+        let (executor, answers) = (loader.open().map_err(Error::device)?, commands.clone());
+        // An answer that comes after the thread has ended is of no use to anybody.
+        let swap = tiers.map(|tiers| Swap::start(tiers, move |answer| drop(answers.send(Command::Swap(answer)))));
+        let shared =
+            Arc::new(Shared { epoch: Instant::now(), stats: Mutex::new(Stats::new()), failure: OnceLock::new() });
+        let state = State::new(scheduler, loader, swap.transpose()?, shared.clone());
+        let serve = move || {
+            state.serve(executor, inbox);
+            drop(lifeline);
+        };
+        let thread = thread::Builder::new().name("lockstep".into()).spawn(serve).map_err(Error::thread)?;
+        Ok(Worker { commands, shared, tickets: AtomicU64::new(0), alive, thread: Some(thread) })
+    }
+
+    /// The time as the scheduler counts it.
+    pub fn now(&self) -> Duration {
+        self.shared.epoch.elapsed()
+    }
+
+    /// Queues a choice of `job` for each stream.
+    pub fn submit(&self, job: Job, streams: Vec<Stream>) -> Result<Vec<Canceller>, Error> {
+        let ticketed = |stream| (Ticket(self.tickets.fetch_add(1, Ordering::Relaxed)), stream);
+        let streams: Vec<_> = streams.into_iter().map(ticketed).collect();
+        let canceller = |&(ticket, _): &_| Canceller { commands: self.commands.clone(), ticket };
+        let cancellers = streams.iter().map(canceller).collect();
+        self.commands.send(Command::Submit(Box::new(job), streams)).map_err(|_| self.failure())?;
+        Ok(cancellers)
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.shared.stats().clone()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.shared.failure.get().is_none() && !self.alive.is_disconnected()
+    }
+
+    pub async fn stopped(&self) -> Error {
+        self.alive.recv_async().await.ok();
+        self.failure()
+    }
+
+    /// Why a thread that has stopped did.
+    pub fn failure(&self) -> Error {
+        self.shared.failure.get().cloned().unwrap_or_else(|| Error::stopped("an internal error"))
+    }
+}
+
+impl Drop for Worker {
+    /// Waits for the device to be freed, so that the next model has its memory and no driver is in use at exit.
+    fn drop(&mut self) {
+        self.commands.send(Command::Close).ok();
+        // A panic on the thread has been printed, and has reached every reply as an error.
+        self.thread.take().map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,58 @@
+//! Opening the device, at first and after a fault.
+
+use std::{
+    collections::VecDeque,
+    thread,
+    time::{Duration, Instant},
+};
+
+use lockstep_core::{Choice, DeviceError, Executor, PageId, Position, SequenceId, Span, Step, TokenId};
+
+use crate::Error;
+
+/// Before each attempt to reopen. A driver that is resetting its GPU needs a moment.
+const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(500), Duration::from_secs(2)];
+/// A device that keeps coming back and failing again is given up on after this many faults in this long.
+const MOST_FAULTS: (usize, Duration) = (10, Duration::from_secs(600));
+
+type Load = dyn Fn() -> Result<Box<dyn Executor>, DeviceError> + Send;
+
+/// Loads the program on the device.
+pub(crate) struct Loader {
+    load: Box<Load>,
+    faults: VecDeque<Instant>,
+}
+
+impl Loader {
+    pub fn new(load: impl Fn() -> Result<Box<dyn Executor>, DeviceError> + Send + 'static) -> Self {
+        Loader { load: Box::new(load), faults: VecDeque::new() }
+    }
+
+    pub(super) fn open(&self) -> Result<Box<dyn Executor>, DeviceError> {
+        (self.load)()
+    }
+
+    /// The old executor has been dropped. The new one has run a token, so a further fault may be a request's doing.
+    pub(super) fn reopen(&mut self, fault: &DeviceError) -> Result<Box<dyn Executor>, Error> {
+        let (most, period) = MOST_FAULTS;
+        self.faults.retain(|earlier| earlier.elapsed() < period);
+        self.faults.push_back(Instant::now());
+        if self.faults.len() >= most {
+            return Err(Error::stopped(format!("{most} faults in {} s, the last being: {fault}", period.as_secs())));
+        }
+        let attempt = |pause| {
+            thread::sleep(pause);
+            let mut executor = self.open()?;
+            executor.run(&probe()).map(|_| executor)
+        };
+        let [first, later @ ..] = PAUSES;
+        let reopened = later.into_iter().fold(attempt(first), |so_far, pause| so_far.or_else(|_| attempt(pause)));
+        reopened
+            .map_err(|cause: DeviceError| Error::stopped(format!("a fault ({fault}) and a failed reopening ({cause})")))
+    }
+}
+
+fn probe() -> Step {
+    let (tokens, pages, draws) = (vec![TokenId(0)].into(), [PageId(0)].into(), [Choice::Greedy.into()].into());
+    Step { spans: vec![Span { sequence: SequenceId(0), start: Position(0), tokens, fed: None, pages, draws }] }
+}

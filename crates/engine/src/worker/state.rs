@@ -1,0 +1,136 @@
+//! The worker's loop: take commands, give the scheduler a turn, and hand out what came of it.
+//!
+//! It sleeps while there is no work, and never blocks on a reader.
+
+use std::{
+    collections::HashMap,
+    ops::ControlFlow,
+    sync::{Arc, mpsc::Receiver},
+    time::Duration,
+};
+
+use lockstep_core::{
+    DeviceError, Executor, SequenceId,
+    scheduler::{Job, Scheduler, Update},
+};
+
+use super::{Command, Loader, Shared, Ticket};
+use crate::{
+    Error,
+    stream::{Moment, Stream},
+    swap::{Answer, Swap},
+};
+
+pub(super) struct State {
+    scheduler: Scheduler,
+    loader: Loader,
+    swap: Option<Swap>,
+    shared: Arc<Shared>,
+    ids: HashMap<Ticket, SequenceId>,
+    streams: HashMap<SequenceId, (Ticket, Stream)>,
+    /// The device's latest, for whichever request turns out to be its cause.
+    fault: Option<DeviceError>,
+}
+
+impl State {
+    pub fn new(scheduler: Scheduler, loader: Loader, swap: Option<Swap>, shared: Arc<Shared>) -> Self {
+        State { scheduler, loader, swap, shared, ids: HashMap::new(), streams: HashMap::new(), fault: None }
+    }
+
+    pub fn serve(mut self, executor: Box<dyn Executor>, inbox: Receiver<Command>) {
+        if let Err(failure) = self.run(executor, &inbox) {
+            let failure = self.shared.failure.get_or_init(|| failure);
+            self.streams.drain().for_each(|(_, (_, mut stream))| stream.fail(failure.clone()));
+        }
+        if let Some(swap) = self.swap {
+            swap.close();
+        }
+    }
+
+    fn run(&mut self, mut executor: Box<dyn Executor>, inbox: &Receiver<Command>) -> Result<(), Error> {
+        let mut busy = false;
+        while self.take_commands(inbox, busy).is_continue() {
+            busy = match self.turn(&mut *executor) {
+                Ok(busy) => busy,
+                Err(fault) => {
+                    drop(executor);
+                    self.shared.stats().device_faults += 1;
+                    executor = self.loader.reopen(self.fault.insert(fault))?;
+                    let culprits = self.scheduler.lose_device();
+                    self.deliver(culprits);
+                    true
+                }
+            };
+        }
+        Ok(())
+    }
+
+    fn take_commands(&mut self, inbox: &Receiver<Command>, busy: bool) -> ControlFlow<()> {
+        let awaited = match self.scheduler.wake_at() {
+            _ if busy => None,
+            Some(time) => inbox.recv_timeout(time.saturating_sub(self.now())).ok(),
+            None => Some(inbox.recv().unwrap_or(Command::Close)),
+        };
+        let mut ended = Vec::new();
+        for command in awaited.into_iter().chain(inbox.try_iter()) {
+            match command {
+                Command::Submit(job, streams) => self.add(*job, streams),
+                Command::Cancel(ticket) => {
+                    ended.extend(self.ids.get(&ticket).and_then(|&id| self.scheduler.cancel(id)))
+                }
+                Command::Swap(Answer::Fetched(key, contents)) => self.scheduler.fetched(key, contents),
+                Command::Swap(Answer::Dropped(keys)) => keys.iter().for_each(|key| self.scheduler.dropped(key)),
+                Command::Close => return ControlFlow::Break(()),
+            }
+        }
+        ended.extend(self.scheduler.expire(self.now()));
+        self.deliver(ended);
+        ControlFlow::Continue(())
+    }
+
+    fn add(&mut self, job: Job, streams: Vec<(Ticket, Stream)>) {
+        let ids = self.scheduler.add(job, streams.len(), self.now());
+        for (id, entry) in ids.expect("the job was checked when it was prepared").into_iter().zip(streams) {
+            self.ids.insert(entry.0, id);
+            self.streams.insert(id, entry);
+        }
+    }
+
+    /// Returns whether there was anything to do.
+    fn turn(&mut self, executor: &mut dyn Executor) -> Result<bool, DeviceError> {
+        let busy = self.scheduler.begin(executor, self.now())?;
+        // A step may be long, and the gauges and the swap store should not wait for it.
+        self.deliver(Vec::new());
+        if busy {
+            let updates = self.scheduler.finish(executor, &|| self.shared.epoch.elapsed())?;
+            self.deliver(updates);
+        }
+        Ok(busy)
+    }
+
+    /// The stats are locked throughout, so a caller who has seen an event sees stats that include it.
+    fn deliver(&mut self, updates: Vec<Update>) {
+        let mut stats = self.shared.stats();
+        let mut moment = Moment { now: self.now(), stats: &mut stats, fault: self.fault.as_ref() };
+        for update in updates {
+            let id = update.sequence;
+            if let Some((ticket, stream)) = self.streams.get_mut(&id)
+                && !stream.advance(update, &mut moment)
+            {
+                self.ids.remove(ticket);
+                self.streams.remove(&id);
+                self.scheduler.cancel(id);
+            }
+        }
+        if let Some(swap) = &self.swap {
+            let refused = self.scheduler.take_swap_orders().into_iter().filter_map(|order| swap.order(order));
+            refused.for_each(|key| self.scheduler.dropped(&key));
+            stats.swap_errors = swap.errors();
+        }
+        stats.set_load(self.scheduler.load());
+    }
+
+    fn now(&self) -> Duration {
+        self.shared.epoch.elapsed()
+    }
+}

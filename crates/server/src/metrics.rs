@@ -1,0 +1,96 @@
+//! `/metrics`, in Prometheus's text format. What vLLM also reports has vLLM's name, for its dashboards and routers.
+
+use std::{fmt::Display, sync::Arc};
+
+use axum::{extract::State, http::header::CONTENT_TYPE, response::IntoResponse};
+use lockstep::{EngineInfo, FinishReason, Histogram, Stats};
+
+use crate::served::Served;
+
+const FINISH_REASONS: [(&str, FinishReason); 4] = [
+    ("stop", FinishReason::Stop),
+    ("length", FinishReason::Length),
+    ("abort", FinishReason::Cancelled),
+    ("timeout", FinishReason::Timeout),
+];
+
+/// A name, its help, and how to read it.
+type Metric<T> = (&'static str, &'static str, fn(&Model) -> T);
+
+const GAUGES: [Metric<f64>; 3] = [
+    ("vllm:num_requests_running", "Requests being worked on.", |m| m.stats.running as f64),
+    ("vllm:num_requests_waiting", "Requests waiting for room.", |m| m.stats.waiting as f64),
+    ("vllm:kv_cache_usage_perc", "The share of the KV cache that requests hold, from 0 to 1.", |m| {
+        m.stats.kv_cache_tokens_used as f64 / m.info.kv_cache_tokens as f64
+    }),
+];
+
+const COUNTERS: [Metric<u64>; 8] = [
+    ("vllm:prompt_tokens_total", "Tokens in finished prompts.", |m| m.stats.prompt_tokens),
+    ("vllm:generation_tokens_total", "Tokens generated.", |m| m.stats.generated_tokens),
+    ("vllm:num_preemptions_total", "Times that a request gave up its pages.", |m| m.stats.preemptions),
+    ("vllm:prefix_cache_queries_total", "Prompt tokens looked up.", |m| m.stats.prefix_cache_queries),
+    ("vllm:prefix_cache_hits_total", "Prompt tokens found.", |m| m.stats.prefix_cache_hits),
+    ("lockstep:swapped_in_tokens_total", "Tokens brought back from swap.", |m| m.stats.swapped_in_tokens),
+    ("lockstep:swap_errors_total", "Failed or damaged reads and writes of the swap file.", |m| m.stats.swap_errors),
+    ("lockstep:device_faults_total", "Times that the device failed.", |m| m.stats.device_faults),
+];
+
+const HISTOGRAMS: [Metric<Histogram>; 4] = [
+    ("vllm:time_to_first_token_seconds", "From a request to its first token.", |m| m.stats.time_to_first_token.clone()),
+    ("vllm:inter_token_latency_seconds", "From one token to the next.", |m| m.stats.time_between_tokens.clone()),
+    ("vllm:e2e_request_latency_seconds", "From a request to its finish.", |m| m.stats.request_time.clone()),
+    ("vllm:request_queue_time_seconds", "From a request to its first step.", |m| m.stats.queue_time.clone()),
+];
+
+struct Model {
+    label: String,
+    info: EngineInfo,
+    stats: Stats,
+}
+
+pub(crate) async fn scrape(State(served): State<Arc<Served>>) -> impl IntoResponse {
+    let name = served.name.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+    let label = format!(r#"model_name="{name}""#);
+    let models = [Model { label, info: served.engine.info().clone(), stats: served.engine.stats() }];
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], render(&models))
+}
+
+fn render(models: &[Model]) -> String {
+    let mut text = String::new();
+    let mut family = |name: &str, kind: &str, help: &str, samples: &dyn Fn(&Model) -> String| {
+        text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
+        text.extend(models.iter().map(samples));
+    };
+    for (name, help, read) in GAUGES {
+        family(name, "gauge", help, &|model| model.sample(name, "", read(model)));
+    }
+    for (name, help, read) in COUNTERS {
+        family(name, "counter", help, &|model| model.sample(name, "", read(model)));
+    }
+    let name = "vllm:request_success_total";
+    family(name, "counter", "Requests that ended without an error.", &|model| {
+        let sample =
+            |(word, reason)| model.sample(name, &format!(r#",finished_reason="{word}""#), model.stats.finished(reason));
+        FINISH_REASONS.map(sample).concat()
+    });
+    for (name, help, read) in HISTOGRAMS {
+        family(name, "histogram", help, &|model| model.histogram(name, &read(model)));
+    }
+    text
+}
+
+impl Model {
+    fn sample(&self, name: &str, more_labels: &str, value: impl Display) -> String {
+        format!("{name}{{{}{more_labels}}} {value}\n", self.label)
+    }
+
+    fn histogram(&self, name: &str, histogram: &Histogram) -> String {
+        let buckets = histogram.buckets().map(|(bound, count)| {
+            let bound = if bound.is_finite() { format!("{bound:?}") } else { "+Inf".into() };
+            self.sample(&format!("{name}_bucket"), &format!(r#",le="{bound}""#), count)
+        });
+        let count = self.sample(&format!("{name}_count"), "", histogram.count());
+        buckets.chain([count, self.sample(&format!("{name}_sum"), "", histogram.sum().as_secs_f64())]).collect()
+    }
+}
