@@ -191,7 +191,10 @@ impl Scheduler {
         self.running.len() < self.settings.max_running
             && self.waiting.get_mut(id).is_some_and(|sequence| {
                 let goal = sequence.goal();
-                !sequence.is_spent() && self.cache.has_room(&mut sequence.holding, &sequence.tokens, goal, others)
+                // It can share only what needs no draw, which for a prompt that is scored may be nothing.
+                let shareable = sequence.reach(goal, 0, false);
+                !sequence.is_spent()
+                    && self.cache.has_room(&mut sequence.holding, &sequence.tokens[..shareable], goal, others)
             })
     }
 

@@ -84,7 +84,8 @@ impl Cache {
         self.pools.iter().any(|pool| pool.retention == Retention::Checkpoint)
     }
 
-    /// Whether a waiting sequence could reach `length`, on top of what others need to reach theirs.
+    /// Whether a waiting sequence could reach `length`, on top of what others need to reach theirs. `tokens` are those
+    /// that it may take from the cache.
     pub fn has_room<'a>(
         &self,
         holding: &mut Holding,
@@ -98,10 +99,12 @@ impl Cache {
             // Whoever holds a page holds all before it, so the last count is a good place to start from.
             let (shared, chain) = (&mut holding.tables[group].shared, &mut holding.chain);
             let mut is_held = |index| pool.find(&chain.key(index, tokens)).is_some_and(|page| pool.is_held(page));
+            let whole = tokens.len() / PAGE_TOKENS;
+            *shared = whole.min(*shared);
             while *shared > 0 && !is_held(*shared - 1) {
                 *shared -= 1;
             }
-            while pool.retention == Retention::All && (*shared + 1) * PAGE_TOKENS < tokens.len() && is_held(*shared) {
+            while pool.retention == Retention::All && *shared < whole && is_held(*shared) {
                 *shared += 1;
             }
             owed.sum::<usize>() + peak(length) - *shared <= pool.available()
@@ -129,13 +132,17 @@ impl Cache {
 
     /// Offers the cache what spans up to `position` have made whole, as far as `tokens` go.
     pub fn publish(&mut self, holding: &mut Holding, tokens: &[TokenId], position: usize) {
+        // A layer writes all of a step's entries before it reads any, but it reads a running state first.
+        self.offer(holding, tokens, position, self.round + 1);
+    }
+
+    fn offer(&mut self, holding: &mut Holding, tokens: &[TokenId], position: usize, checkpoints_from: u64) {
         let whole = position.min(tokens.len()) / PAGE_TOKENS;
         if holding.published == whole {
             return;
         }
         for (pool, table) in self.pools.iter_mut().zip(&holding.tables) {
-            // A layer writes all of a step's entries before it reads any, but it reads a running state first.
-            let usable_from = self.round + u64::from(pool.retention == Retention::Checkpoint);
+            let usable_from = if pool.retention == Retention::Checkpoint { checkpoints_from } else { self.round };
             let complete = pool.retention.complete(position);
             for index in complete.start.max(holding.published)..whole {
                 if let Some(page) = table.get(index) {
@@ -150,7 +157,8 @@ impl Cache {
     pub fn release(&mut self, holding: &mut Holding, tokens: &[TokenId], position: usize) {
         // A page that had a twin in the cache may have outlived it.
         holding.published = 0;
-        self.publish(holding, tokens, position);
+        // It has no span in this round, and there may be no later round to wait for.
+        self.offer(holding, tokens, position, self.round);
         holding.published = 0;
         self.pools.iter_mut().zip(&mut holding.tables).for_each(|(pool, table)| table.release_all(pool));
     }

@@ -211,3 +211,70 @@ fn a_job_that_takes_the_device_down_is_found_in_three_faults() {
     let endings = [0, 1, 2].map(|id| rig.of(id).transcript.ending.unwrap());
     assert_eq!((endings, rig.faults), ([Ending::Length, Ending::Fault, Ending::Length], 3));
 }
+
+#[test]
+fn a_checkpoint_that_a_reply_leaves_as_it_ends_can_be_used_in_the_very_next_round() {
+    let groups = vec![Group { retention: Retention::Checkpoint, pages: 8, idle_pages: 8 }];
+    let settings = Settings { groups, max_running: 1, ..settings(64, 64, 0) };
+    let (first, mut next) = (job(1, 10, 7), job(1, 10, 1));
+    let rehearsal = Rig::run(settings.clone(), [first.clone()]);
+    next.prompt.extend(rehearsal.of(0).transcript.generated.iter().map(|drawn| drawn.token));
+    let rig = Rig::run(settings, [first, next]);
+    assert_eq!((rig.of(1).transcript.ending, rig.of(1).cached_tokens), (Some(Ending::Length), 16));
+}
+
+#[test]
+fn a_prompt_that_is_scored_waits_for_room_for_the_pages_that_it_cannot_share() {
+    let scored = Job { prompt_logprobs: Some(0), ..job(1, 70, 1) };
+    let rig = Rig::run(Settings { step_draws: 128, ..settings(128, 128, 8) }, [job(1, 70, 20), scored]);
+    assert_eq!((rig.of(1).transcript.scored.len(), rig.scheduler.load().preemptions), (69, 0));
+}
+
+#[test]
+fn no_short_prompt_starts_while_the_oldest_waits_for_room() {
+    let mut rig = Rig::new(Settings { policy: slai(1000 * MILLISECOND).policy, ..settings(128, 128, 8) });
+    rig.add(job(1, 40, 8));
+    rig.turn();
+    let (long, short) = (rig.add(job(2, 120, 1)), rig.add(job(3, 4, 1)));
+    rig.finish();
+    assert!(rig.records[&long].times[0] < rig.records[&short].times[0]);
+}
+
+#[test]
+fn no_short_prompt_takes_the_room_that_a_victim_has_just_left() {
+    let policy = slai(1000 * MILLISECOND).policy;
+    let mut rig = Rig::new(Settings { policy, max_running: 2, ..settings(17, 128, 8) });
+    [job(1, 14, 30), job(2, 110, 1), job(3, 4, 1)].into_iter().for_each(|job| {
+        rig.add(job);
+        rig.turn();
+    });
+    rig.finish();
+    assert_eq!(rig.scheduler.load().preemptions, 1);
+    assert!(rig.of(2).times[0] > *rig.of(0).times.last().unwrap());
+}
+
+#[test]
+fn pages_that_gave_no_finite_logits_are_not_kept() {
+    let rig = Rig::run(settings(64, 64, 16), [job(POISON.0, 40, 1)]);
+    assert_eq!((rig.of(0).transcript.ending, rig.scheduler.load().pages_idle), (Some(Ending::NotFinite), 0));
+}
+
+#[test]
+fn a_page_that_is_evicted_before_its_contents_reach_the_device_is_not_saved() {
+    let mut rig = Rig::new(Settings { swap: true, ..settings(32, 32, 2) });
+    for job in [job(1, 20, 1), job(2, 31, 1)] {
+        rig.add(job);
+        rig.finish();
+    }
+    let fetching = rig.add(job(1, 20, 1));
+    rig.turn();
+    rig.store.work(usize::MAX, &mut rig.scheduler);
+    assert_eq!(rig.scheduler.load().swapped_in_tokens, 16);
+    rig.store.kept.drain(..).for_each(|(key, _)| rig.scheduler.dropped(&key));
+    rig.scheduler.cancel(fetching);
+    for job in [job(3, 31, 1), job(1, 20, 1)] {
+        rig.add(job);
+        rig.finish();
+    }
+    assert_eq!(rig.of(4).transcript, rig.of(0).transcript);
+}

@@ -10,6 +10,9 @@ use super::{
 };
 use crate::{Filters, PAGE_TOKENS, TokenId};
 
+/// Cancellations stop after this many turns, or they would in time end a sequence that goes round in circles.
+const CANCELLING_TURNS: usize = 300;
+
 /// One span for the prompt, then one for each token, with no cache and no overlap.
 fn alone(job: &Job, settings: &Settings) -> Transcript {
     let context = settings.context;
@@ -52,6 +55,12 @@ fn random_job(random: &mut Rng, texts: &[Vec<TokenId>], context: usize, crashes:
     let mut prompt = random.choice(texts).filter(|_| random.u8(..4) > 0).cloned().unwrap_or_default();
     prompt.truncate(if random.bool() { length } else { random.usize(..=length) });
     prompt.resize_with(length, || TokenId(random.u32(..VOCABULARY)));
+    if let Some(latest) = texts.last().filter(|latest| latest.len() + 1 < context && random.u8(..4) == 0) {
+        prompt = [&latest[..], &[TokenId(0)]].concat();
+    }
+    let length = prompt.len();
+    // Most of what can go wrong at the end of a reply does so at the end of a page.
+    let to_end_of_page = length.next_multiple_of(PAGE_TOKENS) - length + random.usize(..3);
     match random.u8(..30) {
         0 => prompt[random.usize(..length)] = POISON,
         1..4 if crashes => prompt[0] = CRASH,
@@ -66,7 +75,7 @@ fn random_job(random: &mut Rng, texts: &[Vec<TokenId>], context: usize, crashes:
             frequency_penalty: random.u8(..2).into(),
             ..Sampling::default()
         },
-        max_tokens: random.usize(..100),
+        max_tokens: if random.u8(..4) == 0 { to_end_of_page } else { random.usize(..100) },
         min_tokens: random.usize(..4),
         stop_tokens: vec![TokenId(random.u32(..4 * VOCABULARY))],
         prompt_logprobs: (random.u8(..6) == 0).then_some(0),
@@ -119,10 +128,10 @@ impl Simulation {
         }
     }
 
-    fn disturb(&mut self) {
+    fn disturb(&mut self, turn: usize) {
         let Simulation { random, rig, .. } = self;
         match random.u8(..150) {
-            0 | 1 => {
+            0 | 1 if turn < CANCELLING_TURNS => {
                 let cancelled = random.choice(rig.records.keys()).and_then(|&id| rig.scheduler.cancel(id));
                 cancelled.into_iter().for_each(|update| rig.record(update));
             }
@@ -139,12 +148,12 @@ impl Simulation {
 
     fn run(&mut self) {
         let (mut arrivals, rarity) = (10, self.random.u8(2..20));
-        for _ in 0..50_000 {
+        for turn in 0..50_000 {
             while arrivals > 0 && self.random.u8(..rarity) == 0 {
                 arrivals -= 1;
                 self.arrive();
             }
-            self.disturb();
+            self.disturb(turn);
             if self.rig.turn() || !self.rig.store.orders.is_empty() {
                 assert!(self.rig.scheduler.load().running <= self.rig.settings.max_running);
             } else if let Some(burst) = &self.rig.scheduler.burst {
