@@ -62,3 +62,17 @@ fn the_latency_benchmark_reports_its_three_waits_or_why_it_cannot() {
     assert!(report["gaps"]["count"].as_u64().unwrap() > 0, "{report}");
     tiny("bench", "--latency").finish().refused("--max-model-len");
 }
+
+#[cfg(unix)]
+#[test]
+fn swap_stays_within_the_limit_on_a_files_size() {
+    let swap = tempfile::TempDir::new().unwrap();
+    let flags = format!("--json --no-ceilings --only pp512 --kv-cache-tokens 528 --swap-dir {}", swap.path().display());
+    let bench = tiny("bench", &flags);
+    let mut limited = std::process::Command::new("sh");
+    limited
+        .args(["-c", r#"ulimit -f 16 && exec "$@" >/dev/null"#, "sh"])
+        .arg(bench.get_program())
+        .args(bench.get_args());
+    limited.stderr(std::process::Stdio::piped()).finish().succeeded();
+}

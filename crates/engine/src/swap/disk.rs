@@ -30,8 +30,18 @@ struct Entry {
     checksum: blake3::Hash,
 }
 
+/// A write past `ulimit -f` would not fail, but end the process with a signal.
+pub(super) fn longest_file() -> u64 {
+    #[cfg(unix)]
+    if let Some(bytes) = rustix::process::getrlimit(rustix::process::Resource::Fsize).current {
+        return bytes;
+    }
+    u64::MAX
+}
+
 pub(super) fn private_file(folder: &Path) -> io::Result<File> {
-    fs::create_dir_all(folder)?;
+    fs::create_dir_all(folder)
+        .map_err(|cause| if folder.is_file() { io::ErrorKind::NotADirectory.into() } else { cause })?;
     let file = tempfile::tempfile_in(folder)?;
     #[cfg(unix)]
     file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;

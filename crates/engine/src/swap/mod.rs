@@ -59,7 +59,7 @@ impl Wanted {
         if gib == 0.0 {
             return Err(Error::settings("--swap-dir-space is 0; raise it, or leave out --swap-dir"));
         }
-        let limit = bytes("--swap-dir-space", gib, page_bytes)?;
+        let limit = bytes("--swap-dir-space", gib, page_bytes)?.min(disk::longest_file());
         let unusable =
             |cause| Error::settings(format!("cannot make a file in --swap-dir {}: {cause}", folder.display()));
         let disk = Disk::new(disk::private_file(folder).map_err(unusable)?, limit, page_bytes.max(1));
@@ -71,7 +71,7 @@ fn bytes(flag: &str, gib: f64, page_bytes: u64) -> Result<u64, Error> {
     if gib == 0.0 || (gib.is_finite() && gib * GIB >= page_bytes as f64) {
         return Ok((gib * GIB) as u64);
     }
-    Err(Error::settings(format!("{flag} is {gib} GiB, and must hold at least one page of {} KiB", page_bytes >> 10)))
+    Err(Error::settings(format!("{flag} is {gib} GiB, and must be finite and hold a page of {} KiB", page_bytes >> 10)))
 }
 
 #[derive(Default)]

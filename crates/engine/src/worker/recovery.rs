@@ -21,22 +21,33 @@ type Load = dyn Fn() -> Result<Box<dyn Executor>, DeviceError> + Send;
 pub(crate) struct Loader {
     load: Box<Load>,
     faults: VecDeque<Instant>,
+    /// Whether a request has been found to cause faults since the device last made a token.
+    blamed: bool,
 }
 
 impl Loader {
     pub fn new(load: impl Fn() -> Result<Box<dyn Executor>, DeviceError> + Send + 'static) -> Self {
-        Loader { load: Box::new(load), faults: VecDeque::new() }
+        Loader { load: Box::new(load), faults: VecDeque::new(), blamed: false }
     }
 
     pub(super) fn open(&self) -> Result<Box<dyn Executor>, DeviceError> {
         (self.load)()
     }
 
+    /// The device has made a token. If a culprit has gone since the last, the faults that led to it were not its own.
+    pub(super) fn succeed(&mut self) {
+        if std::mem::take(&mut self.blamed) {
+            self.faults.clear();
+        }
+    }
+
     /// The old executor has been dropped. The new one has run a token, so a further fault may be a request's doing.
-    pub(super) fn reopen(&mut self, fault: &DeviceError) -> Result<Box<dyn Executor>, Error> {
+    /// A fault that has been `blamed` on one does not count against the device.
+    pub(super) fn reopen(&mut self, fault: &DeviceError, blamed: bool) -> Result<Box<dyn Executor>, Error> {
         let (most, period) = MOST_FAULTS;
         self.faults.retain(|earlier| earlier.elapsed() < period);
-        self.faults.push_back(Instant::now());
+        self.faults.extend((!blamed).then(Instant::now));
+        self.blamed |= blamed;
         if self.faults.len() >= most {
             return Err(Error::stopped(format!("{most} faults in {} s, the last being: {fault}", period.as_secs())));
         }

@@ -55,8 +55,8 @@ impl State {
                 Err(fault) => {
                     drop(executor);
                     self.shared.stats().device_faults += 1;
-                    executor = self.loader.reopen(self.fault.insert(fault))?;
                     let culprits = self.scheduler.lose_device();
+                    executor = self.loader.reopen(self.fault.insert(fault), !culprits.is_empty())?;
                     self.deliver(culprits);
                     true
                 }
@@ -103,6 +103,9 @@ impl State {
         self.deliver(Vec::new());
         if busy {
             let updates = self.scheduler.finish(executor, &|| self.shared.epoch.elapsed())?;
+            if updates.iter().any(|update| update.generated.is_some()) {
+                self.loader.succeed();
+            }
             self.deliver(updates);
         }
         Ok(busy)

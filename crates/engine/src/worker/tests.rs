@@ -89,6 +89,14 @@ fn a_request_that_brings_the_device_down_fails_alone() {
 }
 
 #[test]
+fn many_such_requests_do_not_use_up_the_devices_chances() {
+    let prompts: [_; 24] = std::array::from_fn(|index| if index % 4 == 3 { TokenId(2) } else { FATAL });
+    let (worker, endings) = run(|_| Some(10_000), prompts);
+    assert!(endings.iter().zip(prompts).all(|(ending, prompt)| ending.is_ok() == (prompt != FATAL)), "{endings:?}");
+    assert!(worker.is_running() && worker.stats().device_faults > 18);
+}
+
+#[test]
 fn a_device_that_stays_away_or_keeps_failing_stops_the_engine() {
     let cases: [(fn(usize) -> _, _); 2] = [(|load| (load == 0).then_some(7), "still away"), (|_| Some(4), "10 faults")];
     for (lives, cause) in cases {
