@@ -77,18 +77,22 @@ INLINE void report_logprobs(u32* result, const float* logits, u32 vocabulary, En
     }
 }
 
-// Fills `scores` with the adjusted logits, and returns the best of this thread's.
-INLINE Entry adjust(float* scores, const float* logits, u32 vocabulary, const Adjustment* adjustments, u32 count) {
+// Fills `scores` with the adjusted and masked logits, and returns the best of this thread's.
+INLINE Entry adjust(float* scores, const float* logits, u32 vocabulary, const Step* step, const Draw& draw) {
     for_own_tokens(logits, vocabulary, [&](u32 token, float logit) { scores[token] = logit; });
     __syncthreads();
-    for (u32 index = threadIdx.x; index < count; index += THREADS) {
-        const Adjustment entry = adjustments[index];
+    for (u32 index = threadIdx.x; index < draw.adjustment_count; index += THREADS) {
+        const Adjustment entry = step->at<Adjustment>(draw.adjustments)[index];
         const float logit = logits[entry.token];
         scores[entry.token] = logit * (logit > 0.0f ? entry.if_positive : entry.if_negative) + entry.add;
     }
     __syncthreads();
     Entry own;
-    for_own_tokens(scores, vocabulary, [&](u32 token, float score) { own.meet({score, token}); });
+    const u32* mask = step->at<u32>(draw.mask);
+    for_own_tokens(scores, vocabulary, [&](u32 token, float score) {
+        if (draw.mask != NO_MASK && (mask[token / 32] >> token % 32 & 1) == 0) scores[token] = score = LOWEST;
+        own.meet({score, token});
+    });
     return own;
 }
 
@@ -179,11 +183,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) sample(const Step* step
     if (!finite) return;
 
     u32 token = draw.given;
-    if (draw.choice == GREEDY && draw.adjustment_count == 0) {
+    if (draw.choice == GREEDY && draw.adjustment_count == 0 && draw.mask == NO_MASK) {
         token = block_best(raw).token;
     } else if (draw.choice != GIVEN) {
-        const Adjustment* adjustments = step->at<Adjustment>(draw.adjustments);
-        const Entry best = block_best(adjust(scores, logits, vocabulary, adjustments, draw.adjustment_count));
+        const Entry best = block_best(adjust(scores, logits, vocabulary, step, draw));
         token = min(draw.choice == GREEDY ? best.token : race(scores, vocabulary, draw, best.score), vocabulary - 1);
     }
     if (threadIdx.x == 0) result[1] = token;

@@ -121,7 +121,7 @@ fn report_logprobs(result: u32, chosen: u32, count: u32) {
     }
 }
 
-// Fills `scores` with the adjusted logits, and returns the best.
+// Fills `scores` with the adjusted and masked logits, and returns the best.
 fn adjust(draw: Draw) -> Entry {
     for (var token = thread; token < VOCABULARY; token += THREADS) {
         scores[row + token] = logits[row + token];
@@ -135,6 +135,9 @@ fn adjust(draw: Draw) -> Entry {
     storageBarrier();
     var best = Entry(BELOW_ALL, NOBODY);
     for (var token = thread; token < VOCABULARY; token += THREADS) {
+        if draw.mask != NO_MASK && (batch.words[draw.mask + token / 32u] & (1u << (token % 32u))) == 0u {
+            scores[row + token] = LOWEST;
+        }
         best = better(best, Entry(scores[row + token], token));
     }
     return best_of(best);

@@ -26,6 +26,7 @@ struct Tile {
 
 enum Choice : u32 { GIVEN, GREEDY, RANDOM };
 constexpr u32 NO_LOGPROBS = 0xffffffff;
+constexpr u32 NO_MASK = 0;
 
 struct Draw {
     Choice choice;
@@ -36,6 +37,8 @@ struct Draw {
     u32 top_k;
     float top_p, min_p;
     u32 key[2];
+    // Where the mask begins, with a bit for each token.
+    u32 mask;
 };
 
 struct Adjustment {

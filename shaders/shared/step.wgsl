@@ -47,6 +47,7 @@ const GIVEN = 0u;
 const GREEDY = 1u;
 const RANDOM = 2u;
 const NO_LOGPROBS = 0xffffffffu;
+const NO_MASK = 0u;
 
 struct Draw {
     choice: u32,
@@ -60,6 +61,8 @@ struct Draw {
     top_p: f32,
     min_p: f32,
     key: vec2<u32>,
+    // Where the mask begins, with a bit for each token.
+    mask: u32,
 }
 
 fn float_at(at: u32) -> f32 {
@@ -67,11 +70,11 @@ fn float_at(at: u32) -> f32 {
 }
 
 fn draw_at(index: u32) -> Draw {
-    let at = 11u * index;
+    let at = 12u * index;
     return Draw(
         batch.words[at], batch.words[at + 1u], batch.words[at + 2u],
         batch.words[at + 3u], batch.words[at + 4u],
         float_at(at + 5u), batch.words[at + 6u], float_at(at + 7u), float_at(at + 8u),
-        vec2(batch.words[at + 9u], batch.words[at + 10u]),
+        vec2(batch.words[at + 9u], batch.words[at + 10u]), batch.words[at + 11u],
     );
 }

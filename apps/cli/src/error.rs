@@ -40,7 +40,9 @@ pub enum Error {
 /// The library calls a setting by its field, as in `top_p`, and the user knows it by its flag.
 fn naming_flags(error: &lockstep::Error) -> String {
     let message = error.to_string();
-    let Some(field) = error.field().filter(|field| !matches!(*field, "prompt" | "messages")) else { return message };
+    let Some(field) = error.field().filter(|field| !matches!(*field, "prompt" | "messages" | "format")) else {
+        return message;
+    };
     // The fault may lie between two fields, as with `min_tokens` and `max_tokens`.
     let rename = |word: &str| {
         if word == field || word.contains('_') { format!("--{}", word.replace('_', "-")) } else { word.into() }

@@ -6,6 +6,7 @@ mod conform;
 mod devices;
 mod error;
 mod flags;
+mod logs;
 mod output;
 mod progress;
 mod pull;
@@ -24,7 +25,7 @@ use error::Error;
 enum Command {
     /// Answer one prompt, or chat in the terminal
     Run(run::Run),
-    /// Serve a model over OpenAI's HTTP API
+    /// Serve models over OpenAI's and Anthropic's HTTP APIs
     Serve(serve::Serve),
     /// Measure a model's speed and memory
     Bench(bench::Bench),
@@ -39,7 +40,11 @@ enum Command {
 fn main() -> ExitCode {
     let started = Instant::now();
     quiet_headless_vulkan();
-    let outcome = match Command::try_parse() {
+    let command = Command::try_parse();
+    if !matches!(command, Ok(Command::Serve(_))) {
+        logs::show_warnings();
+    }
+    let outcome = match command {
         Ok(Command::Run(run)) => run.execute(),
         Ok(Command::Serve(serve)) => serve.execute(),
         Ok(Command::Bench(bench)) => bench.execute(started),

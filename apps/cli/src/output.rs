@@ -18,9 +18,13 @@ pub fn print(text: &str) -> Result<(), Error> {
 
 /// Writes one line to standard error.
 pub fn note(text: impl Display) {
-    let line = printable(&text.to_string()).replace('\n', " ") + "\n";
+    aside(&(text.to_string().replace('\n', " ") + "\n"));
+}
+
+/// Writes to standard error with no line of its own.
+pub fn aside(text: &str) {
     // With standard error closed there is nowhere left to complain.
-    io::stderr().write_all(line.as_bytes()).ok();
+    io::stderr().write_all(printable(text).as_bytes()).ok();
 }
 
 /// Replaces each control character but the newline and the tab. It needs no state, so a sequence that is split over

@@ -1,60 +1,139 @@
 //! `lockstep serve`: the HTTP server. The port is claimed first, so that a clash shows before a long load.
 
-use std::time::Duration;
+use std::{collections::HashSet, env, path::PathBuf, time::Duration};
 
 use clap::Args;
-use lockstep_server::{Server, Settings};
+use lockstep_server::{Model, Server, Settings};
 
 use crate::{
     Error,
     flags::{EngineFlags, SamplingFlags},
-    output::note,
+    logs::LogFlags,
 };
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
+const GPU_MEMORY_UTILIZATION: f64 = 0.9;
+
+#[derive(Args)]
+pub struct Serve {
+    #[command(flatten)]
+    server: ServerFlags,
+    #[command(flatten)]
+    engine: EngineFlags,
+    /// More models, each with an engine of its own under the same flags
+    #[arg(value_name = "MODEL", help_heading = None)]
+    more: Vec<PathBuf>,
+    #[command(flatten)]
+    sampling: SamplingFlags,
+    #[command(flatten)]
+    logs: LogFlags,
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "Server")]
-pub struct Serve {
+struct ServerFlags {
     /// The address to listen on
     #[arg(long, default_value = "127.0.0.1")]
     host: String,
     /// The port to listen on; 0 takes any free one
     #[arg(long, default_value_t = 8000)]
     port: u16,
-    /// The bearer token that clients must send
+    /// The key that clients must send; VLLM_API_KEY is read too
     #[arg(long, value_name = "KEY", env = "LOCKSTEP_API_KEY", hide_env_values = true, allow_hyphen_values = true)]
     api_key: Option<String>,
-    /// What clients call the model [default: MODEL]
-    #[arg(long, value_name = "NAME")]
-    served_model_name: Option<String>,
+    /// What clients call the models: one name for each, or several for a single one [default: MODEL]
+    #[arg(long, value_name = "NAME", num_args = 1..)]
+    served_model_name: Vec<String>,
+    /// Answer 429 once a model has this many unfinished requests beyond --max-num-seqs
+    #[arg(long, value_name = "N", default_value_t = 1024)]
+    max_queued_requests: usize,
     /// Web pages that may call the server, such as https://chat.example, or *; comma-separated
     #[arg(long, value_name = "ORIGINS", value_delimiter = ',')]
     allowed_origins: Vec<String>,
     /// Names that clients may reach the server by, besides loopback's, or *; comma-separated
     #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
     allowed_hosts: Vec<String>,
-    #[command(flatten)]
-    engine: EngineFlags,
-    #[command(flatten)]
-    sampling: SamplingFlags,
+    /// These three are vLLM's, for what is always on or is found from the template.
+    #[arg(long, hide = true)]
+    enable_auto_tool_choice: bool,
+    #[arg(long, hide = true)]
+    tool_call_parser: Option<String>,
+    #[arg(long, hide = true)]
+    reasoning_parser: Option<String>,
 }
 
 impl Serve {
-    pub fn execute(self) -> Result<(), Error> {
-        let Serve { host, port, api_key, served_model_name, allowed_origins, allowed_hosts, mut engine, sampling } =
-            self;
+    pub fn execute(mut self) -> Result<(), Error> {
+        let (models, _logs) = (self.named_models()?, self.logs.start());
+        let ServerFlags { host, port, api_key, allowed_origins, allowed_hosts, max_queued_requests, .. } = self.server;
+        // A deployment that was moved from vLLM must not come up open.
+        let api_key = api_key.or_else(|| env::var("VLLM_API_KEY").ok().filter(|key| !key.is_empty()));
         let keyless = api_key.is_none();
-        let server = Server::bind(Settings { host, port, api_key, served_model_name, allowed_origins, allowed_hosts })?;
+        let server = Server::bind(Settings { host, port, api_key, allowed_origins, allowed_hosts })?;
         let address = server.address();
         if keyless && !address.ip().to_canonical().is_loopback() {
-            note(format_args!(
-                "warning: anyone who can reach {address} can use the model; set --api-key or LOCKSTEP_API_KEY"
-            ));
+            tracing::warn!("anyone who can reach {address} can use the model; set --api-key or LOCKSTEP_API_KEY");
         }
-        engine.scheduling.request_timeout.get_or_insert(REQUEST_TIMEOUT);
-        let engine = engine.load(sampling.sampling())?;
-        note(format_args!("Listening on http://{address}"));
-        Ok(server.run(engine)?)
+        allow_many_connections();
+        self.engine.scheduling.request_timeout.get_or_insert(REQUEST_TIMEOUT);
+        let share = self.engine.gpu_memory_utilization.get_or_insert(GPU_MEMORY_UTILIZATION);
+        // One that is out of range is left for the library to refuse as it was given.
+        if (0.0..=1.0).contains(share) {
+            *share /= models.len() as f64;
+        }
+        let load = move |(path, mut names): (PathBuf, Vec<String>)| {
+            let builder = self.engine.builder(&path).default_sampling(self.sampling.sampling());
+            let (engine, name) =
+                (builder.max_queued_requests(max_queued_requests).warm_up(true).load()?, names.remove(0));
+            let info = engine.info();
+            let (device, device_name, because) =
+                (info.device.device.to_string(), &info.device.name, &info.device_reason);
+            tracing::info!(
+                model = name,
+                device,
+                device_name,
+                because,
+                max_model_len = info.max_model_len,
+                kv_cache_tokens = info.kv_cache_tokens,
+                "loaded"
+            );
+            Ok(Model { engine, name, aliases: names })
+        };
+        server.run(|| models.into_iter().map(load).collect(), || tracing::info!("Listening on http://{address}"))
+    }
+
+    /// Each model with its names, of which it has at least one.
+    fn named_models(&self) -> Result<Vec<(PathBuf, Vec<String>)>, Error> {
+        let paths: Vec<_> = [&self.engine.model].into_iter().chain(&self.more).cloned().collect();
+        let names: Vec<_> = match &self.server.served_model_name[..] {
+            [] => paths.iter().map(|path| vec![path.display().to_string()]).collect(),
+            names if paths.len() == 1 => vec![names.to_vec()],
+            names if names.len() == paths.len() => names.iter().map(|name| vec![name.clone()]).collect(),
+            names => {
+                return Err(Error::Usage(format!(
+                    "--served-model-name has {} names for {} models; give one for each",
+                    names.len(),
+                    paths.len()
+                )));
+            }
+        };
+        let mut seen = HashSet::new();
+        match names.iter().flatten().find(|name| name.is_empty() || !seen.insert(*name)) {
+            Some(name) => Err(Error::Usage(format!(
+                "the name {name:?} is empty or used twice; give each model its own --served-model-name"
+            ))),
+            None => Ok(paths.into_iter().zip(names).collect()),
+        }
+    }
+}
+
+/// The usual soft limit of 1,024 open files is fewer than the queue holds.
+fn allow_many_connections() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        // macOS refuses a limit that is not finite, and then the old one stands.
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
     }
 }

@@ -59,6 +59,10 @@ impl Step {
         self.draws().try_for_each(|draw| {
             require(!matches!(draw.choice, Choice::Given(token) if !known(token)), "a given token is unknown")?;
             require(draw.adjustments.iter().all(|entry| known(entry.token)), "an adjusted token is unknown")?;
+            require(
+                draw.mask.iter().all(|mask| mask.0.len() == bounds.logits.div_ceil(32)),
+                "a mask has the wrong length",
+            )?;
             require(usize::from(draw.logprobs.unwrap_or(0)) <= MAX_TOP_LOGPROBS, "too many top log-probabilities")
         })
     }

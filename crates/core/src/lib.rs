@@ -8,6 +8,7 @@ mod check;
 mod device;
 mod graph;
 mod ids;
+mod mask;
 mod matrix;
 mod rotary;
 pub mod scheduler;
@@ -21,6 +22,7 @@ pub use graph::{
     Value, Weight,
 };
 pub use ids::{PAGE_TOKENS, PageId, Position, SequenceId, TokenId};
+pub use mask::Mask;
 pub use matrix::{Bytes, Dtype, Matrix, RowOrder, Tensor};
 pub use rotary::Rotary;
 pub use step::{Adjustment, Choice, Draw, Drawn, Filters, Logprobs, MAX_TOP_LOGPROBS, NotFinite, Outcome, Span, Step};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::{PageId, Position, SequenceId, TokenId};
+use crate::{Mask, PageId, Position, SequenceId, TokenId};
 
 /// The most alternatives that a draw can report.
 pub const MAX_TOP_LOGPROBS: usize = 20;
@@ -54,6 +54,8 @@ pub struct Draw {
     pub choice: Choice,
     /// Changes to single logits, made before choosing. A token appears at most once.
     pub adjustments: Vec<Adjustment>,
+    /// If present, only these tokens may be chosen, whatever the adjustments say.
+    pub mask: Option<Mask>,
     /// Report the token's log-probability, with this many of the likeliest tokens.
     pub logprobs: Option<u8>,
     /// Report the whole row.
@@ -62,7 +64,7 @@ pub struct Draw {
 
 impl From<Choice> for Draw {
     fn from(choice: Choice) -> Self {
-        Draw { choice, adjustments: Vec::new(), logprobs: None, logits: false }
+        Draw { choice, adjustments: Vec::new(), mask: None, logprobs: None, logits: false }
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A step is two uploads. Each has a header of four words (tokens, draws, and where the tiles and the draws' rows
 //! begin), and offsets count from the end of it. The forward pass gets the tokens, page tables, tiles and the row of
-//! each draw. Sampling gets the draws and then their adjustments, under a header that counts only draws.
+//! each draw. Sampling gets the draws and then the adjustments and mask of each, under a header that counts only draws.
 //!
 //! A result is a flag for logits that are not finite, the token, its log-probability, and then a token and a
 //! log-probability for each alternative.
@@ -19,9 +19,10 @@ pub const FED: u32 = 1 << 31;
 const HEADER_WORDS: usize = 4;
 const TOKEN_WORDS: usize = 3;
 const TILE_WORDS: usize = 4;
-const DRAW_WORDS: usize = 11;
+const DRAW_WORDS: usize = 12;
 const ADJUSTMENT_WORDS: usize = 4;
 const NO_LOGPROBS: u32 = u32::MAX;
+const NO_MASK: u32 = 0;
 
 /// The sizes of a step that decide its grids.
 #[derive(Clone, Copy, Debug)]
@@ -105,11 +106,23 @@ pub fn encode_draws(step: &Step, words: &mut Vec<u32>) {
     let mut adjustments_start = DRAW_WORDS * draws;
     for draw in step.draws() {
         words.extend(encode_draw(draw, adjustments_start));
-        adjustments_start += ADJUSTMENT_WORDS * draw.adjustments.len();
+        adjustments_start += ADJUSTMENT_WORDS * draw.adjustments.len() + mask_words(draw).len();
     }
-    for entry in step.draws().flat_map(|draw| &draw.adjustments) {
-        words.extend([entry.token.0, entry.if_positive.to_bits(), entry.if_negative.to_bits(), entry.add.to_bits()]);
+    for draw in step.draws() {
+        for entry in &draw.adjustments {
+            words.extend([
+                entry.token.0,
+                entry.if_positive.to_bits(),
+                entry.if_negative.to_bits(),
+                entry.add.to_bits(),
+            ]);
+        }
+        words.extend_from_slice(mask_words(draw));
     }
+}
+
+fn mask_words(draw: &Draw) -> &[u32] {
+    draw.mask.as_ref().map_or(&[], |mask| &mask.0)
 }
 
 fn encode_draw(draw: &Draw, adjustments_start: usize) -> [u32; DRAW_WORDS] {
@@ -122,7 +135,8 @@ fn encode_draw(draw: &Draw, adjustments_start: usize) -> [u32; DRAW_WORDS] {
     };
     let (start, count) = (adjustments_start as u32, draw.adjustments.len() as u32);
     let logprobs = draw.logprobs.map_or(NO_LOGPROBS, u32::from);
-    [choice, given, logprobs, start, count, coldness, top_k, top_p, min_p, key_low, key_high]
+    let mask = if draw.mask.is_some() { start + ADJUSTMENT_WORDS as u32 * count } else { NO_MASK };
+    [choice, given, logprobs, start, count, coldness, top_k, top_p, min_p, key_low, key_high, mask]
 }
 
 /// What a draw asked to have reported.

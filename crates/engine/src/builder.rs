@@ -13,14 +13,17 @@ use std::{
 
 use lockstep_core::{PAGE_TOKENS, TokenId, scheduler};
 use lockstep_models::Generation;
+use lockstep_text::{Chat, Grammars};
 
 use crate::{
     Device, Download, Engine, EngineInfo, Error, Sampling, Scheduler, device,
     limits::{self, Needs, Wanted},
     prepare::Preparer,
+    queue::Queue,
     scheduling::{Scheduling, spare_memory},
     source::{OnDownload, Source},
     swap,
+    warm_up::warm_up,
     work::Work,
     worker::{Loader, Worker},
 };
@@ -38,6 +41,8 @@ pub struct EngineBuilder {
     scheduling: Scheduling,
     swap: swap::Wanted,
     request_timeout: Option<Duration>,
+    max_queued_requests: usize,
+    warm_up: bool,
     sampling: Sampling,
     on_download: Box<OnDownload<'static>>,
 }
@@ -53,6 +58,8 @@ impl EngineBuilder {
             scheduling: Scheduling::default(),
             swap: swap::Wanted::default(),
             request_timeout: None,
+            max_queued_requests: usize::MAX,
+            warm_up: false,
             sampling: Sampling::default(),
             on_download: Box::new(|_| ControlFlow::Continue(())),
         }
@@ -130,6 +137,18 @@ impl EngineBuilder {
         EngineBuilder { request_timeout: Some(timeout), ..self }
     }
 
+    /// Refuses a request as [`Overloaded`](crate::ErrorKind::Overloaded) if it would leave more than this many
+    /// unfinished beyond [`max_num_seqs`](Self::max_num_seqs). Each choice counts. The default is no limit.
+    pub fn max_queued_requests(self, requests: usize) -> Self {
+        EngineBuilder { max_queued_requests: requests, ..self }
+    }
+
+    /// Whether loading also runs the model and indexes its vocabulary for grammars, so that the first request is as
+    /// fast as any other. The default is that it does not.
+    pub fn warm_up(self, warm_up: bool) -> Self {
+        EngineBuilder { warm_up, ..self }
+    }
+
     /// The default is [`Scheduler::Fifo`], unless a [`tbt_deadline`](Self::tbt_deadline) is given.
     pub fn scheduler(mut self, scheduler: Scheduler) -> Self {
         self.scheduling.scheduler = Some(scheduler);
@@ -184,6 +203,7 @@ impl EngineBuilder {
         let program = model.graph.lower(chosen.backend.fusions()).map_err(Error::model)?;
         let (vocabulary, weight_bytes, capacity) =
             (program.vocabulary(), program.weight_bytes(), chosen.backend.capacity(&program));
+        let logits = program[program.logits()].width;
         let scratch_bytes = &|limits: &_| chosen.backend.scratch_bytes(&program, limits);
         let needs = Needs { context: model.context, scratch_bytes };
         let (limits, sequences) = limits::fit(self.wanted, &needs, &capacity)?;
@@ -197,7 +217,13 @@ impl EngineBuilder {
         // The tokenizer takes about as long to read as a small model does to pack.
         let (worker, text) = thread::scope(|scope| {
             let text = scope.spawn(|| source.text(vocabulary));
-            let loader = Loader::new(move || chosen.backend.load(&program, limits));
+            let loader = Loader::new(move || {
+                let mut executor = chosen.backend.load(&program, limits)?;
+                if self.warm_up {
+                    warm_up(&mut *executor, &limits)?;
+                }
+                Ok(executor)
+            });
             let worker = Worker::start(scheduler::Scheduler::new(settings), loader, tiers);
             (worker, text.join().unwrap_or_else(|panic| resume_unwind(panic)))
         });
@@ -219,18 +245,27 @@ impl EngineBuilder {
             has_chat_template: template.is_some(),
             default_sampling: sampling,
         };
-        let eos_tokens = model.generation.eos_tokens.into_iter().chain(tokenizer.eos_token_id()).map(TokenId);
-        let eos_tokens = eos_tokens.filter(|token| token.index() < vocabulary).collect();
+        let eos = model.generation.eos_tokens.into_iter().chain(tokenizer.eos_token_id());
+        let eos: Vec<_> = eos.filter(|&token| (token as usize) < vocabulary).collect();
+        let (tokenizer, chat) = (Arc::new(tokenizer), template.map(Chat::new));
+        let markers = tokenizer.special_ids(chat.iter().flat_map(|chat| chat.dialect().markers()));
         let preparer = Preparer {
-            tokenizer: Arc::new(tokenizer),
-            template,
-            eos_tokens,
+            eos_tokens: eos.iter().copied().map(TokenId).collect(),
+            grammars: Grammars::new(tokenizer.clone(), logits, eos, markers.clone()),
+            tokenizer,
+            chat,
+            markers,
             sampling,
             vocabulary,
+            logits,
             context: limits.context,
             timeout: self.request_timeout,
         };
-        Ok(Engine { info: Arc::new(info), preparer: Arc::new(preparer), work, worker: Arc::new(worker?) })
+        if self.warm_up {
+            preparer.grammars.warm_up();
+        }
+        let queue = Queue::new(sequences.saturating_add(self.max_queued_requests));
+        Ok(Engine { info: Arc::new(info), preparer: Arc::new(preparer), queue, work, worker: Arc::new(worker?) })
     }
 }
 

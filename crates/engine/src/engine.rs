@@ -6,7 +6,8 @@ use lockstep_text::Decoder;
 
 use crate::{
     DeviceInfo, EngineBuilder, Error, Reply, Request, Sampling, Scheduler, Stats,
-    prepare::{Prepared, Preparer},
+    prepare::{Prepared, Preparer, reply_count},
+    queue::{Place, Queue},
     stream::Stream,
     work::Work,
     worker::Worker,
@@ -17,6 +18,7 @@ use crate::{
 pub struct Engine {
     pub(crate) info: Arc<EngineInfo>,
     pub(crate) preparer: Arc<Preparer>,
+    pub(crate) queue: Arc<Queue>,
     pub(crate) work: Work,
     pub(crate) worker: Arc<Worker>,
 }
@@ -66,27 +68,46 @@ impl Engine {
 
     /// Checks and tokenizes a request, on this thread, and queues it.
     pub fn submit(&self, request: Request) -> Result<Reply, Error> {
-        Ok(self.submit_choices(request, 1)?.remove(0))
+        Ok(self.submit_choices(alone(request)?, 1)?.remove(0))
     }
 
-    /// The same for `n` replies, from 1 to 128, that share the work and the memory of one prompt.
+    /// The same for `n` replies to each prompt, from 1 to 128, that share the prompt's work and memory. Those to the
+    /// first prompt come first, and there may be 2,048 in all.
     ///
-    /// Each has the seed of the one before plus one, and is what the request would get alone with that seed.
+    /// Each has the seed of the one before plus one, and is what its prompt would get alone with that seed.
     pub fn submit_choices(&self, request: Request, n: usize) -> Result<Vec<Reply>, Error> {
         let arrival = self.worker.now();
-        let Prepared { job, texts } = self.preparer.prepare(request, n, arrival)?;
+        let mut places = self.queue.take(reply_count(request.prompt.count(), n)?)?;
+        let mut replies = Vec::new();
+        for prepared in self.preparer.prepare(request, n, arrival)? {
+            replies.extend(self.start(prepared, places.split_off(places.len() - n), arrival)?);
+        }
+        Ok(replies)
+    }
+
+    fn start(
+        &self,
+        Prepared { job, choices }: Prepared,
+        places: Vec<Place>,
+        arrival: Duration,
+    ) -> Result<Vec<Reply>, Error> {
         let (prompt, seed): (Arc<[u32]>, _) = (job.prompt.iter().map(|token| token.0).collect(), job.sampling.seed);
-        let connect = |text| {
+        let connect = |(choice, place)| {
             let (sender, events) = flume::unbounded();
-            (Stream::new(sender, text, prompt.len(), arrival), events)
+            (Stream::new(sender, choice, place, prompt.len(), arrival), events)
         };
-        let (streams, events): (_, Vec<_>) = texts.into_iter().map(connect).unzip();
+        let (streams, events): (_, Vec<_>) = choices.into_iter().zip(places).map(connect).unzip();
         let choices = (0..).zip(events).zip(self.worker.submit(job, streams)?);
         let reply = |((choice, events), canceller)| {
             let (worker, prompt, seed) = (self.worker.clone(), prompt.clone(), seed.wrapping_add(choice));
             Reply { events, canceller, worker, prompt, seed, ended: false }
         };
         Ok(choices.map(reply).collect())
+    }
+
+    /// The token ids that a request's prompt comes to, with its template and tools, whether or not they fit the context.
+    pub fn prompt_tokens(&self, request: Request) -> Result<Vec<u32>, Error> {
+        self.preparer.prompt_tokens(alone(request)?)
     }
 
     /// What was loaded.
@@ -135,6 +156,13 @@ impl Engine {
     /// The bytes that one token stands for, which may be part of a character. An unknown id has none.
     pub fn token_bytes(&self, id: u32) -> Vec<u8> {
         self.preparer.tokenizer.token_bytes(id)
+    }
+}
+
+fn alone(request: Request) -> Result<Request, Error> {
+    match request.prompt.count() {
+        1 => Ok(request),
+        count => Err(Error::invalid("prompt", format!("there are {count} prompts; a batch needs `submit_choices`"))),
     }
 }
 

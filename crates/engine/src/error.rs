@@ -20,6 +20,8 @@ pub enum ErrorKind {
     InvalidRequest,
     /// The prompt does not fit the context.
     ContextLengthExceeded,
+    /// The [queue](crate::EngineBuilder::max_queued_requests) is full. The same request may succeed later.
+    Overloaded,
     /// The engine's settings are impossible.
     InvalidSettings,
     /// The model could not be found or downloaded.
@@ -92,7 +94,7 @@ impl Error {
     }
 
     pub(crate) fn stopped(after: impl fmt::Display) -> Self {
-        Error::new(ErrorKind::Stopped, format!("the engine has stopped after {after}; load it again"))
+        Error::new(ErrorKind::Stopped, format!("the engine has stopped after {after}"))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
-    Error,
+    Error, ToolCall,
     worker::{Canceller, Worker},
 };
 
@@ -17,9 +17,15 @@ pub enum Event {
     PromptToken(Token),
     /// A generated token. A stop token is reported too, though it adds no text.
     Token(Token),
-    /// More text, never empty. It follows the token that completes it: part of a character, or what could be the
+    /// More of the answer, never empty. It follows the token that completes it: part of a character, or what could be the
     /// start of a stop string, is held back until that is settled.
     Text(String),
+    /// More of what the model thinks before it answers, without its tags.
+    Reasoning(String),
+    /// A call begins. Its arguments are empty, and follow.
+    ToolCall(ToolCall),
+    /// More of the latest call's arguments.
+    ToolArguments(String),
     /// The last event.
     Finished(Finish),
 }
@@ -62,6 +68,10 @@ pub struct Finish {
     pub cached_tokens: usize,
     /// Tokens generated.
     pub completion_tokens: usize,
+    /// Those of them that were thinking, or its tags.
+    pub reasoning_tokens: usize,
+    /// The stop string that ended it, if one did.
+    pub stop_string: Option<String>,
 }
 
 /// Why a reply ended.
@@ -76,14 +86,20 @@ pub enum FinishReason {
     Cancelled,
     /// Its time ran out. What it had made by then is kept.
     Timeout,
+    /// The model ended it after calling tools, and expects their results.
+    ToolCalls,
 }
 
 /// A whole reply.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Completion {
-    /// Its text.
+    /// Its answer.
     pub text: String,
+    /// What the model thought first.
+    pub reasoning: String,
+    /// The calls that it made.
+    pub tool_calls: Vec<ToolCall>,
     /// The generated tokens.
     pub tokens: Vec<Token>,
     /// The prompt's tokens from the second on, if the request asked for their log-probabilities.
@@ -134,13 +150,21 @@ impl Reply {
     /// Waits for the rest of the reply.
     pub fn complete(self) -> Result<Completion, Error> {
         let (mut text, mut tokens, mut scored_prompt) = (String::new(), Vec::new(), Vec::new());
+        let (mut reasoning, mut tool_calls) = (String::new(), Vec::<ToolCall>::new());
         for event in self {
             match event? {
                 Event::Prefill(_) => {}
                 Event::PromptToken(token) => scored_prompt.push(token),
                 Event::Token(token) => tokens.push(token),
                 Event::Text(more) => text += &more,
-                Event::Finished(finish) => return Ok(Completion { text, tokens, scored_prompt, finish }),
+                Event::Reasoning(more) => reasoning += &more,
+                Event::ToolCall(call) => tool_calls.push(call),
+                Event::ToolArguments(more) => {
+                    tool_calls.last_mut().into_iter().for_each(|call| call.arguments += &more)
+                }
+                Event::Finished(finish) => {
+                    return Ok(Completion { text, reasoning, tool_calls, tokens, scored_prompt, finish });
+                }
             }
         }
         Err(Error::new(crate::ErrorKind::InvalidRequest, "this reply has already been read to its end"))

@@ -2,47 +2,26 @@
 
 use std::time::Duration;
 
-use crate::Sampling;
+use serde_json::{Map, Value};
 
-/// One turn of a chat.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Message {
-    pub(crate) role: String,
-    pub(crate) content: String,
-}
-
-impl Message {
-    /// A turn with any role that the model's template knows. `developer` becomes `system` unless it knows that too.
-    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Message { role: role.into(), content: content.into() }
-    }
-
-    /// Instructions for the model.
-    pub fn system(content: impl Into<String>) -> Self {
-        Message::new("system", content)
-    }
-
-    /// What the user said.
-    pub fn user(content: impl Into<String>) -> Self {
-        Message::new("user", content)
-    }
-
-    /// What the model said.
-    pub fn assistant(content: impl Into<String>) -> Self {
-        Message::new("assistant", content)
-    }
-
-    /// The text of the turn.
-    pub fn text(&self) -> &str {
-        &self.content
-    }
-}
+use crate::{Format, Message, Sampling, Tool, ToolChoice};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Prompt {
     Chat(Vec<Message>),
-    Text(String),
-    Tokens(Vec<u32>),
+    Texts(Vec<String>),
+    Tokens(Vec<Vec<u32>>),
+}
+
+impl Prompt {
+    /// How many prompts it is.
+    pub fn count(&self) -> usize {
+        match self {
+            Prompt::Chat(_) => 1,
+            Prompt::Texts(texts) => texts.len(),
+            Prompt::Tokens(lists) => lists.len(),
+        }
+    }
 }
 
 /// A prompt, and how to continue it.
@@ -68,6 +47,22 @@ pub(crate) struct Options {
     pub logits: bool,
     pub cache_salt: String,
     pub timeout: Option<Duration>,
+    pub format: Option<Format>,
+    pub add_special_tokens: Option<bool>,
+    pub show_special_tokens: bool,
+    pub chat: ChatOptions,
+}
+
+/// What only a chat has.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct ChatOptions {
+    pub tools: Vec<Tool>,
+    pub tool_choice: ToolChoice,
+    pub single_call: bool,
+    pub thinking: Option<bool>,
+    pub thinking_budget: Option<usize>,
+    pub variables: Map<String, Value>,
+    pub continues: bool,
 }
 
 impl Request {
@@ -78,12 +73,22 @@ impl Request {
 
     /// A continuation of plain text. The tokenizer adds a beginning-of-sequence token if the model uses one.
     pub fn text(prompt: impl Into<String>) -> Self {
-        Request { prompt: Prompt::Text(prompt.into()), options: Options::default() }
+        Request::text_batch([prompt])
     }
 
     /// A continuation of exactly these token ids.
     pub fn tokens(prompt: impl IntoIterator<Item = u32>) -> Self {
-        Request { prompt: Prompt::Tokens(prompt.into_iter().collect()), options: Options::default() }
+        Request::token_batch([prompt.into_iter().collect()])
+    }
+
+    /// Several [texts](Self::text) with the same settings, for [`Engine::submit_choices`](crate::Engine::submit_choices).
+    pub fn text_batch(prompts: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Request { prompt: Prompt::Texts(prompts.into_iter().map(Into::into).collect()), options: Options::default() }
+    }
+
+    /// The same for lists of [token ids](Self::tokens).
+    pub fn token_batch(prompts: impl IntoIterator<Item = Vec<u32>>) -> Self {
+        Request { prompt: Prompt::Tokens(prompts.into_iter().collect()), options: Options::default() }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
@@ -118,12 +123,14 @@ impl Request {
         self.with(|options| options.max_tokens = Some(tokens))
     }
 
-    /// No stop token or stop string ends the reply within its first `tokens` tokens.
+    /// No stop token or stop string ends the reply within its first `tokens` tokens, thinking included. A [`Format`] or a
+    /// tool call that is complete still does.
     pub fn min_tokens(self, tokens: usize) -> Self {
         self.with(|options| options.min_tokens = tokens)
     }
 
-    /// Ends the reply just before any of these strings: at most 64, of 1 to 1,024 bytes each.
+    /// Ends the reply just before any of these strings: at most 64, of 1 to 1,024 bytes each. They are not looked for in
+    /// thinking or in tool calls.
     pub fn stop(self, strings: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.with(|options| options.stop = strings.into_iter().map(Into::into).collect())
     }
@@ -163,5 +170,56 @@ impl Request {
     /// Reports the full row of raw logits behind each token, in [`Token::logits`](crate::Token::logits).
     pub fn logits(self, report: bool) -> Self {
         self.with(|options| options.logits = report)
+    }
+
+    /// Whether the tokenizer adds its beginning-of-sequence token. By default it does for text, and not for a chat.
+    pub fn add_special_tokens(self, add: bool) -> Self {
+        self.with(|options| options.add_special_tokens = Some(add))
+    }
+
+    /// Whether special tokens are left out of the reply's text. By default they are.
+    pub fn skip_special_tokens(self, skip: bool) -> Self {
+        self.with(|options| options.show_special_tokens = !skip)
+    }
+
+    /// Holds the answer to a form.
+    pub fn format(self, format: Format) -> Self {
+        self.with(|options| options.format = Some(format))
+    }
+
+    /// Offers a chat up to 512 tools, of at most 1 MiB in all.
+    pub fn tools(self, tools: impl IntoIterator<Item = Tool>) -> Self {
+        self.with(|options| options.chat.tools = tools.into_iter().collect())
+    }
+
+    /// Whether the reply may or must call them.
+    pub fn tool_choice(self, choice: ToolChoice) -> Self {
+        self.with(|options| options.chat.tool_choice = choice)
+    }
+
+    /// Whether the reply may have more than one call. By default it may.
+    pub fn parallel_tool_calls(self, parallel: bool) -> Self {
+        self.with(|options| options.chat.single_call = !parallel)
+    }
+
+    /// Switches a chat's thinking on or off. The default is the template's. Off holds even if the template ignores it.
+    pub fn thinking(self, think: bool) -> Self {
+        self.with(|options| options.chat.thinking = Some(think))
+    }
+
+    /// Closes a chat's thinking block after this many tokens, whoever opened it, so that the answer follows.
+    pub fn thinking_budget(self, tokens: usize) -> Self {
+        self.with(|options| options.chat.thinking_budget = Some(tokens))
+    }
+
+    /// Sets a variable for the chat template, such as `add_generation_prompt`. `enable_thinking` is the same as
+    /// [`thinking`](Self::thinking).
+    pub fn template_variable(self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.with(|options| options.chat.variables.extend([(name.into(), value.into())]))
+    }
+
+    /// Goes on with a chat's last message instead of answering it. The reply has only what is new.
+    pub fn continue_final_message(self, go_on: bool) -> Self {
+        self.with(|options| options.chat.continues = go_on)
     }
 }

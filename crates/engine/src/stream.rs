@@ -3,33 +3,13 @@
 use std::time::Duration;
 
 use lockstep_core::{
-    DeviceError, Drawn,
+    DeviceError, Drawn, Mask, TokenId,
     scheduler::{Ending, Update},
 };
-use lockstep_text::{Decoder, Scanned, StopMatcher};
 
-use crate::{Error, ErrorKind, Event, Finish, FinishReason, Prefill, Stats, Token};
-
-/// From tokens to the text that is safe to show.
-pub(crate) struct TextStream {
-    decoder: Decoder,
-    stops: StopMatcher,
-    min_tokens: usize,
-}
-
-impl TextStream {
-    pub fn new(decoder: Decoder, stops: StopMatcher, min_tokens: usize) -> Self {
-        TextStream { decoder, stops, min_tokens }
-    }
-
-    fn scan(&mut self, text: &str, generated: usize) -> Scanned {
-        if generated > self.min_tokens {
-            self.stops.push(text)
-        } else {
-            Scanned { text: self.stops.pass(text), stopped: false }
-        }
-    }
-}
+use crate::{
+    Error, ErrorKind, Event, Finish, FinishReason, Prefill, Stats, Token, guide::Guide, output::Output, queue::Place,
+};
 
 /// The circumstances of an update.
 pub(crate) struct Moment<'a> {
@@ -40,10 +20,14 @@ pub(crate) struct Moment<'a> {
 
 pub(crate) struct Stream {
     events: flume::Sender<Result<Event, Error>>,
-    text: TextStream,
+    output: Output,
+    guide: Guide,
+    /// Given up before the last event, so that a caller who has seen that finds room for another request.
+    place: Option<Place>,
     prompt_tokens: usize,
     cached_tokens: usize,
     generated: usize,
+    reasoning_tokens: usize,
     arrival: Duration,
     started: bool,
     latest_token: Option<Duration>,
@@ -52,16 +36,20 @@ pub(crate) struct Stream {
 impl Stream {
     pub fn new(
         events: flume::Sender<Result<Event, Error>>,
-        text: TextStream,
+        (output, guide): (Output, Guide),
+        place: Place,
         prompt_tokens: usize,
         arrival: Duration,
     ) -> Self {
         Stream {
             events,
-            text,
+            output,
+            guide,
+            place: Some(place),
             prompt_tokens,
             cached_tokens: 0,
             generated: 0,
+            reasoning_tokens: 0,
             arrival,
             started: false,
             latest_token: None,
@@ -76,19 +64,38 @@ impl Stream {
             self.send(Ok(Event::Prefill(Prefill { done, total: self.prompt_tokens })));
         }
         update.scored.into_iter().for_each(|drawn| self.send(Ok(Event::PromptToken(token(drawn)))));
+        let mut ending = update.ending;
         if let Some(drawn) = update.generated {
-            let id = drawn.token.0;
+            let id = drawn.token;
             self.generated += 1;
             self.send(Ok(Event::Token(token(drawn))));
-            if update.ending != Some(Ending::StopToken) {
-                let text = self.text.decoder.push(id);
-                if self.show(&text) {
-                    self.send_finish(FinishReason::Stop, moment);
+            match if ending == Some(Ending::StopToken) { Ok(true) } else { self.read(id) } {
+                Ok(true) => ending = Some(Ending::StopToken),
+                Ok(false) => {}
+                Err(error) => {
+                    self.fail(error);
                     return false;
                 }
             }
         }
-        update.ending.map(|ending| self.end(ending, moment)).is_none()
+        ending.map(|ending| self.end(ending, moment)).is_none()
+    }
+
+    /// Whether the next token needs a [`mask`](Self::mask).
+    pub fn has_mask(&self) -> bool {
+        self.guide.has_mask(self.output.is_thinking())
+    }
+
+    pub fn mask(&mut self) -> Result<Option<Mask>, Error> {
+        self.guide.mask(self.output.is_thinking())
+    }
+
+    /// Returns whether the token completes the reply.
+    fn read(&mut self, token: TokenId) -> Result<bool, Error> {
+        let was_thinking = self.output.is_thinking();
+        self.output.push(token, &sender(&self.events));
+        self.reasoning_tokens += usize::from(was_thinking || self.output.is_thinking());
+        Ok(self.guide.accept(token, was_thinking)? || self.output.has_ended())
     }
 
     fn measure(&mut self, update: &Update, Moment { now, stats, .. }: &mut Moment<'_>) {
@@ -124,8 +131,22 @@ impl Stream {
                 return self.fail(Error::new(ErrorKind::Device, message));
             }
         };
-        let stopped = self.flush();
-        self.send_finish(if stopped { FinishReason::Stop } else { reason }, moment);
+        self.flush();
+        let reason = match if self.output.has_ended() { FinishReason::Stop } else { reason } {
+            FinishReason::Stop if self.output.has_calls() => FinishReason::ToolCalls,
+            reason => reason,
+        };
+        let Stream { prompt_tokens, cached_tokens, generated: completion_tokens, reasoning_tokens, .. } = *self;
+        let stop_string = self.output.stop_string().map(String::from);
+        moment.stats.count_finish(reason, moment.now.saturating_sub(self.arrival));
+        self.send(Ok(Event::Finished(Finish {
+            reason,
+            prompt_tokens,
+            cached_tokens,
+            completion_tokens,
+            reasoning_tokens,
+            stop_string,
+        })));
     }
 
     pub fn fail(&mut self, error: Error) {
@@ -133,40 +154,19 @@ impl Stream {
         self.send(Err(error));
     }
 
-    /// Sends all the text held back, and returns whether it completed a stop string.
-    fn flush(&mut self) -> bool {
-        let rest = self.text.decoder.finish();
-        let stopped = self.show(&rest);
-        if !stopped {
-            let held = self.text.stops.finish();
-            self.send_text(held);
-        }
-        stopped
-    }
-
-    /// Sends what of `text` is safe to show, and returns whether it completed a stop string.
-    fn show(&mut self, text: &str) -> bool {
-        let Scanned { text, stopped } = self.text.scan(text, self.generated);
-        self.send_text(text);
-        stopped
-    }
-
-    fn send_text(&self, text: String) {
-        if !text.is_empty() {
-            self.send(Ok(Event::Text(text)));
-        }
-    }
-
-    fn send_finish(&self, reason: FinishReason, moment: &mut Moment<'_>) {
-        let Stream { prompt_tokens, cached_tokens, generated: completion_tokens, .. } = *self;
-        moment.stats.count_finish(reason, moment.now.saturating_sub(self.arrival));
-        self.send(Ok(Event::Finished(Finish { reason, prompt_tokens, cached_tokens, completion_tokens })));
+    fn flush(&mut self) {
+        self.output.flush(&sender(&self.events));
+        self.place = None;
     }
 
     fn send(&self, event: Result<Event, Error>) {
         // This fails only if the reply was dropped, and then its cancellation is on the way.
         self.events.send(event).ok();
     }
+}
+
+fn sender(events: &flume::Sender<Result<Event, Error>>) -> impl Fn(Event) {
+    |event| drop(events.send(Ok(event)))
 }
 
 fn token(Drawn { token, logprobs, logits }: Drawn) -> Token {

@@ -5,7 +5,6 @@
 
 use std::{collections::HashMap, fmt, marker::PhantomData};
 
-use axum::{body::Bytes, extract::rejection::BytesRejection, http::StatusCode};
 use serde::{
     Deserialize, Deserializer,
     de::{self, SeqAccess, Visitor, value::SeqAccessDeserializer},
@@ -14,18 +13,8 @@ use serde_json::value::RawValue;
 
 use crate::failure::{Failure, Kind};
 
-/// Room for a million token ids, or for twice as many tokens of text.
-pub(crate) const MAX_BODY_BYTES: usize = 8 << 20;
-
-pub(crate) fn received(body: Result<Bytes, BytesRejection>) -> Result<Bytes, Failure> {
-    body.map_err(|cause| match cause.status() {
-        StatusCode::PAYLOAD_TOO_LARGE => {
-            let message = format!("the body is over the limit of {} MiB; shorten it", MAX_BODY_BYTES >> 20);
-            Failure::new(Kind::BodyTooLarge, message)
-        }
-        _ => Failure::new(Kind::InvalidJson, cause.body_text()),
-    })
-}
+/// Of arrays and objects. Schemas, templates and parsers all recurse.
+const MAX_DEPTH: usize = 64;
 
 pub(crate) struct Body<'a> {
     fields: HashMap<String, Option<&'a RawValue>>,
@@ -33,6 +22,12 @@ pub(crate) struct Body<'a> {
 
 impl<'a> Body<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Failure> {
+        if is_too_deep(bytes) {
+            return Err(Failure::new(
+                Kind::InvalidJson,
+                format!("the body is nested over the limit of {MAX_DEPTH} levels"),
+            ));
+        }
         let broken = |cause| Failure::new(Kind::InvalidJson, format!("the body is not a valid JSON object: {cause}"));
         Ok(Body { fields: serde_json::from_slice(bytes).map_err(broken)? })
     }
@@ -68,6 +63,31 @@ impl<'a> Body<'a> {
     }
 }
 
+fn is_too_deep(json: &[u8]) -> bool {
+    let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
+    json.iter().any(|&byte| {
+        match byte {
+            _ if escaped => escaped = false,
+            b'"' => in_string = !in_string,
+            b'\\' => escaped = in_string,
+            b'[' | b'{' if !in_string => depth += 1,
+            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth > MAX_DEPTH
+    })
+}
+
+/// A field that the part of a body at `path` must have, given what else it has.
+pub(crate) fn needed<T>(value: Option<T>, path: &str, name: &str) -> Result<T, Failure> {
+    value.ok_or_else(|| Failure::invalid(&format!("{path}.{name}"), format!("{path}.{name} is required")))
+}
+
+/// Each item of the list at `path`, with its own path.
+pub(crate) fn items<T>(list: Vec<T>, path: &str) -> impl Iterator<Item = (T, String)> {
+    list.into_iter().enumerate().map(move |(index, item)| (item, format!("{path}[{index}]")))
+}
+
 fn misread(name: &str, error: &serde_path_to_error::Error<serde_json::Error>) -> Failure {
     use serde_path_to_error::Segment;
     let steps = error.path().iter().map(|segment| match segment {
@@ -86,6 +106,24 @@ fn misread(name: &str, error: &serde_path_to_error::Error<serde_json::Error>) ->
 pub(crate) enum TextOr<T> {
     Text(String),
     List(Vec<T>),
+}
+
+impl<T> TextOr<T> {
+    /// The string, or the texts of the items with a newline between each two.
+    pub fn joined(self, path: &str, text: impl Fn(T, &str) -> Result<String, Failure>) -> Result<String, Failure> {
+        match self {
+            TextOr::Text(text) => Ok(text),
+            TextOr::List(list) => {
+                Ok(items(list, path).map(|(item, path)| text(item, &path)).collect::<Result<Vec<_>, _>>()?.join("\n"))
+            }
+        }
+    }
+}
+
+impl<T> Default for TextOr<T> {
+    fn default() -> Self {
+        TextOr::Text(String::new())
+    }
 }
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {

@@ -1,10 +1,34 @@
 //! Why one request failed, in no protocol's terms. Clients retry a 5xx, so whatever a client can cause is a 4xx.
 
-use axum::http::StatusCode;
-use std::io::{self, Write};
-
+use axum::{
+    Json,
+    http::{HeaderValue, StatusCode, header::RETRY_AFTER},
+    response::{IntoResponse, Response},
+};
 use lockstep::ErrorKind;
 
+use crate::{body::Body, openai};
+
+/// The parts of the engine's request that protocols know by other names.
+const ALIASES: [(&str, &[&str]); 4] = [
+    (
+        "format",
+        &[
+            "structured_outputs",
+            "guided_json",
+            "guided_regex",
+            "guided_choice",
+            "guided_grammar",
+            "response_format",
+            "text",
+            "output_format",
+            "output_config",
+        ],
+    ),
+    ("messages", &["messages", "input"]),
+    ("stop", &["stop", "stop_sequences"]),
+    ("template_variable", &["chat_template_kwargs"]),
+];
 /// Messages quote the request, which may be megabytes long.
 const MAX_MESSAGE_BYTES: usize = 1024;
 
@@ -28,8 +52,11 @@ pub(crate) enum Kind {
     UnknownModel,
     UnknownRoute,
     WrongMethod,
+    BodyStalled,
     BodyTooLarge,
+    Overloaded,
     Internal,
+    Loading,
     EngineStopped,
 }
 
@@ -44,8 +71,31 @@ impl Kind {
             Kind::UnknownModel | Kind::UnknownRoute => StatusCode::NOT_FOUND,
             Kind::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             Kind::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Kind::BodyStalled => StatusCode::REQUEST_TIMEOUT,
+            Kind::Overloaded => StatusCode::TOO_MANY_REQUESTS,
             Kind::Internal => StatusCode::INTERNAL_SERVER_ERROR,
-            Kind::EngineStopped => StatusCode::SERVICE_UNAVAILABLE,
+            Kind::Loading | Kind::EngineStopped => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+
+    pub fn code(self) -> &'static str {
+        match self {
+            Kind::InvalidJson => "invalid_json",
+            Kind::InvalidValue => "invalid_value",
+            Kind::Unsupported => "unsupported_parameter",
+            Kind::ContextLengthExceeded => "context_length_exceeded",
+            Kind::WrongKey => "invalid_api_key",
+            Kind::ForeignOrigin => "origin_not_allowed",
+            Kind::ForeignHost => "host_not_allowed",
+            Kind::UnknownModel => "model_not_found",
+            Kind::UnknownRoute => "unknown_url",
+            Kind::WrongMethod => "method_not_allowed",
+            Kind::BodyTooLarge => "request_too_large",
+            Kind::BodyStalled => "request_timeout",
+            Kind::Overloaded => "rate_limit_exceeded",
+            Kind::Loading => "model_loading",
+            Kind::Internal => "internal_error",
+            Kind::EngineStopped => "engine_stopped",
         }
     }
 }
@@ -66,6 +116,28 @@ impl Failure {
     pub fn at(self, field: &str) -> Self {
         Failure { field: Some(shortened(field.into())), ..self }
     }
+
+    /// Names the field as `body` does.
+    pub fn in_terms_of(self, body: &Body<'_>) -> Self {
+        let aliases =
+            ALIASES.iter().filter(|(field, _)| self.field.as_deref() == Some(field)).flat_map(|(_, aliases)| *aliases);
+        match aliases.into_iter().find(|alias| body.raw(alias).is_some()) {
+            Some(alias) => self.at(alias),
+            None => self,
+        }
+    }
+}
+
+/// In OpenAI's form. The failure goes along, for the log and for Anthropic's clients.
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let mut response = (self.kind.status(), Json(openai::error(&self))).into_response();
+        if matches!(self.kind, Kind::Overloaded | Kind::Loading) {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response.extensions_mut().insert(self);
+        response
+    }
 }
 
 impl From<lockstep::Error> for Failure {
@@ -73,13 +145,10 @@ impl From<lockstep::Error> for Failure {
         let kind = match error.kind() {
             ErrorKind::InvalidRequest => Kind::InvalidValue,
             ErrorKind::ContextLengthExceeded => Kind::ContextLengthExceeded,
+            ErrorKind::Overloaded => Kind::Overloaded,
             ErrorKind::Stopped => Kind::EngineStopped,
             _ => Kind::Internal,
         };
-        if kind.status().is_server_error() {
-            // The operator must hear of it too. Such a message holds nothing from the request.
-            writeln!(io::stderr(), "a request failed: {error}").ok();
-        }
         Failure { field: error.field().map(String::from), ..Failure::new(kind, &error) }
     }
 }

@@ -26,26 +26,32 @@ pub(crate) struct Guard {
     origins: Vec<String>,
     hosts: Vec<String>,
     on_loopback: bool,
+    hosts_given: bool,
 }
 
 /// The middleware around every route.
 pub(crate) async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
-    let headers = request.headers();
-    if let Err(failure) = guard.check_host(headers).and_then(|()| guard.check_origin(headers)) {
+    let (headers, is_keyless) = (request.headers(), KEYLESS.contains(&request.uri().path()));
+    if let Err(failure) = guard.check_host(headers, is_keyless).and_then(|()| guard.check_origin(headers)) {
         return failure.into_response();
     }
     let origin = headers.get(header::ORIGIN).cloned();
     let mut response = if origin.is_some() && request.method() == Method::OPTIONS {
         // Browsers send no key with a preflight.
         preflight(headers)
-    } else if KEYLESS.contains(&request.uri().path()) || guard.has_key(headers) {
+    } else if is_keyless || guard.has_key(headers) {
         next.run(request).await
     } else {
-        let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";
+        let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY` or `x-api-key: KEY`";
         ([(header::WWW_AUTHENTICATE, "Bearer")], Failure::new(Kind::WrongKey, message)).into_response()
     };
     response.headers_mut().append(header::VARY, HeaderValue::from_static("origin"));
-    response.headers_mut().extend(origin.map(|origin| (header::ACCESS_CONTROL_ALLOW_ORIGIN, origin)));
+    if let Some(origin) = origin {
+        let exposed = HeaderValue::from_static("retry-after, x-request-id");
+        response
+            .headers_mut()
+            .extend([(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin), (header::ACCESS_CONTROL_EXPOSE_HEADERS, exposed)]);
+    }
     response
 }
 
@@ -76,12 +82,15 @@ impl Guard {
             origins: origins.collect::<Result<_, _>>()?,
             hosts: hosts.chain(host_of(&settings.host).filter(|host| host != ANY).map(Ok)).collect::<Result<_, _>>()?,
             on_loopback: bound.to_canonical().is_loopback(),
+            hosts_given: !settings.allowed_hosts.is_empty(),
         })
     }
 
-    pub fn check_host(&self, headers: &HeaderMap) -> Result<(), Failure> {
+    /// Beyond loopback only a list that was given counts, and not for probes, which come by the machine's address.
+    pub fn check_host(&self, headers: &HeaderMap, is_probe: bool) -> Result<(), Failure> {
+        let checked = self.on_loopback || (self.hosts_given && !is_probe);
         let known = |host: String| is_loopback(&host) || lists(&self.hosts, &host);
-        match texts(headers, header::HOST).find(|host| self.on_loopback && !host_of(host).is_some_and(known)) {
+        match texts(headers, header::HOST).find(|host| checked && !host_of(host).is_some_and(known)) {
             Some(host) => {
                 let message = format!("the host {host:?} is not allowed; use localhost, or add it to --allowed-hosts");
                 Err(Failure::new(Kind::ForeignHost, message))
@@ -106,10 +115,12 @@ impl Guard {
 
     fn has_key(&self, headers: &HeaderMap) -> bool {
         let Some(key) = &self.key else { return true };
-        let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        given.is_some_and(|(scheme, token)| {
-            scheme.eq_ignore_ascii_case("bearer") && token.trim_start().as_bytes().ct_eq(key.as_bytes()).into()
-        })
+        let text = |name: &str| headers.get(name)?.to_str().ok();
+        let bearer = text("authorization")
+            .and_then(|value| value.split_once(' '))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let mut given = bearer.map(|(_, token)| token.trim_start()).into_iter().chain(text("x-api-key"));
+        given.any(|given| given.as_bytes().ct_eq(key.as_bytes()).into())
     }
 }
 

@@ -7,12 +7,14 @@ use lockstep::{EngineInfo, FinishReason, Histogram, Stats};
 
 use crate::served::Served;
 
-const FINISH_REASONS: [(&str, FinishReason); 4] = [
-    ("stop", FinishReason::Stop),
-    ("length", FinishReason::Length),
-    ("abort", FinishReason::Cancelled),
-    ("timeout", FinishReason::Timeout),
+const FINISH_REASONS: [(&str, &[FinishReason]); 4] = [
+    ("stop", &[FinishReason::Stop, FinishReason::ToolCalls]),
+    ("length", &[FinishReason::Length]),
+    ("abort", &[FinishReason::Cancelled]),
+    ("timeout", &[FinishReason::Timeout]),
 ];
+/// The page size in `vllm:cache_config_info`, which llm-d's router sizes its prefix index by.
+const BLOCK_TOKENS: usize = 16;
 
 /// A name, its help, and how to read it.
 type Metric<T> = (&'static str, &'static str, fn(&Model) -> T);
@@ -50,9 +52,11 @@ struct Model {
 }
 
 pub(crate) async fn scrape(State(served): State<Arc<Served>>) -> impl IntoResponse {
-    let name = served.name.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
-    let label = format!(r#"model_name="{name}""#);
-    let models = [Model { label, info: served.engine.info().clone(), stats: served.engine.stats() }];
+    let read = |crate::Model { engine, name, .. }: &_| {
+        let name = name.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+        Model { label: format!(r#"model_name="{name}""#), info: engine.info().clone(), stats: engine.stats() }
+    };
+    let models: Vec<_> = served.models.get().into_iter().flatten().map(read).collect();
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], render(&models))
 }
 
@@ -70,9 +74,16 @@ fn render(models: &[Model]) -> String {
     }
     let name = "vllm:request_success_total";
     family(name, "counter", "Requests that ended without an error.", &|model| {
-        let sample =
-            |(word, reason)| model.sample(name, &format!(r#",finished_reason="{word}""#), model.stats.finished(reason));
+        let sample = |(word, reasons): (_, &[_])| {
+            let count: u64 = reasons.iter().map(|&reason| model.stats.finished(reason)).sum();
+            model.sample(name, &format!(r#",finished_reason="{word}""#), count)
+        };
         FINISH_REASONS.map(sample).concat()
+    });
+    let name = "vllm:cache_config_info";
+    family(name, "gauge", "The size of the KV cache.", &|model| {
+        let blocks = model.info.kv_cache_tokens / BLOCK_TOKENS;
+        model.sample(name, &format!(r#",block_size="{BLOCK_TOKENS}",num_gpu_blocks="{blocks}""#), 1)
     });
     for (name, help, read) in HISTOGRAMS {
         family(name, "histogram", help, &|model| model.histogram(name, &read(model)));

@@ -1,51 +1,65 @@
-//! The model that the routes share, and the threads on which requests are made ready for it.
+//! The models that the routes share.
 
 use std::{
-    sync::Arc,
+    sync::OnceLock,
     time::{SystemTime, UNIX_EPOCH},
 };
 
 use lockstep::Engine;
-use tokio::{sync::Semaphore, task};
 
-use crate::failure::{Failure, Kind};
+use crate::{
+    body::Body,
+    failure::{Failure, Kind},
+    intake::Intake,
+};
 
-/// Tokenizing takes many times a prompt's size in memory, so only this many requests are at it at once.
-const MAX_PREPARING: usize = 8;
+/// A model to serve.
+#[derive(Clone, Debug)]
+pub struct Model {
+    /// What runs it.
+    pub engine: Engine,
+    /// What answers and metrics call it.
+    pub name: String,
+    /// What else requests may call it.
+    pub aliases: Vec<String>,
+}
+
+impl Model {
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        [&self.name].into_iter().chain(&self.aliases).map(String::as_str)
+    }
+}
 
 pub(crate) struct Served {
-    pub engine: Engine,
-    pub name: String,
-    /// When it was loaded, in Unix seconds.
+    /// Set once all are loaded and warm.
+    pub models: OnceLock<Vec<Model>>,
+    pub intake: Intake,
+    /// When the server started, in Unix seconds.
     pub created: u64,
-    preparing: Arc<Semaphore>,
 }
 
 impl Served {
-    pub fn new(engine: Engine, name: Option<String>) -> Self {
-        let name = name.unwrap_or_else(|| engine.info().model.clone());
-        Served { engine, name, created: unix_seconds(), preparing: Arc::new(Semaphore::new(MAX_PREPARING)) }
+    pub fn new() -> Self {
+        Served { models: OnceLock::new(), intake: Intake::new(), created: unix_seconds() }
     }
 
-    /// A request that names no model means this one.
-    pub fn check_name(&self, asked: Option<&str>) -> Result<(), Failure> {
-        let Some(asked) = asked.filter(|&asked| !asked.is_empty() && asked != self.name) else { return Ok(()) };
-        let message = format!("the model {asked:?} is not served here; ask for {:?}", self.name);
-        Err(Failure::new(Kind::UnknownModel, message).at("model"))
+    pub fn models(&self) -> Result<&[Model], Failure> {
+        let loading = || Failure::new(Kind::Loading, "the server is still loading; try again shortly");
+        self.models.get().map(Vec::as_slice).ok_or_else(loading)
     }
 
-    /// Runs parsing and tokenizing away from the threads that carry the streams. If the client leaves meanwhile, the
-    /// result is dropped, which cancels any reply in it.
-    pub async fn prepare<T: Send + 'static>(
-        self: Arc<Self>,
-        work: impl FnOnce(Arc<Self>) -> Result<T, Failure> + Send + 'static,
-    ) -> Result<T, Failure> {
-        let turn = self.preparing.clone().acquire_owned().await;
-        let prepared = task::spawn_blocking(move || {
-            let _turn = turn;
-            work(self)
-        });
-        prepared.await.map_err(|_| Failure::new(Kind::Internal, "the server failed while reading this request"))?
+    /// A request that names no model means the first.
+    pub fn find(&self, asked: &str) -> Result<&Model, Failure> {
+        let models = self.models()?;
+        models.iter().find(|model| asked.is_empty() || model.names().any(|name| name == asked)).ok_or_else(|| {
+            let names: Vec<_> = models.iter().map(|model| format!("{:?}", model.name)).collect();
+            let message = format!("the model {asked:?} is not served here; ask for {}", names.join(" or "));
+            Failure::new(Kind::UnknownModel, message).at("model")
+        })
+    }
+
+    pub fn chosen_by(&self, body: &Body<'_>) -> Result<&Model, Failure> {
+        self.find(&body.get::<String>("model")?.unwrap_or_default())
     }
 }
 

@@ -3,14 +3,15 @@
 use std::{
     io,
     net::{SocketAddr, TcpListener},
+    panic::resume_unwind,
+    sync::Arc,
     time::Duration,
 };
 
-use axum::serve::{Listener, ListenerExt};
-use lockstep::Engine;
-use tokio::{net::TcpStream, runtime, sync::oneshot, time::sleep};
+use futures_util::future::{pending, select_all};
+use tokio::{runtime, sync::oneshot, task::spawn_blocking, time::sleep};
 
-use crate::{Error, Settings, guard::Guard, routes, served::Served, signals::Signals};
+use crate::{Error, Model, Settings, connection, guard::Guard, routes, served::Served, signals::Signals};
 
 /// These only move bytes, and the cores belong to the engine.
 const ASYNC_THREADS: usize = 2;
@@ -23,7 +24,6 @@ pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     guard: Guard,
-    served_model_name: Option<String>,
 }
 
 impl Server {
@@ -37,7 +37,7 @@ impl Server {
         })?;
         let address = listener.local_addr().map_err(Error::Runtime)?;
         let guard = Guard::new(&settings, address.ip())?;
-        Ok(Server { listener, address, guard, served_model_name: settings.served_model_name })
+        Ok(Server { listener, address, guard })
     }
 
     /// Where it listens.
@@ -45,12 +45,19 @@ impl Server {
         self.address
     }
 
-    /// Answers requests until Ctrl-C or SIGTERM, and then lets the running replies finish. A second signal returns
-    /// [`Error::Interrupted`] at once. If the engine stops, so does the server, for its supervisor to start another.
-    pub fn run(self, engine: Engine) -> Result<(), Error> {
-        self.run_until(engine, async |drain| {
+    /// Answers at once, with a 503 until `load` has returned at least one model, and then calls `ready`.
+    ///
+    /// Ctrl-C or SIGTERM lets the running replies finish, and a second signal returns [`Error::Interrupted`] at once.
+    /// If an engine stops, so does the server, for its supervisor to start another.
+    pub fn run<E: From<Error> + Send + 'static>(
+        self,
+        load: impl FnOnce() -> Result<Vec<Model>, E> + Send + 'static,
+        ready: impl FnOnce(),
+    ) -> Result<(), E> {
+        self.run_until(load, ready, async |drain| {
             let mut signals = Signals::listen()?;
             signals.next().await;
+            tracing::info!("stopping once the running replies have finished");
             drop(drain);
             signals.next().await;
             Ok(())
@@ -58,47 +65,48 @@ impl Server {
     }
 
     /// The server drains once `control` drops its argument, and is cut short if `control` returns.
-    pub(crate) fn run_until(
+    pub(crate) fn run_until<E: From<Error> + Send + 'static>(
         self,
-        engine: Engine,
+        load: impl FnOnce() -> Result<Vec<Model>, E> + Send + 'static,
+        ready: impl FnOnce(),
         control: impl AsyncFnOnce(oneshot::Sender<()>) -> io::Result<()>,
-    ) -> Result<(), Error> {
+    ) -> Result<(), E> {
         let mut builder = runtime::Builder::new_multi_thread();
         builder.worker_threads(ASYNC_THREADS).thread_name("lockstep-http").enable_all();
-        let runtime = builder.build().map_err(Error::Runtime)?;
-        let router = routes::router(Served::new(engine.clone(), self.served_model_name), self.guard);
+        let (runtime, served) = (builder.build().map_err(Error::Runtime)?, Arc::new(Served::new()));
         let ending = runtime.block_on(async {
+            let listener = self.listener.set_nonblocking(true).and_then(|()| self.listener.try_into());
+            let (listener, router) = (listener.map_err(Error::Runtime)?, routes::router(served.clone(), self.guard));
             let (drain, draining) = oneshot::channel();
-            let server = axum::serve(undelayed(self.listener).map_err(Error::Runtime)?, router);
-            let stopping = async {
-                let error = engine.stopped().await;
+            let failing = async {
+                let models = spawn_blocking(load).await.unwrap_or_else(|panic| resume_unwind(panic.into_panic()))?;
+                served.models.get_or_init(|| models);
+                ready();
+                let error = first_stopped(&served).await;
                 sleep(LAST_WORDS).await;
-                error
+                Err(error.into())
             };
             tokio::select! {
                 // Signal handlers are in place before the first client is answered.
                 biased;
-                cut = control(drain) => Err(cut.map_or_else(Error::Runtime, |()| Error::Interrupted)),
-                error = stopping => Err(Error::Engine(error)),
-                drained = server.with_graceful_shutdown(async { draining.await.unwrap_or(()) }) => match drained {
-                    Ok(()) if !engine.is_healthy() => Err(Error::Engine(engine.stopped().await)),
-                    drained => drained.map_err(Error::Runtime),
+                cut = control(drain) => Err(cut.map_or_else(Error::Runtime, |()| Error::Interrupted).into()),
+                failure = failing => failure,
+                () = connection::serve(listener, router, async { draining.await.unwrap_or(()) }) => {
+                    let healthy = served.models.get().into_iter().flatten().all(|model| model.engine.is_healthy());
+                    if healthy { Ok(()) } else { Err(first_stopped(&served).await.into()) }
                 }
             }
         });
-        // Dropping the runtime would wait for the engine's step, and for any prompt being tokenized.
-        if ending.is_err() {
+        // Dropping the runtime would wait for a load, for an engine's step, and for any prompt being tokenized.
+        if ending.is_err() || served.models.get().is_none() {
             runtime.shutdown_background();
         }
         ending
     }
 }
 
-/// A token is a small write, which Nagle's algorithm would hold until the one before was acknowledged.
-pub(crate) fn undelayed(listener: TcpListener) -> io::Result<impl Listener<Io = TcpStream, Addr = SocketAddr>> {
-    listener.set_nonblocking(true)?;
-    Ok(tokio::net::TcpListener::from_std(listener)?.tap_io(|connection| {
-        // This fails only on a connection that is already closed.
-        connection.set_nodelay(true).ok();
-    }))
+async fn first_stopped(served: &Served) -> Error {
+    let stops: Vec<_> =
+        served.models.get().into_iter().flatten().map(|model| Box::pin(model.engine.stopped())).collect();
+    if stops.is_empty() { pending().await } else { Error::Engine(select_all(stops).await.0) }
 }

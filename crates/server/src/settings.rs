@@ -7,10 +7,8 @@ pub struct Settings {
     pub host: String,
     /// 0 takes any free port, which [`Server::address`](crate::Server::address) reports.
     pub port: u16,
-    /// The bearer token that every route but `/health` and `/metrics` needs.
+    /// The key that every route but `/health` and `/metrics` needs.
     pub api_key: Option<String>,
-    /// What clients call the model. The default is the name that it was loaded by.
-    pub served_model_name: Option<String>,
     /// Web pages that may call the server, such as `https://chat.example`, or `*` for all.
     pub allowed_origins: Vec<String>,
     /// Names that clients may reach the server by, besides loopback's, or `*` for all.
@@ -23,7 +21,7 @@ impl Default for Settings {
             host: "127.0.0.1".into(),
             port: 8000,
             api_key: None,
-            served_model_name: None,
+
             allowed_origins: Vec::new(),
             allowed_hosts: Vec::new(),
         }

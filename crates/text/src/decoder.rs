@@ -16,6 +16,8 @@ const CONTEXT_TOKENS: usize = 4;
 pub struct Decoder {
     tokenizer: Arc<Tokenizer>,
     skip_special_tokens: bool,
+    /// Special tokens that show all the same.
+    markers: Vec<u32>,
     /// What is still to be taken off the start of the text.
     opening: Opening,
     held: Vec<u8>,
@@ -26,12 +28,28 @@ impl Decoder {
     ///
     /// The context's text is not output, except for a last character that it leaves unfinished.
     pub fn new(tokenizer: Arc<Tokenizer>, context: &[u32], skip_special_tokens: bool) -> Self {
-        let mut decoder = Self { opening: tokenizer.opening(), tokenizer, skip_special_tokens, held: Vec::new() };
+        let mut decoder = Self {
+            opening: tokenizer.opening(),
+            tokenizer,
+            skip_special_tokens,
+            markers: Vec::new(),
+            held: Vec::new(),
+        };
         let recent: Vec<_> = context.iter().rev().filter(|&&id| decoder.shows(id)).take(CONTEXT_TOKENS).collect();
         for &id in recent.into_iter().rev() {
             decoder.push(id);
         }
         decoder
+    }
+
+    /// Shows these special tokens even if the others are skipped, for a parser to find.
+    pub fn showing(self, markers: Vec<u32>) -> Self {
+        Self { markers, ..self }
+    }
+
+    /// Takes no space off the start, so that the text is what a grammar saw.
+    pub fn verbatim(self) -> Self {
+        Self { opening: Opening::Plain, ..self }
     }
 
     /// The text that this token completes. Invalid UTF-8 becomes U+FFFD, and an unknown id gives nothing.
@@ -51,7 +69,8 @@ impl Decoder {
     }
 
     fn shows(&self, id: u32) -> bool {
-        !(self.skip_special_tokens && self.tokenizer.is_special(id)) && self.tokenizer.contains(id)
+        let skipped = self.skip_special_tokens && self.tokenizer.is_special(id) && !self.markers.contains(&id);
+        !skipped && self.tokenizer.contains(id)
     }
 
     fn next_bytes(&mut self, id: u32) -> Vec<u8> {

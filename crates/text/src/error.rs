@@ -65,6 +65,12 @@ pub enum Error {
         /// The fault and its line.
         cause: String,
     },
+    /// A schema, regex or grammar is wrong, not supported, or too much work.
+    #[error("the grammar cannot be enforced: {cause}")]
+    Grammar {
+        /// What the compiler or the matcher reported.
+        cause: String,
+    },
 }
 
 impl Error {

@@ -4,6 +4,8 @@
 //! the text was split. Text is held only while it could still begin a stop. Each byte costs amortised constant time
 //! per stop string.
 
+use std::sync::Arc;
+
 /// What [`StopMatcher::push`] found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scanned {
@@ -13,30 +15,35 @@ pub struct Scanned {
     pub stopped: bool,
 }
 
-/// The stop strings of one sequence, and how far each has matched.
+/// The stop strings of one sequence, and how far each has matched. Clones share their tables.
 #[derive(Clone, Debug)]
 pub struct StopMatcher {
     stops: Vec<Stop>,
     held: String,
-    stopped: bool,
+    stopped_by: Option<String>,
 }
 
 impl StopMatcher {
     /// Watches for any of `stops`. Empty strings are ignored.
     pub fn new(stops: Vec<String>) -> Self {
         let stops = stops.into_iter().filter(|stop| !stop.is_empty()).map(Stop::new).collect();
-        Self { stops, held: String::new(), stopped: false }
+        Self { stops, held: String::new(), stopped_by: None }
     }
 
     /// Scans the next piece of text.
     pub fn push(&mut self, text: &str) -> Scanned {
         let text = self.scan(text, true);
-        Scanned { text, stopped: self.stopped }
+        Scanned { text, stopped: self.stopped_by.is_some() }
     }
 
     /// Scans a piece of text in which a stop may begin but not end, and returns what is safe to release.
     pub fn pass(&mut self, text: &str) -> String {
         self.scan(text, false)
+    }
+
+    /// The stop string that matched.
+    pub fn stopped_by(&self) -> Option<&str> {
+        self.stopped_by.as_deref()
     }
 
     /// Ends the text and releases what was held.
@@ -49,7 +56,7 @@ impl StopMatcher {
 
     // A stop starts with the first byte of a character, so every cut below falls between characters.
     fn scan(&mut self, text: &str, may_stop: bool) -> String {
-        if self.stopped {
+        if self.stopped_by.is_some() {
             return String::new();
         }
         let mut end = self.held.len();
@@ -58,7 +65,7 @@ impl StopMatcher {
             end += 1;
             let longest = self.stops.iter_mut().filter_map(|stop| stop.advance(byte)).max();
             if may_stop && let Some(len) = longest {
-                self.stopped = true;
+                self.stopped_by = Some(self.held[end - len..end].into());
                 self.held.truncate(end - len);
                 return self.finish();
             }
@@ -71,34 +78,34 @@ impl StopMatcher {
 /// A Knuth-Morris-Pratt search for one string.
 #[derive(Clone, Debug)]
 struct Stop {
-    bytes: Vec<u8>,
+    bytes: Arc<[u8]>,
     /// `borders[i]` is the length of the longest proper prefix of `bytes[..=i]` that is also its suffix.
-    borders: Vec<usize>,
+    borders: Arc<[usize]>,
     /// The length of the longest proper prefix that the text so far ends with.
     matched: usize,
 }
 
 impl Stop {
     fn new(text: String) -> Self {
-        let mut stop = Self { bytes: text.into_bytes(), borders: vec![0], matched: 0 };
-        for i in 1..stop.bytes.len() {
-            stop.borders.push(stop.extend(stop.borders[i - 1], stop.bytes[i]));
+        let (bytes, mut borders) = (text.as_bytes(), vec![0]);
+        for i in 1..bytes.len() {
+            borders.push(extend(bytes, &borders, borders[i - 1], bytes[i]));
         }
-        stop
+        Self { bytes: bytes.into(), borders: borders.into(), matched: 0 }
     }
 
     /// Takes one byte of text and gives the string's length if it ends here.
     fn advance(&mut self, byte: u8) -> Option<usize> {
-        let len = self.extend(self.matched, byte);
+        let len = extend(&self.bytes, &self.borders, self.matched, byte);
         let complete = len == self.bytes.len();
         self.matched = if complete { self.borders[len - 1] } else { len };
         complete.then_some(len)
     }
+}
 
-    fn extend(&self, mut matched: usize, byte: u8) -> usize {
-        while matched > 0 && self.bytes[matched] != byte {
-            matched = self.borders[matched - 1];
-        }
-        matched + usize::from(self.bytes[matched] == byte)
+fn extend(bytes: &[u8], borders: &[usize], mut matched: usize, byte: u8) -> usize {
+    while matched > 0 && bytes[matched] != byte {
+        matched = borders[matched - 1];
     }
+    matched + usize::from(bytes[matched] == byte)
 }

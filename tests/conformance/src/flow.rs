@@ -137,7 +137,7 @@ fn sound_draw(key: [u32; 2]) -> Draw {
     let ban = |token| Adjustment { token: TokenId(token), if_positive: 0.0, if_negative: 0.0, add: LOWEST };
     let adjustments = (INPUT_ROWS as u32..LOGITS).chain([POISON.0]).map(ban).collect();
     let filters = Filters { temperature: 2.0, top_k: 0, top_p: 1.0, min_p: 0.0 };
-    Draw { choice: Choice::Random { filters, key }, adjustments, logprobs: Some(2), logits: true }
+    Draw { choice: Choice::Random { filters, key }, adjustments, logprobs: Some(2), logits: true, mask: None }
 }
 
 fn fed(executor: &mut dyn Executor) -> Result<(), Failure> {

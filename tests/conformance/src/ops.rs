@@ -5,8 +5,8 @@
 //! padding, a stale row or an unused slot of a page fails.
 
 use lockstep_core::{
-    Adjustment, Choice, Device, Draw, Dtype, Filters, Graph, GraphError, Heads, Matrix, PAGE_TOKENS, PageId, Position,
-    SequenceId, Span, Step, Tensor, TokenId, Value, arithmetic::LOWEST,
+    Adjustment, Choice, Device, Draw, Dtype, Filters, Graph, GraphError, Heads, Mask, Matrix, PAGE_TOKENS, PageId,
+    Position, SequenceId, Span, Step, Tensor, TokenId, Value, arithmetic::LOWEST,
 };
 use lockstep_cpu::Reference;
 
@@ -242,9 +242,17 @@ fn any_draw(index: usize, vocabulary: usize) -> Draw {
         0 => Adjustment { token: TokenId(token), if_positive: 0.0, if_negative: 0.0, add: LOWEST },
         _ => Adjustment { token: TokenId(token), if_positive: 0.5, if_negative: 2.0, add: random.i8(-8..=8).into() },
     });
+    let adjustments = adjusted.collect();
+    // One token, a few, or most. Even tokens are never banned, and each mask has one.
+    let (sure, share) = (2 * random.u32(..vocabulary as u32 / 2), [0.0, 0.02, 0.9][random.usize(..3)]);
+    let mask = Mask::of(
+        (0..vocabulary as u32).filter(|&token| token == sure || random.f32() < share).map(TokenId),
+        vocabulary,
+    );
     Draw {
         choice,
-        adjustments: adjusted.collect(),
+        adjustments,
+        mask: random.bool().then_some(mask),
         logprobs: [None, Some(0), Some(1), Some(5), Some(20)][index % 5],
         logits: index.is_multiple_of(7),
     }

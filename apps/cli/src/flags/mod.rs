@@ -3,10 +3,10 @@
 mod sampling;
 mod scheduling;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
-use lockstep::{Device, Engine, EngineBuilder, Sampling};
+use lockstep::{Device, Engine, EngineBuilder, Request, Sampling};
 pub use sampling::SamplingFlags;
 use scheduling::SchedulingFlags;
 
@@ -17,7 +17,7 @@ use crate::{Error, output, progress::Progress};
 pub struct EngineFlags {
     /// A Hugging Face id (owner/name or owner/name@revision), a folder, or a shape such as random:llama-3.1-8b
     #[arg(help_heading = None)]
-    model: PathBuf,
+    pub model: PathBuf,
     /// Where to run: auto, cpu, wgpu[:N] or cuda[:N]
     #[arg(long, default_value_t)]
     device: Device,
@@ -38,7 +38,7 @@ pub struct EngineFlags {
     kv_cache_tokens: Option<usize>,
     /// The share of a CUDA device's memory to take; the KV cache gets what the weights leave [default: 0.9]
     #[arg(long, value_name = "SHARE", allow_negative_numbers = true)]
-    gpu_memory_utilization: Option<f64>,
+    pub gpu_memory_utilization: Option<f64>,
     #[command(flatten)]
     pub scheduling: SchedulingFlags,
 }
@@ -46,10 +46,16 @@ pub struct EngineFlags {
 impl EngineFlags {
     /// Loads the model, downloading it if need be, and says where it runs.
     pub fn load(&self, sampling: Sampling) -> Result<Engine, Error> {
+        let engine = self.builder(&self.model).default_sampling(sampling).load()?;
+        let (device, reason) = (&engine.info().device, &engine.info().device_reason);
+        output::note(format_args!("Running on {} ({}) because {reason}", device.device, device.name));
+        Ok(engine)
+    }
+
+    pub fn builder(&self, model: &Path) -> EngineBuilder {
         let mut progress = Progress::default();
-        let builder = Engine::builder(&self.model)
+        let builder = Engine::builder(model)
             .device(self.device)
-            .default_sampling(sampling)
             .on_download(move |download| progress.download(download))
             .given(self.threads, EngineBuilder::threads)
             .given(self.max_model_len, EngineBuilder::max_model_len)
@@ -57,14 +63,11 @@ impl EngineFlags {
             .given(self.max_num_batched_tokens, EngineBuilder::max_num_batched_tokens)
             .given(self.kv_cache_tokens, EngineBuilder::kv_cache_tokens)
             .given(self.gpu_memory_utilization, EngineBuilder::gpu_memory_utilization);
-        let engine = self.scheduling.apply(builder).load()?;
-        let (device, reason) = (&engine.info().device, &engine.info().device_reason);
-        output::note(format_args!("Running on {} ({}) because {reason}", device.device, device.name));
-        Ok(engine)
+        self.scheduling.apply(builder)
     }
 }
 
-trait Given: Sized {
+pub trait Given: Sized {
     /// Calls a builder's method if its flag was given.
     fn given<T>(self, value: Option<T>, set: fn(Self, T) -> Self) -> Self {
         value.into_iter().fold(self, set)
@@ -72,3 +75,4 @@ trait Given: Sized {
 }
 
 impl Given for EngineBuilder {}
+impl Given for Request {}

@@ -6,11 +6,11 @@ mod prompt;
 mod reply;
 
 use clap::Args;
-use lockstep::{Engine, FinishReason, Message, Request, Sampling};
+use lockstep::{Engine, FinishReason, Format, Message, Request, Sampling};
 
 use crate::{
     Error,
-    flags::{EngineFlags, SamplingFlags},
+    flags::{EngineFlags, Given, SamplingFlags},
     output,
 };
 use interrupt::{Ends, Interrupt};
@@ -59,6 +59,18 @@ struct ReplyFlags {
     /// Carry on past the model's end-of-sequence tokens
     #[arg(long)]
     ignore_eos: bool,
+    /// Answer without thinking first, if the model is one that thinks
+    #[arg(long, conflicts_with = "raw")]
+    no_thinking: bool,
+    /// End the model's thinking after this many tokens
+    #[arg(long, value_name = "N", conflicts_with_all = ["raw", "no_thinking"])]
+    thinking_budget: Option<usize>,
+    /// Answer with JSON that fits this schema, given as JSON text
+    #[arg(long, value_name = "SCHEMA", value_parser = parse_schema)]
+    json_schema: Option<Format>,
+    /// Answer with text that this matches in full
+    #[arg(long, conflicts_with = "json_schema", allow_hyphen_values = true)]
+    regex: Option<String>,
     /// Add an amount from -100 to 100 to a token's logit; repeatable
     #[arg(long, value_name = "ID=AMOUNT", value_parser = parse_bias)]
     logit_bias: Vec<(u32, f32)>,
@@ -67,6 +79,10 @@ struct ReplyFlags {
 /// Both readings of 64 bits are taken, as the server takes them.
 fn parse_seed(text: &str) -> Result<u64, &'static str> {
     text.parse().or_else(|_| text.parse().map(i64::cast_unsigned)).or(Err("write a whole number of 64 bits"))
+}
+
+fn parse_schema(text: &str) -> Result<Format, serde_json::Error> {
+    text.parse().map(Format::json_schema)
 }
 
 fn parse_bias(text: &str) -> Result<(u32, f32), &'static str> {
@@ -123,16 +139,19 @@ impl Speaker {
             let exchanges = turns.chunks(2).map(|exchange| exchange.iter().map(Message::text).collect::<String>());
             Request::text(exchanges.collect::<Vec<_>>().join("\n"))
         } else {
-            Request::chat(flags.system.iter().map(Message::system).chain(turns.iter().cloned()))
+            let chat = Request::chat(flags.system.iter().map(Message::system).chain(turns.iter().cloned()));
+            chat.given(flags.no_thinking.then_some(false), Request::thinking)
+                .given(flags.thinking_budget, Request::thinking_budget)
         };
-        let request = request
+        request
+            .given(flags.seed, Request::seed)
+            .given(flags.json_schema.clone().or(flags.regex.as_ref().map(Format::regex)), Request::format)
             .sampling(self.sampling)
             .max_tokens(flags.max_tokens.unwrap_or(usize::MAX))
             .min_tokens(flags.min_tokens)
             .stop(&flags.stop)
             .ignore_eos(flags.ignore_eos)
-            .logit_bias(flags.logit_bias.iter().copied());
-        flags.seed.into_iter().fold(request, Request::seed)
+            .logit_bias(flags.logit_bias.iter().copied())
     }
 
     fn uses_seed(&self) -> bool {

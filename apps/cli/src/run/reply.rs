@@ -1,6 +1,9 @@
-//! Streams one reply to standard output, then says on standard error how it ended and how fast it came.
+//! Streams one reply to standard output, and any thinking to standard error. Then it says on standard error how it ended and how fast it came.
 
-use std::time::{Duration, Instant};
+use std::{
+    mem::take,
+    time::{Duration, Instant},
+};
 
 use lockstep::{Event, Finish, FinishReason, Message, Reply};
 
@@ -42,7 +45,7 @@ pub fn stream(speaker: &Speaker, turns: &[Message], interrupt: &Interrupt) -> Re
 }
 
 fn print_events(reply: Reply, asked: Instant, text: &mut String) -> Result<(Finish, Option<Arrivals>), Error> {
-    let (mut arrivals, mut progress) = (None::<Arrivals>, Progress::default());
+    let (mut arrivals, mut progress, mut thought) = (None::<Arrivals>, Progress::default(), false);
     for event in reply {
         match event? {
             Event::Prefill(prefill) => progress.prefill(prefill),
@@ -50,11 +53,23 @@ fn print_events(reply: Reply, asked: Instant, text: &mut String) -> Result<(Fini
                 let last = asked.elapsed();
                 arrivals = Some(Arrivals { first: arrivals.map_or(last, |earlier| earlier.first), last });
             }
+            Event::Reasoning(more) => {
+                thought = true;
+                output::aside(&more);
+            }
             Event::Text(more) => {
+                if take(&mut thought) {
+                    output::aside("\n\n");
+                }
                 output::print(&more)?;
                 *text += &more;
             }
-            Event::Finished(finish) => return Ok((finish, arrivals)),
+            Event::Finished(finish) => {
+                if thought {
+                    output::aside("\n");
+                }
+                return Ok((finish, arrivals));
+            }
             _ => {}
         }
     }

@@ -103,3 +103,15 @@ fn a_reply_ends_where_the_flags_say() {
     let full = tiny("run", "Hi --ignore-eos --max-model-len 40").finish().succeeded();
     assert!(full.stderr.contains("the context of 40 tokens is full"), "{full:?}");
 }
+
+#[test]
+fn thinking_goes_to_standard_error_and_the_answer_keeps_its_format() {
+    let template = fixture("templates/qwen_xml.jinja");
+    let folder = altered(|folder| fs::write(folder.join("chat_template.jinja"), fs::read(template).unwrap()).unwrap());
+    let run =
+        |flags: &str| on_cpu("run", &folder, &format!("Hi --seed 1 --logit-bias 90=100 {flags}")).finish().succeeded();
+    let thought = run("--thinking-budget 3 --regex [0-9]{4}");
+    assert!(thought.stdout.trim().parse::<u16>().is_ok() && thought.stderr.contains("\nyyy\n"), "{thought:?}");
+    let plain = run(r#"--no-thinking --json-schema {"enum":[42]}"#);
+    assert!(plain.stdout == "42\n" && !plain.stderr.contains("yyy"), "{plain:?}");
+}

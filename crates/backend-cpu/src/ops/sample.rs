@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use lockstep_core::{Choice, Draw, Drawn, Filters, Logprobs, NotFinite, Outcome, TokenId};
+use lockstep_core::{Choice, Draw, Drawn, Filters, Logprobs, NotFinite, Outcome, TokenId, arithmetic::LOWEST};
 
 use super::{Input, Machine, maximum, sum};
 use crate::{
@@ -29,18 +29,11 @@ fn draw(logits: &[f32], draw: &Draw) -> Outcome {
     if sum(logits, |logit| logit * 0.0).is_nan() {
         return Err(NotFinite);
     }
-    let adjusted = || {
-        let mut scores = logits.to_vec();
-        draw.adjustments
-            .iter()
-            .for_each(|entry| scores[entry.token.index()] = entry.apply(logits[entry.token.index()]));
-        scores
-    };
     let token = match draw.choice {
         Choice::Given(token) => token,
-        Choice::Greedy if draw.adjustments.is_empty() => best(logits),
-        Choice::Greedy => best(&adjusted()),
-        Choice::Random { filters, key } => random(&mut adjusted(), &filters, key),
+        Choice::Greedy if draw.adjustments.is_empty() && draw.mask.is_none() => best(logits),
+        Choice::Greedy => best(&adjusted(logits, draw)),
+        Choice::Random { filters, key } => random(&mut adjusted(logits, draw), &filters, key),
     };
     let mut logprobs = None;
     if let Some(count) = draw.logprobs {
@@ -51,6 +44,20 @@ fn draw(logits: &[f32], draw: &Draw) -> Outcome {
         logprobs = Some(Logprobs { chosen: logprob(token), top });
     }
     Ok(Drawn { token, logprobs, logits: draw.logits.then(|| logits.to_vec()) })
+}
+
+#[inline(always)]
+fn adjusted(logits: &[f32], draw: &Draw) -> Vec<f32> {
+    let mut scores = logits.to_vec();
+    draw.adjustments.iter().for_each(|entry| scores[entry.token.index()] = entry.apply(logits[entry.token.index()]));
+    if let Some(mask) = &draw.mask {
+        for (run, word) in scores.chunks_mut(32).zip(mask.0.iter()) {
+            for (bit, score) in run.iter_mut().enumerate() {
+                *score = if word >> bit & 1 == 0 { LOWEST } else { *score };
+            }
+        }
+    }
+    scores
 }
 
 #[inline(always)]

@@ -1,6 +1,6 @@
 //! A draw, by sorting.
 
-use lockstep_core::{Choice, Draw, Drawn, Filters, Logprobs, NotFinite, Outcome, TokenId};
+use lockstep_core::{Choice, Draw, Drawn, Filters, Logprobs, NotFinite, Outcome, TokenId, arithmetic::LOWEST};
 
 use super::ops::lane_sum;
 use crate::math::{MASS_UNITS, exp, ln, mass_needed, uniform, waiting_time};
@@ -12,6 +12,12 @@ pub fn draw(logits: &[f32], draw: &Draw) -> Outcome {
     let mut scores = logits.to_vec();
     for adjustment in &draw.adjustments {
         scores[adjustment.token.index()] = adjustment.apply(logits[adjustment.token.index()]);
+    }
+    if let Some(mask) = &draw.mask {
+        (0..)
+            .zip(&mut scores)
+            .filter(|&(token, _)| !mask.allows(TokenId(token)))
+            .for_each(|(_, score)| *score = LOWEST);
     }
     let token = match draw.choice {
         Choice::Given(token) => token,

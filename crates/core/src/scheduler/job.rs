@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Drawn, Filters, SequenceId, TokenId};
+use crate::{Drawn, Filters, Mask, SequenceId, TokenId};
 
 /// One sequence to generate. The caller has checked its token ids and the ranges of its settings.
 #[derive(Clone, Debug, Default)]
@@ -13,10 +13,12 @@ pub struct Job {
     pub sampling: Sampling,
     /// Stop after this many tokens, or at the end of the context. Zero only scores the prompt.
     pub max_tokens: usize,
-    /// Stop tokens are banned until this many tokens have been generated.
+    /// Stop tokens are banned until this many tokens have been generated, unless a mask allows nothing else.
     pub min_tokens: usize,
     /// Generating one of these ends the sequence.
     pub stop_tokens: Vec<TokenId>,
+    /// What the first token may be. [`Scheduler::set_mask`](super::Scheduler::set_mask) says so for later ones.
+    pub mask: Option<Mask>,
     /// Report each generated token's log-probability, with this many alternatives.
     pub logprobs: Option<u8>,
     /// The same for each token of the prompt after the first.

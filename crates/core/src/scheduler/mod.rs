@@ -39,7 +39,7 @@ use state::{Cache, Key};
 pub use state::{Group, Retention, SwapKey, SwapOrder};
 use turn::Round;
 
-use crate::SequenceId;
+use crate::{Mask, SequenceId};
 
 /// [`add`](Self::add) jobs, then [`begin`](Self::begin) and [`finish`](Self::finish) rounds.
 /// Times are measured from any one moment.
@@ -124,6 +124,14 @@ impl Scheduler {
             id
         };
         Ok([first].into_iter().chain(forks).take(choices).map(queue).collect())
+    }
+
+    /// Says what a sequence's next token may be. Call it after the update with the token before, and before the next
+    /// [`finish`](Self::finish): the forward pass does not need it, so it can be worked out while that runs.
+    pub fn set_mask(&mut self, id: SequenceId, mask: Mask) {
+        if let Some(sequence) = self.sequence_mut(id, &mut 0) {
+            sequence.mask = Some(mask);
+        }
     }
 
     /// Ends a sequence and frees its pages, unless it has ended already.

@@ -12,7 +12,7 @@ use super::{
     sampler::Sampler,
     state::{Cache, Holding},
 };
-use crate::{Choice, Draw, Drawn, Outcome, PAGE_TOKENS, Position, SequenceId, Span, Step, TokenId};
+use crate::{Choice, Draw, Drawn, Mask, Outcome, PAGE_TOKENS, Position, SequenceId, Span, Step, TokenId};
 
 #[derive(Clone, Debug)]
 pub(super) struct Sequence {
@@ -29,6 +29,8 @@ pub(super) struct Sequence {
     pub strikes: u8,
     /// Prompt tokens that came from the cache, and that it had not computed itself.
     pub cached_tokens: usize,
+    /// What its next token may be.
+    pub mask: Option<Mask>,
     prompt_length: usize,
     /// The first position whose draw is not yet planned.
     next_draw: usize,
@@ -65,6 +67,7 @@ impl Sequence {
             started: None,
             strikes: 0,
             cached_tokens: 0,
+            mask: job.mask,
             prompt_length,
             next_draw: first_draw,
             next_outcome: first_draw,
@@ -175,10 +178,14 @@ impl Sequence {
             let choice = Choice::Given(self.tokens[position]);
             return Draw { logprobs: self.prompt_logprobs, logits: self.logits, ..choice.into() };
         }
-        let banned = if position < self.min_length { &self.stop_tokens[..] } else { &[] };
+        let must_stop =
+            |mask: &Mask| mask.count() == self.stop_tokens.iter().filter(|&&stop| mask.allows(stop)).count();
+        let may_stop = position >= self.min_length || self.mask.as_ref().is_some_and(must_stop);
+        let banned = if may_stop { &[] } else { &self.stop_tokens[..] };
         Draw {
             choice: self.sampler.choice(position),
             adjustments: self.sampler.adjustments(banned),
+            mask: self.mask.clone(),
             logprobs: self.logprobs,
             logits: self.logits,
         }
@@ -224,6 +231,7 @@ impl Sequence {
     fn append(&mut self, drawn: &Drawn) -> Option<Ending> {
         self.tokens.push(drawn.token);
         self.sampler.record(drawn.token);
+        self.mask = None;
         if self.stop_tokens.binary_search(&drawn.token).is_ok() {
             Some(Ending::StopToken)
         } else {

@@ -4,6 +4,7 @@
 
 use std::{
     collections::HashMap,
+    mem,
     ops::ControlFlow,
     sync::{Arc, mpsc::Receiver},
     time::Duration,
@@ -14,12 +15,17 @@ use lockstep_core::{
     scheduler::{Job, Scheduler, Update},
 };
 
+use rayon::prelude::*;
+
 use super::{Command, Loader, Shared, Ticket};
 use crate::{
     Error,
     stream::{Moment, Stream},
     swap::{Answer, Swap},
 };
+
+/// Fewer masks than this are not worth waking another thread for.
+const MASKS_PER_THREAD: usize = 16;
 
 pub(super) struct State {
     scheduler: Scheduler,
@@ -28,13 +34,24 @@ pub(super) struct State {
     shared: Arc<Shared>,
     ids: HashMap<Ticket, SequenceId>,
     streams: HashMap<SequenceId, (Ticket, Stream)>,
+    /// Those that have a new token, and need a mask for the next.
+    unmasked: Vec<SequenceId>,
     /// The device's latest, for whichever request turns out to be its cause.
     fault: Option<DeviceError>,
 }
 
 impl State {
     pub fn new(scheduler: Scheduler, loader: Loader, swap: Option<Swap>, shared: Arc<Shared>) -> Self {
-        State { scheduler, loader, swap, shared, ids: HashMap::new(), streams: HashMap::new(), fault: None }
+        State {
+            scheduler,
+            loader,
+            swap,
+            shared,
+            ids: HashMap::new(),
+            streams: HashMap::new(),
+            unmasked: Vec::new(),
+            fault: None,
+        }
     }
 
     pub fn serve(mut self, executor: Box<dyn Executor>, inbox: Receiver<Command>) {
@@ -54,6 +71,7 @@ impl State {
                 Ok(busy) => busy,
                 Err(fault) => {
                     drop(executor);
+                    tracing::error!(cause = %fault, "the device failed; reopening it");
                     self.shared.stats().device_faults += 1;
                     let culprits = self.scheduler.lose_device();
                     executor = self.loader.reopen(self.fault.insert(fault), !culprits.is_empty())?;
@@ -99,6 +117,7 @@ impl State {
     /// Returns whether there was anything to do.
     fn turn(&mut self, executor: &mut dyn Executor) -> Result<bool, DeviceError> {
         let busy = self.scheduler.begin(executor, self.now())?;
+        self.set_masks();
         // A step may be long, and the gauges and the swap store should not wait for it.
         self.deliver(Vec::new());
         if busy {
@@ -111,24 +130,51 @@ impl State {
         Ok(busy)
     }
 
+    /// The device is busy with the forward pass meanwhile.
+    fn set_masks(&mut self) {
+        let mut due: Vec<_> = self.unmasked.drain(..).filter_map(|id| self.streams.remove_entry(&id)).collect();
+        let mask = |(_, (_, stream)): &mut (SequenceId, (Ticket, Stream))| stream.mask();
+        let masks: Vec<_> = if due.len() < 2 * MASKS_PER_THREAD {
+            due.iter_mut().map(mask).collect()
+        } else {
+            due.par_iter_mut().with_min_len(MASKS_PER_THREAD).map(mask).collect()
+        };
+        for ((id, (ticket, mut stream)), mask) in due.into_iter().zip(masks) {
+            match mask {
+                Ok(mask) => {
+                    mask.into_iter().for_each(|mask| self.scheduler.set_mask(id, mask));
+                    self.streams.insert(id, (ticket, stream));
+                }
+                Err(error) => {
+                    self.ids.remove(&ticket);
+                    self.scheduler.cancel(id);
+                    stream.fail(error);
+                }
+            }
+        }
+    }
+
     /// The stats are locked throughout, so a caller who has seen an event sees stats that include it.
     fn deliver(&mut self, updates: Vec<Update>) {
         let mut stats = self.shared.stats();
         let mut moment = Moment { now: self.now(), stats: &mut stats, fault: self.fault.as_ref() };
         for update in updates {
-            let id = update.sequence;
-            if let Some((ticket, stream)) = self.streams.get_mut(&id)
-                && !stream.advance(update, &mut moment)
-            {
+            let (id, has_token) = (update.sequence, update.generated.is_some());
+            let Some((ticket, stream)) = self.streams.get_mut(&id) else { continue };
+            if !stream.advance(update, &mut moment) {
                 self.ids.remove(ticket);
                 self.streams.remove(&id);
                 self.scheduler.cancel(id);
+            } else if has_token && stream.has_mask() {
+                self.unmasked.push(id);
             }
         }
         if let Some(swap) = &self.swap {
             let refused = self.scheduler.take_swap_orders().into_iter().filter_map(|order| swap.order(order));
             refused.for_each(|key| self.scheduler.dropped(&key));
-            stats.swap_errors = swap.errors();
+            if mem::replace(&mut stats.swap_errors, swap.errors()) == 0 && stats.swap_errors > 0 {
+                tracing::warn!("the swap file could not be written or read back; what it lacks will be recomputed");
+            }
         }
         stats.set_load(self.scheduler.load());
     }

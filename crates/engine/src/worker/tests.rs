@@ -3,10 +3,10 @@
 use std::{collections::VecDeque, path::Path, sync::atomic::AtomicUsize};
 
 use lockstep_core::{DeviceError, Drawn, Executor, Limits, Outcome, PageId, Step, TokenId, scheduler::Settings};
-use lockstep_text::{Decoder, StopMatcher, Tokenizer};
+use lockstep_text::{Decoder, ReplyParser, Start, StopMatcher, Tokenizer};
 
 use super::*;
-use crate::{ErrorKind, Event, stream::TextStream};
+use crate::{ErrorKind, Event, output::Output, queue::Queue};
 
 const FATAL: TokenId = TokenId(9);
 
@@ -62,9 +62,12 @@ fn run<const N: usize>(
     let tokenizer = Arc::new(Tokenizer::from_dir(&folder).unwrap());
     let replies = prompts.map(|token| {
         let (events, reply) = flume::unbounded();
-        let text = TextStream::new(Decoder::new(tokenizer.clone(), &[], true), StopMatcher::new(vec![]), 0);
+        let (decoder, parser) =
+            (Decoder::new(tokenizer.clone(), &[], true), ReplyParser::new(Start::Answer, Default::default(), None));
+        let output = Output::new(decoder, parser, StopMatcher::new(vec![]), 0, Default::default());
+        let place = Queue::new(1).take(1).unwrap().remove(0);
         let job = Job { prompt: vec![token], max_tokens: 40, ..Job::default() };
-        worker.submit(job, vec![Stream::new(events, text, 1, worker.now())]).unwrap();
+        worker.submit(job, vec![Stream::new(events, (output, Default::default()), place, 1, worker.now())]).unwrap();
         reply
     });
     let endings = replies.map(|reply| {

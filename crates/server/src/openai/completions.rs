@@ -1,29 +1,36 @@
 //! `/v1/completions`. An echoed prompt goes out with the first piece of the reply, with one entry for each of its
 //! tokens. The first has nothing before it, so its log-probability is null.
 
+use std::sync::Arc;
+
 use lockstep::{Engine, Reply, Request, Token};
-use serde::de::IgnoredAny;
+
 use serde_json::{Map, Value, json};
 
-use super::{MAX_TOP_LOGPROBS, Route, options, unsupported};
+use super::{MAX_TOP_LOGPROBS, Route, response_format};
 use crate::{
     body::{Body, TextOr},
     failure::Failure,
+    options,
     pieces::Piece,
+    unsupported,
 };
 
 const DEFAULT_MAX_TOKENS: usize = 16;
 
-#[derive(Clone)]
 pub(crate) struct Completions {
     logprobs: bool,
     /// The prompt, until it has been sent.
-    echo: Option<Echo>,
+    echo: Option<Arc<Echo>>,
     /// Where the next token starts in the choice's text, in characters.
     offset: isize,
 }
 
-#[derive(Clone)]
+enum Prompts {
+    Texts(Vec<String>),
+    Tokens(Vec<Vec<u32>>),
+}
+
 struct Echo {
     text: String,
     ids: Vec<u32>,
@@ -34,14 +41,14 @@ impl Route for Completions {
     const OBJECT: &str = "text_completion";
     const CHUNK_OBJECT: &str = "text_completion";
 
-    fn submit(body: &Body<'_>, n: usize, engine: &Engine) -> Result<(Self, Vec<Reply>), Failure> {
+    fn submit(body: &Body<'_>, n: usize, engine: &Engine) -> Result<Vec<(Self, Reply)>, Failure> {
         unsupported::refuse(body, unsupported::IN_COMPLETIONS)?;
-        let prompt = prompt(body)?;
-        let request = match &prompt {
-            TextOr::Text(text) => Request::text(text),
-            TextOr::List(ids) => Request::tokens(ids.iter().copied()),
+        let prompts = prompts(body)?;
+        let request = match &prompts {
+            Prompts::Texts(texts) => Request::text_batch(texts),
+            Prompts::Tokens(lists) => Request::token_batch(lists.clone()),
         };
-        let request = options::apply(body, request.max_tokens(DEFAULT_MAX_TOKENS))?;
+        let request = options::apply(body, request.max_tokens(DEFAULT_MAX_TOKENS), response_format(body)?)?;
         let (echo, top) = (body.flag("echo")?, body.count("logprobs", MAX_TOP_LOGPROBS)?);
         let request = match top {
             Some(top) if echo => request.logprobs(top).prompt_logprobs(top),
@@ -49,17 +56,24 @@ impl Route for Completions {
             None => request,
         };
         let replies = engine.submit_choices(request, n)?;
-        let echo = echo.then(|| match prompt {
-            TextOr::Text(text) => Echo { text, ids: replies[0].prompt().to_vec() },
-            TextOr::List(ids) => Echo { text: finished_text(&ids, engine), ids },
-        });
-        Ok((Completions { logprobs: top.is_some(), echo, offset: 0 }, replies))
+        let echo = |(index, choices): (usize, &[Reply])| {
+            let ids = choices[0].prompt();
+            echo.then(|| {
+                Arc::new(match &prompts {
+                    Prompts::Texts(texts) => Echo { text: texts[index].clone(), ids: ids.into() },
+                    Prompts::Tokens(_) => Echo { text: finished_text(ids, engine), ids: ids.into() },
+                })
+            })
+        };
+        let echoes: Vec<_> = replies.chunks(n).enumerate().map(echo).collect();
+        let start = |index: usize| Completions { logprobs: top.is_some(), echo: echoes[index / n].clone(), offset: 0 };
+        Ok((0..).map(start).take(replies.len()).zip(replies).collect())
     }
 
     fn choice(&mut self, piece: &Piece, _streamed: bool, engine: &Engine) -> Value {
         let echo = self.echo.take();
-        let logprobs = self.logprobs.then(|| self.columns(echo.as_ref(), piece, engine));
-        let mut choice = json!({"text": echo.map(|echo| echo.text).unwrap_or_default() + &piece.text});
+        let logprobs = self.logprobs.then(|| self.columns(echo.as_deref(), piece, engine));
+        let mut choice = json!({"text": echo.map(|echo| echo.text.clone()).unwrap_or_default() + &piece.text()});
         choice["logprobs"] = logprobs.into();
         choice
     }
@@ -70,7 +84,7 @@ impl Completions {
         if let Some(Echo { text, ids }) = echo {
             // A tokenizer may put a token or a space before the text, so the two are lined up at their ends.
             let spelled: isize = ids.iter().map(|&id| characters(&engine.token_bytes(id))).sum();
-            self.offset = characters(text.as_bytes()) - spelled;
+            self.offset = (characters(text.as_bytes()) - spelled).min(0);
         }
         let scored = || piece.prompt.iter().chain(&piece.tokens);
         let first = echo.and_then(|echo| echo.ids.first().copied());
@@ -90,16 +104,17 @@ impl Completions {
     }
 }
 
-/// Text or token ids. Some clients always send a batch, so a batch of one is taken.
-fn prompt(body: &Body<'_>) -> Result<TextOr<u32>, Failure> {
-    let items = body.raw("prompt").and_then(|json| json.strip_prefix('['));
-    if !items.is_some_and(|items| items.trim_start().starts_with(['"', '['])) {
-        return body.require("prompt");
-    }
-    if body.require::<Vec<IgnoredAny>>("prompt")?.len() > 1 {
-        return Err(Failure::unsupported("prompt", "send each prompt of a batch as a request of its own"));
-    }
-    body.require("prompt").map(|[only]: [TextOr<u32>; 1]| only)
+/// A text, a list of token ids, or a list of either.
+fn prompts(body: &Body<'_>) -> Result<Prompts, Failure> {
+    let first = body.raw("prompt").and_then(|json| json.strip_prefix('[')?.trim_start().chars().next());
+    Ok(match first {
+        Some('"') => Prompts::Texts(body.require("prompt")?),
+        Some('[') => Prompts::Tokens(body.require("prompt")?),
+        _ => match body.require("prompt")? {
+            TextOr::Text(text) => Prompts::Texts(vec![text]),
+            TextOr::List(ids) => Prompts::Tokens(vec![ids]),
+        },
+    })
 }
 
 /// The text of a prompt, less any character that it leaves unfinished: the reply starts with that one.

@@ -22,16 +22,18 @@ fn every_route_but_health_and_metrics_needs_the_key() {
     for (path, line) in every_call() {
         let keyless_status = TINY.call(&line, &[], b"").status;
         let wrong = ["Bearer", "Bearer sesam", "Bearer sesame2", "Bearer SESAME", "Basic sesame", "sesame"];
-        for headers in wrong.map(|value| vec![("authorization", value)]).into_iter().chain([vec![]]) {
+        for headers in
+            wrong.map(|value| vec![("authorization", value)]).into_iter().chain([vec![], vec![("x-api-key", "barley")]])
+        {
             let answer = server.call(&line, &headers, b"");
             if ["/health", "/metrics"].contains(&path) {
                 assert_eq!(answer.status, keyless_status);
             } else {
-                assert_eq!(answer.error(401)["code"], "invalid_api_key", "{line}");
+                answer.refusal(path, 401, "invalid_api_key");
             }
         }
-        for right in ["Bearer sesame", "bearer sesame"] {
-            assert_eq!(server.call(&line, &[("authorization", right)], b"").status, keyless_status, "{line}");
+        for right in [("authorization", "Bearer sesame"), ("authorization", "bearer sesame"), ("x-api-key", "sesame")] {
+            assert_eq!(server.call(&line, &[right], b"").status, keyless_status, "{line}");
         }
     }
     assert_eq!(server.call("GET /health", &[], b"").json()["status"], "ok");
@@ -39,15 +41,15 @@ fn every_route_but_health_and_metrics_needs_the_key() {
 
 #[test]
 fn a_foreign_origin_or_host_is_refused_on_every_route() {
-    for (_, line) in every_call() {
+    for (path, line) in every_call() {
         for origin in ["https://page.example", "http://localhost:1", "null"] {
             let answer = TINY.call(&line, &[("origin", origin)], b"");
-            assert_eq!(answer.error(403)["code"], "origin_not_allowed");
+            answer.refusal(path, 403, "origin_not_allowed");
             assert_eq!(answer.header("access-control-allow-origin"), None);
         }
         for host in ["page.example", "localhost.page.example:80", "127.0.0.1.example", "a@localhost", "192.0.2.1", "*"]
         {
-            assert_eq!(TINY.call(&line, &[("host", host)], b"").error(403)["code"], "host_not_allowed");
+            TINY.call(&line, &[("host", host)], b"").refusal(path, 403, "host_not_allowed");
         }
     }
 }
@@ -66,7 +68,12 @@ fn loopback_names_allowed_hosts_and_the_servers_own_origin_are_answered() {
 #[test]
 fn any_host_is_answered_off_loopback() {
     let headers = HeaderMap::from_iter([(header::HOST, "llm.example".parse().unwrap())]);
-    assert!(Guard::new(&Settings::default(), Ipv4Addr::UNSPECIFIED.into()).unwrap().check_host(&headers).is_ok());
+    assert!(
+        Guard::new(&Settings::default(), Ipv4Addr::UNSPECIFIED.into()).unwrap().check_host(&headers, false).is_ok()
+    );
+    let listed = Settings { allowed_hosts: vec!["other.example".into()], ..Settings::default() };
+    let exposed = Guard::new(&listed, Ipv4Addr::UNSPECIFIED.into()).unwrap();
+    assert!(exposed.check_host(&headers, false).is_err() && exposed.check_host(&headers, true).is_ok());
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::support::*;
-use crate::body::MAX_BODY_BYTES;
+use crate::intake::MAX_BODY_BYTES;
 
 #[track_caller]
 fn assert_refused(path: &str, changes: &Value, field: &str, code: &str) {
@@ -83,21 +83,22 @@ fn a_nested_mistake_is_named_by_its_path() {
 fn what_is_not_built_is_refused_and_not_ignored() {
     const CODE: &str = "unsupported_parameter";
     let shared = json!({
-        "best_of": [2],
-        "suffix": ["end"],
-        "tools": [[{"type": "function", "function": {"name": "f"}}]],
-        "tool_choice": ["required"],
-        "response_format": [{"type": "json_object"}],
-        "guided_regex": ["a+"],
+            "best_of": [2],
+            "suffix": ["end"],
+            "response_format": [{"type": "structural_tag"}], "chat_template": ["{{ 1 }}"],
     });
     assert_each_refused(CHAT, &shared, CODE);
     assert_each_refused(COMPLETIONS, &shared, CODE);
-    assert_each_refused(CHAT, &json!({"chat_template": ["{{ 1 }}"], "echo": [true]}), CODE);
-    assert_each_refused(COMPLETIONS, &json!({"prompt": [["a", "b"], [[1], [2]]]}), CODE);
+    assert_each_refused(CHAT, &json!({"echo": [true]}), CODE);
+    assert_each_refused(
+        COMPLETIONS,
+        &json!({"tools": [[{"function": {"name": "f"}}]], "tool_choice": ["required"]}),
+        CODE,
+    );
     let image = json!({"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]});
     assert_refused(CHAT, &json!({"messages": [image]}), "messages[0].content[0]", CODE);
-    let call = json!({"role": "assistant", "tool_calls": [{"id": "a"}]});
-    assert_refused(CHAT, &json!({"messages": [call]}), "messages[0].tool_calls", CODE);
+    let call = json!({"role": "assistant", "tool_calls": [{"id": "a", "type": "custom"}]});
+    assert_refused(CHAT, &json!({"messages": [call]}), "messages[0].tool_calls[0]", CODE);
 }
 
 #[test]

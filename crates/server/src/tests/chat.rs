@@ -96,8 +96,7 @@ fn the_model_list_has_the_served_name() {
 #[test]
 fn a_model_is_retrieved_by_its_name_with_raw_or_encoded_slashes() {
     for name in ["owner/name@v1", "/models/tiny/"] {
-        let settings = crate::Settings { served_model_name: Some(name.into()), ..Default::default() };
-        let server = Running::new(TINY.engine.clone(), settings);
+        let server = Running::named(TINY.engine.clone(), name);
         let get = |id: &str| server.call(&format!("GET /v1/models/{id}"), &[], b"");
         let listed = server.call("GET /v1/models", &[], b"").json()["data"][0].take();
         assert_eq!(get(name).json(), listed);

@@ -87,6 +87,18 @@ impl Answer {
         events.map(|event| serde_json::from_str(event.strip_prefix("data: ").unwrap()).unwrap()).collect()
     }
 
+    /// Checks for an error in the words of the route's protocol. `code` is OpenAI's.
+    #[track_caller]
+    pub fn refusal(&self, path: &str, status: u16, code: &str) {
+        if path.starts_with("/v1/messages") {
+            let body: Value = serde_json::from_str(&self.body).unwrap();
+            assert_eq!((self.status, &body["type"]), (status, &"error".into()), "{body}");
+            assert!(body["error"]["type"].is_string() && body["error"]["message"].is_string(), "{body}");
+        } else {
+            assert_eq!(self.error(status)["code"], code, "{path}");
+        }
+    }
+
     /// The OpenAI error object, which must come with this status.
     #[track_caller]
     pub fn error(&self, status: u16) -> Value {

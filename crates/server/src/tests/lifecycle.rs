@@ -1,13 +1,12 @@
 //! Starting, stopping, clients that leave and replies that fail.
 
-use std::{fs, net::TcpListener};
+use std::fs;
 
-use axum::serve::Listener;
 use safetensors::{SafeTensors, tensor::TensorView};
 use serde_json::json;
 
 use super::support::*;
-use crate::{Error, Server, Settings, server::undelayed};
+use crate::{Error, Server, Settings, connection::accept};
 
 #[test]
 fn a_taken_port_fails_at_once() {
@@ -19,9 +18,9 @@ fn a_taken_port_fails_at_once() {
 
 #[tokio::test]
 async fn connections_do_not_delay_small_writes() {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let _client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    assert!(undelayed(listener).unwrap().accept().await.0.nodelay().unwrap());
+    assert!(accept(&listener).await.nodelay().unwrap());
 }
 
 #[test]

@@ -6,7 +6,9 @@ mod chat;
 mod client;
 mod completions;
 mod lifecycle;
+mod limits;
 mod mutations;
+mod operations;
 mod options;
 mod scheduling;
 #[cfg(unix)]

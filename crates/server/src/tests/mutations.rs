@@ -9,12 +9,39 @@ const SEEDS: u64 = 1500;
 
 fn full_request(path: &str) -> Value {
     let parts = json!([{"type": "text", "text": "東京"}]);
+    let schema = json!({"type": "object", "properties": {"a": {"enum": [1, "b"]}}, "required": ["a"]});
     let own = match path {
         CHAT => json!({
-            "messages": [{"role": "developer", "content": "Hi"}, {"role": "user", "content": parts}],
-            "logprobs": true, "top_logprobs": 2,
+            "messages": [
+                {"role": "developer", "content": "Hi"},
+                {"role": "assistant", "reasoning": "Hm", "tool_calls": [{"id": "c", "function": {"name": "f", "arguments": "{}"}}]},
+                {"role": "tool", "tool_call_id": "c", "content": parts},
+            ],
+            "tools": [{"type": "function", "function": {"name": "f", "parameters": schema, "strict": true}}],
+            "tool_choice": "required", "logprobs": true, "top_logprobs": 2, "thinking_token_budget": 1,
+            "chat_template_kwargs": {"enable_thinking": true},
         }),
-        _ => json!({"prompt": [[0, 264, 170]], "logprobs": 2, "echo": true}),
+        RESPONSES => json!({
+            "input": [
+                {"role": "user", "content": [{"type": "input_text", "text": "Hi"}]},
+                {"type": "custom_tool_call", "call_id": "c", "name": "g", "namespace": "n", "input": "x"},
+                {"type": "custom_tool_call_output", "call_id": "c", "output": "y"},
+            ],
+            "tools": [{"type": "namespace", "name": "n", "tools": [{"type": "custom", "name": "g"}]}],
+            "text": {"format": {"type": "json_schema", "schema": schema}}, "reasoning": {"effort": "low"},
+        }),
+        MESSAGES => json!({
+            "system": parts,
+            "messages": [
+                {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "f", "input": {}}]},
+                {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": parts}]},
+            ],
+            "tools": [{"name": "f", "input_schema": schema}], "tool_choice": {"type": "tool", "name": "f"},
+            "thinking": {"type": "enabled", "budget_tokens": 1},
+        }),
+        _ => {
+            json!({"prompt": [[0, 264, 170], [5]], "logprobs": 2, "echo": true, "structured_outputs": {"regex": "a+b"}})
+        }
     };
     let shared = json!({
         "model": "tiny", "temperature": 0.7, "top_p": 0.9, "top_k": 5, "min_p": 0.01, "presence_penalty": 0.5,
@@ -59,7 +86,7 @@ fn no_mutated_body_gives_a_server_error() {
     let mut answered = 0;
     for seed in 0..SEEDS {
         let mut rng = Rng::with_seed(seed);
-        let path = rng.choice([CHAT, COMPLETIONS]).unwrap();
+        let path = rng.choice([CHAT, COMPLETIONS, RESPONSES, MESSAGES]).unwrap();
         let mut body = with(full_request(path), json!({"stream": rng.bool()}));
         (0..rng.u8(1..3)).for_each(|_| mutate_value(&mut body, list(&odd), &mut rng));
         let mut bytes = body.to_string().into_bytes();
@@ -70,11 +97,15 @@ fn no_mutated_body_gives_a_server_error() {
         let answer = TINY.call(&format!("POST {path}"), &[], &bytes);
         match answer.status {
             200 if answer.body.starts_with("data: ") => assert!(answer.events().iter().all(|e| e["error"].is_null())),
+            200 if answer.body.starts_with("event: ") => {
+                assert!(!answer.body.contains("event: error") && !answer.body.contains("event: response.failed"))
+            }
             200 => drop(answer.json()),
+            400 | 404 if path == MESSAGES => answer.refusal(path, answer.status, ""),
             404 => drop(answer.error(404)),
             _ => drop(answer.error(400)),
         }
         answered += u64::from(answer.status == 200);
     }
-    assert!((SEEDS / 10..SEEDS / 2).contains(&answered), "{answered} of the bodies reached the engine");
+    assert!((SEEDS / 10..SEEDS * 2 / 3).contains(&answered), "{answered} of the bodies reached the engine");
 }

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use super::support::*;
-use crate::Settings;
 
 #[test]
 fn choices_have_consecutive_seeds_and_share_one_usage() {
@@ -26,8 +25,7 @@ fn choices_have_consecutive_seeds_and_share_one_usage() {
 
 #[test]
 fn metrics_count_tokens_hits_and_timeouts() {
-    let name = Some("a \"b\" \\".into());
-    let server = Running::new(load(&fixture("llama")), Settings { served_model_name: name, ..Settings::default() });
+    let server = Running::named(load(&fixture("llama")), "a \"b\" \\");
     let ask = |changes| {
         let usual = json!({"prompt": vec![7; 40], "max_tokens": 5, "ignore_eos": true});
         server.ask(COMPLETIONS, with(usual, changes)).json()

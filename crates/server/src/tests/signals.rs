@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{client::Connection, support::*};
-use crate::{Error, Server, Settings};
+use crate::{Error, Model, Server, Settings};
 
 const AS_CHILD: &str = "LOCKSTEP_TEST_SERVER";
 const INTERRUPTED: i32 = 42;
@@ -18,8 +18,9 @@ const INTERRUPTED: i32 = 42;
 fn child() {
     if env::var_os(AS_CHILD).is_some() {
         let server = Server::bind(Settings { port: 0, ..Settings::default() }).unwrap();
-        eprintln!("{}", server.address());
-        match server.run(load(&fixture("llama"))) {
+        let (address, model) =
+            (server.address(), Model { engine: load(&fixture("llama")), name: "tiny".into(), aliases: Vec::new() });
+        match server.run(|| Ok(vec![model]), || eprintln!("{address}")) {
             Err(Error::Interrupted) => process::exit(INTERRUPTED),
             ending => ending.unwrap(),
         }

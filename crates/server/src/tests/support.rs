@@ -4,7 +4,7 @@ use std::{
     fs,
     net::SocketAddr,
     path::{Path, PathBuf},
-    sync::LazyLock,
+    sync::{LazyLock, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -15,17 +15,17 @@ use tempfile::TempDir;
 use tokio::sync::oneshot;
 
 use super::client::{Answer, Connection};
-use crate::{Server, Settings};
+use crate::{Error, Model, Server, Settings};
 
 pub const CHAT: &str = "/v1/chat/completions";
 pub const COMPLETIONS: &str = "/v1/completions";
+pub const RESPONSES: &str = "/v1/responses";
+pub const MESSAGES: &str = "/v1/messages";
 /// Only turns a hang into a failure.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The server for tests that need no settings of their own.
-pub static TINY: LazyLock<Running> = LazyLock::new(|| {
-    Running::new(load(&fixture("llama")), Settings { served_model_name: Some("tiny".into()), ..Settings::default() })
-});
+pub static TINY: LazyLock<Running> = LazyLock::new(|| Running::named(load(&fixture("llama")), "tiny"));
 
 pub struct Running {
     pub address: SocketAddr,
@@ -35,11 +35,36 @@ pub struct Running {
 
 impl Running {
     pub fn new(engine: Engine, settings: Settings) -> Self {
-        let server = Server::bind(Settings { port: 0, ..settings }).unwrap();
-        let (stop, stopped) = oneshot::channel();
-        let running = Running { address: server.address(), engine: engine.clone(), _stop: stop };
-        thread::spawn(|| server.run_until(engine, async |_drain| stopped.await.or(Ok(()))));
+        Running::of(vec![Model { name: engine.info().model.clone(), engine, aliases: Vec::new() }], settings)
+    }
+
+    pub fn named(engine: Engine, name: &str) -> Self {
+        Running::of(vec![Model { engine, name: name.into(), aliases: Vec::new() }], Settings::default())
+    }
+
+    pub fn of(models: Vec<Model>, settings: Settings) -> Self {
+        let (running, ready) = Running::loading(models[0].engine.clone(), settings, || models);
+        ready.recv().unwrap();
         running
+    }
+
+    /// The receiver hears when it is ready.
+    pub fn loading(
+        engine: Engine,
+        settings: Settings,
+        load: impl FnOnce() -> Vec<Model> + Send + 'static,
+    ) -> (Self, mpsc::Receiver<()>) {
+        let server = Server::bind(Settings { port: 0, ..settings }).unwrap();
+        let ((stop, stopped), (announce, ready)) = (oneshot::channel(), mpsc::channel());
+        let running = Running { address: server.address(), engine, _stop: stop };
+        thread::spawn(move || {
+            server.run_until::<Error>(
+                || Ok(load()),
+                || announce.send(()).unwrap(),
+                async |_drain| stopped.await.or(Ok(())),
+            )
+        });
+        (running, ready)
     }
 
     pub fn call(&self, line: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {

@@ -45,6 +45,16 @@ impl ChatTemplate {
         }))
     }
 
+    /// Whether the template's source has `text` in it.
+    pub(crate) fn mentions(&self, text: &str) -> bool {
+        [&self.default].into_iter().chain(&self.tool_use).any(|template| template.source.contains(text))
+    }
+
+    /// Whether the role `developer` is rendered as it is.
+    pub(crate) fn knows_developer(&self) -> bool {
+        self.default.knows_developer
+    }
+
     /// Renders a conversation. The result has its special tokens, so encode it without adding any.
     ///
     /// `variables` may set `add_generation_prompt` (true by default), `tools` and whatever else the template reads.
@@ -66,6 +76,7 @@ impl ChatTemplate {
 #[derive(Debug)]
 struct Compiled {
     environment: Environment<'static>,
+    source: String,
     knows_developer: bool,
 }
 
@@ -78,7 +89,7 @@ impl Compiled {
             Ok(environment)
         });
         match compiled {
-            Ok(environment) => Ok(Self { environment, knows_developer }),
+            Ok(environment) => Ok(Self { environment, source: text, knows_developer }),
             Err(cause) => Err(Error::TemplateSyntax { path, cause: cause.to_string() }),
         }
     }

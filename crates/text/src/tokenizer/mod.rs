@@ -97,6 +97,11 @@ impl Tokenizer {
         self.max_token_bytes
     }
 
+    /// The ids of those of `texts` that are special tokens.
+    pub fn special_ids<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> Vec<u32> {
+        texts.into_iter().filter_map(|text| self.inner.token_to_id(text)).filter(|&id| self.is_special(id)).collect()
+    }
+
     pub(crate) fn is_special(&self, id: u32) -> bool {
         self.special.contains_key(&id)
     }

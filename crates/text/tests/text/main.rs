@@ -1,6 +1,9 @@
 //! Tests of the public API. The answers in `../fixtures` come from transformers, through `scripts/fixtures/text.py`.
 
+mod chat;
 mod decoder;
+mod grammar;
+mod reply;
 mod stop;
 mod support;
 mod template;

@@ -4,13 +4,39 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use lockstep_text::{Decoder, Tokenizer};
+use lockstep_text::{CallFormat, Decoder, Tokenizer, Tool};
 use proptest::test_runner::{Config, RngSeed};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub const TOKENIZERS: [&str; 3] = ["byte_level", "metaspace", "legacy"];
+
+pub const FORMATS: [CallFormat; 6] = [
+    CallFormat::Hermes,
+    CallFormat::QwenXml,
+    CallFormat::Llama3,
+    CallFormat::MistralList,
+    CallFormat::Mistral,
+    CallFormat::Granite,
+];
+
+/// `weather`, whose arguments have every type, and `now`, which has none.
+pub fn tools() -> Arc<[Tool]> {
+    let properties = json!({
+        "city": {"type": "string", "maxLength": 8},
+        "days": {"type": "integer", "minimum": 1, "maximum": 9},
+        "unit": {"$ref": "#/$defs/unit"},
+        "zip": {"anyOf": [{"type": "string", "maxLength": 5}, {"type": "null"}]},
+        "wet": {"type": "boolean"},
+        "hours": {"type": "array", "items": {"$ref": "#/$defs/hour"}, "maxItems": 2},
+    });
+    let definitions = json!({"unit": {"enum": ["C", "1"]}, "hour": {"enum": [6, 18]}});
+    let weather =
+        json!({"type": "object", "properties": properties, "required": ["city", "days"], "$defs": definitions});
+    let tool = |name: &str, parameters| Tool { name: name.into(), description: None, parameters, strict: false };
+    [tool("weather", weather), tool("now", json!({"type": "object", "properties": {}}))].into()
+}
 
 pub fn fixture<T: DeserializeOwned>(name: &str) -> T {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/{name}.json"));

@@ -7,6 +7,7 @@
 mod answers;
 mod backends;
 mod faults;
+mod guided;
 mod invariance;
 mod load;
 mod replay;

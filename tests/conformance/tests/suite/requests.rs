@@ -26,7 +26,7 @@ fn fox() -> Request {
     Request::text("The quick brown").temperature(0.0).max_tokens(20)
 }
 
-fn copy_of_llama() -> TempDir {
+pub fn copy_of_llama() -> TempDir {
     let folder = TempDir::new().unwrap();
     for file in fs::read_dir(fixture("llama")).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();

@@ -1,0 +1,96 @@
+//! Writes the grammar of a whole reply in llguidance's dialect of Lark.
+//!
+//! A user's text enters only as a quoted literal or as a grammar of its own, so it cannot change the rules around it.
+
+use llguidance::api::{GrammarWithLexer, TopLevelGrammar};
+use serde_json::{Value, json};
+
+use super::{Format, Grammar, calls, failure, gbnf};
+use crate::{Error, Start};
+
+/// Between JSON's tokens: a space, or a new line and its indent. A weak model would otherwise pad without end.
+const JSON_SPACE: &str = r"\x20|\n[\x20\t]{0,24}";
+
+/// Rules so far, and the grammars that they refer to.
+#[derive(Default)]
+pub(super) struct Lark {
+    rules: Vec<String>,
+    parts: Vec<GrammarWithLexer>,
+}
+
+impl Lark {
+    /// Adds a rule with options such as `[lazy]`, and returns its name.
+    pub fn rule(&mut self, options: &str, body: &str) -> String {
+        let name = format!("rule{}", self.rules.len());
+        self.rules.push(format!("{name}{options}: {body}"));
+        name
+    }
+
+    /// Any text up to and including the first `end`.
+    pub fn until(&mut self, end: &str) -> String {
+        self.rule(&format!("[suffix={}]", literal(end)), "/(?s:.*)/")
+    }
+
+    /// With `lenient`, keywords that cannot be enforced are passed over.
+    pub fn json(&mut self, schema: &Value, lenient: bool) -> String {
+        let mut schema = if *schema == true { json!({}) } else { schema.clone() };
+        if let Some(keywords) = schema.as_object_mut() {
+            let options = json!({"whitespace_pattern": JSON_SPACE, "lenient": lenient, "coerce_one_of": lenient});
+            keywords.insert("x-guidance".into(), options);
+        }
+        self.part(GrammarWithLexer::from_json_schema(schema))
+    }
+
+    fn part(&mut self, grammar: GrammarWithLexer) -> String {
+        let name = format!("part{}", self.parts.len());
+        let reference = format!("@{name}");
+        self.parts.push(GrammarWithLexer { name: Some(name), ..grammar });
+        reference
+    }
+
+    fn format(&mut self, format: &Format) -> Result<String, Error> {
+        Ok(match format {
+            Format::Json(schema) if schema.is_object() || schema.is_boolean() => self.json(schema, false),
+            Format::Json(_) => return Err(failure("a JSON Schema must be an object")),
+            Format::Regex(regex) => self.part(GrammarWithLexer::from_regex(regex)),
+            Format::Choice(choices) if choices.is_empty() => return Err(failure("there is nothing to choose from")),
+            Format::Choice(choices) => {
+                // As one terminal, since the lexer would not go back from a long choice to a shorter one.
+                let choices: Vec<_> = choices.iter().map(|choice| literal(choice)).collect();
+                self.part(GrammarWithLexer::from_lark(format!("start: CHOICE\nCHOICE: {}", choices.join(" | "))))
+            }
+            Format::Grammar(text) if gbnf::is_gbnf(text) => {
+                self.part(GrammarWithLexer::from_lark(gbnf::to_lark(text)?))
+            }
+            Format::Grammar(text) => self.part(GrammarWithLexer::from_lark(text.clone())),
+        })
+    }
+}
+
+/// Lark's strings are JSON's.
+pub(super) fn literal(text: &str) -> String {
+    Value::from(text).to_string()
+}
+
+/// With `any_arguments`, a tool that is not strict takes any object.
+pub(super) fn compose(grammar: &Grammar<'_>, any_arguments: bool) -> Result<TopLevelGrammar, Error> {
+    let mut lark = Lark::default();
+    let format = grammar.format.map(|format| lark.format(format)).transpose()?;
+    let answer = match grammar.calls {
+        Some(rules) => calls::answer(&mut lark, &rules, format, any_arguments),
+        None => format.unwrap_or_else(|| "/(?s:.+)/?".into()),
+    };
+    let thought = |lark: &mut Lark| format!(r"{} /\n{{1,2}}/?", lark.until(grammar.thinking.close));
+    let thinking = match grammar.start {
+        Start::Answer => String::new(),
+        Start::Thinking => thought(&mut lark),
+        // Being lazy, the tag wins over free text that starts the same way.
+        Start::Either => format!(
+            "({} {})?",
+            lark.rule("[lazy]", &format!(r"/[ \n]{{0,2}}/ {}", literal(grammar.thinking.open))),
+            thought(&mut lark)
+        ),
+    };
+    let whole = GrammarWithLexer::from_lark(format!("start: {thinking} ({answer})\n{}", lark.rules.join("\n")));
+    Ok(TopLevelGrammar { grammars: [whole].into_iter().chain(lark.parts).collect(), max_tokens: None })
+}

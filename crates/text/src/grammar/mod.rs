@@ -1,0 +1,155 @@
+//! Which tokens may come next in a reply that must have some form, worked out by llguidance.
+//!
+//! One grammar covers a whole reply, thinking and tool calls included, so a token may straddle any two of its parts.
+
+mod calls;
+mod gbnf;
+mod lark;
+mod vocabulary;
+
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+    thread,
+};
+
+use llguidance::ParserFactory;
+use serde_json::Value;
+
+use crate::{CallFormat, Error, Start, ThinkingTags, Tokenizer, Tool};
+
+/// The compiler recurses along chains of rules and references. Only the part that it uses is ever backed by memory.
+const COMPILER_STACK_BYTES: usize = 512 << 20;
+
+/// The form of an answer.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Format {
+    /// JSON that fits this schema.
+    Json(Value),
+    /// Text that this matches in full.
+    Regex(String),
+    /// One of these.
+    Choice(Vec<String>),
+    /// A grammar in Lark's syntax or in GBNF.
+    Grammar(String),
+}
+
+/// The calls that a reply may make.
+#[derive(Clone, Copy, Debug)]
+pub struct CallRules<'a> {
+    /// How they are written.
+    pub format: CallFormat,
+    /// What they may call.
+    pub tools: &'a [Tool],
+    /// Whether the reply must be calls and nothing else.
+    pub required: bool,
+    /// Whether there may be more than one.
+    pub parallel: bool,
+}
+
+/// All that a reply must keep to.
+#[derive(Clone, Copy, Debug)]
+pub struct Grammar<'a> {
+    /// Thinking is free, but must be closed.
+    pub start: Start,
+    /// Its tags.
+    pub thinking: ThinkingTags,
+    /// Without one, the answer is any text.
+    pub format: Option<&'a Format>,
+    /// With a format too, the reply is either an answer or calls.
+    pub calls: Option<CallRules<'a>>,
+}
+
+/// Compiles grammars for one model.
+pub struct Grammars {
+    tokenizer: Arc<Tokenizer>,
+    logits: usize,
+    eos: Vec<u32>,
+    markers: Vec<u32>,
+    factory: OnceLock<Result<ParserFactory, String>>,
+}
+
+impl Grammars {
+    /// Masks cover `logits` tokens. Any of `eos` may end a reply. `markers` are special tokens that count as their text.
+    pub fn new(tokenizer: Arc<Tokenizer>, logits: usize, eos: Vec<u32>, markers: Vec<u32>) -> Self {
+        Grammars { tokenizer, logits, eos, markers, factory: OnceLock::new() }
+    }
+
+    /// Indexes the vocabulary, which the first grammar would otherwise wait for.
+    pub fn warm_up(&self) {
+        self.factory();
+    }
+
+    /// A matcher at the start of a reply.
+    pub fn compile(&self, grammar: &Grammar<'_>) -> Result<Matcher, Error> {
+        let factory = self.factory().as_ref().map_err(failure)?;
+        let attempt = |any_arguments| {
+            let parser = factory.create_parser(lark::compose(grammar, any_arguments)?).map_err(failure)?;
+            Ok(Matcher { inner: llguidance::Matcher::new(Ok(parser)), logits: self.logits })
+        };
+        // A schema fixes the order of arguments, which may not be the model's. So a tool that is not strict is held to its
+        // schema only when a call is required, and then only if that schema compiles.
+        let required = grammar.calls.is_some_and(|rules| rules.required);
+        let compile = || if required { attempt(false).or_else(|_| attempt(true)) } else { attempt(true) };
+        thread::scope(|scope| {
+            let compiler = thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, compile);
+            compiler.map_err(failure)?.join().map_err(|_| failure("it broke the compiler"))?
+        })
+    }
+
+    fn factory(&self) -> &Result<ParserFactory, String> {
+        self.factory.get_or_init(|| vocabulary::factory(&self.tokenizer, self.logits, &self.eos, &self.markers))
+    }
+}
+
+/// How far one reply has come in its grammar. Clones go their own ways, and share what has been compiled.
+#[derive(Clone)]
+pub struct Matcher {
+    inner: llguidance::Matcher,
+    logits: usize,
+}
+
+impl Matcher {
+    /// The tokens that may come next: token `t` is bit `t % 32` of word `t / 32`. There is at least one.
+    pub fn mask(&mut self) -> Result<Vec<u32>, Error> {
+        let mut allowed = self.inner.compute_mask_or_eos().map_err(failure)?;
+        allowed.disallow_token(self.logits as u32);
+        if allowed.is_zero() {
+            return Err(failure("none of the model's tokens can go on from here"));
+        }
+        Ok(allowed.as_slice()[..self.logits.div_ceil(32)].to_vec())
+    }
+
+    /// Moves on past a token, and returns whether the reply is complete and can go no further.
+    pub fn accept(&mut self, token: u32) -> Result<bool, Error> {
+        if !self.inner.is_stopped() {
+            self.inner.consume_token(token).map_err(failure)?;
+        }
+        Ok(self.inner.is_stopped())
+    }
+}
+
+impl fmt::Debug for Grammars {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Grammars").field("logits", &self.logits).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Matcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Matcher").finish_non_exhaustive()
+    }
+}
+
+/// llguidance follows its cause with a listing of the grammar, which may be ours and not the user's.
+fn failure(cause: impl fmt::Display) -> Error {
+    let text = format!("{cause:#}");
+    let is_listing = |line: &&str| {
+        line.split_once('|').is_some_and(|(number, _)| number.trim().bytes().all(|byte| byte.is_ascii_digit()))
+    };
+    let lines = text
+        .lines()
+        .map(str::trim)
+        .filter(|line| !is_listing(line) && !line.trim_matches('^').is_empty() && *line != "<non-verbose/>");
+    Error::Grammar { cause: lines.collect::<Vec<_>>().join(" ") }
+}

@@ -1,0 +1,129 @@
+//! Finds tool calls in an answer, and drops the tags, brackets and whitespace around them.
+
+use std::{mem::take, sync::Arc};
+
+use super::{Part, Parts, Progress, is_name, json::JsonCall, release, xml::XmlCall};
+use crate::{CallFormat, Tool};
+
+const CLOSER: &str = "</tool_call>";
+const FUNCTION: &str = "<function=";
+
+#[derive(Clone, Debug)]
+pub(super) struct Calls {
+    format: CallFormat,
+    tools: Arc<[Tool]>,
+    state: State,
+    /// What comes out as text unless a call follows.
+    held: String,
+    /// Whether a call may start without another opener.
+    open: bool,
+    /// Whether only syntax has come since a call.
+    trailing: bool,
+}
+
+#[derive(Clone, Debug)]
+enum State {
+    Text,
+    /// Before, between or after calls, with the start of a tag.
+    Syntax(String),
+    /// Mistral's `NAME[ARGS]`, so far.
+    Name(String),
+    Json(JsonCall),
+    Xml(XmlCall),
+}
+
+impl Calls {
+    pub fn new(format: CallFormat, tools: Arc<[Tool]>) -> Self {
+        let open = format == CallFormat::Llama3;
+        let state = if open { State::Syntax(String::new()) } else { State::Text };
+        Calls { format, tools, state, held: String::new(), open, trailing: false }
+    }
+
+    pub fn push(&mut self, character: char, parts: &mut Parts) {
+        self.held.push(character);
+        let (progress, named) = match &mut self.state {
+            State::Text => return self.text(parts),
+            State::Syntax(word) => {
+                let word = format!("{word}{character}");
+                (self.syntax(word), false)
+            }
+            State::Name(name) if character == '{' => {
+                let name = take(name);
+                self.name(name.split('[').next().unwrap_or("").trim_end(), parts)
+            }
+            State::Name(name) => {
+                name.push(character);
+                (if is_name(name.trim_end()) { Progress::Taken } else { Progress::Refused }, false)
+            }
+            State::Json(call) => (call.push(character, parts), call.is_named()),
+            State::Xml(call) => (call.push(character, parts), call.is_named()),
+        };
+        if named {
+            (self.held, self.trailing) = (String::new(), true);
+        }
+        match progress {
+            Progress::Taken => {}
+            Progress::Ended if named => self.state = State::Syntax(String::new()),
+            Progress::Refused if named => {
+                self.state = State::Syntax(String::new());
+                self.push(character, parts);
+            }
+            Progress::Ended | Progress::Refused => {
+                (self.state, self.trailing) = (State::Text, false);
+                self.text(parts);
+            }
+        }
+    }
+
+    pub fn finish(&mut self, parts: &mut Parts) {
+        if let State::Xml(call) = &mut self.state {
+            call.cut_off(parts);
+        }
+        parts.add(Part::Text(take(&mut self.held)));
+    }
+
+    fn text(&mut self, parts: &mut Parts) {
+        let openers = self.format.openers();
+        parts.add(Part::Text(release(&mut self.held, openers)));
+        if openers.iter().any(|opener| self.held.ends_with(opener)) {
+            (self.state, self.open) = (State::Syntax(String::new()), true);
+        }
+    }
+
+    fn syntax(&mut self, word: String) -> Progress {
+        let (openers, open) = (self.format.openers(), self.open);
+        self.state = State::Syntax(String::new());
+        match word.as_str() {
+            "{" if open => {
+                // Llama 3 marks a call with nothing but its shape, so only a known name makes one.
+                let known = (self.format == CallFormat::Llama3).then(|| self.tools.clone());
+                self.state = State::Json(JsonCall::new(known));
+            }
+            FUNCTION if open => self.state = State::Xml(XmlCall::new(self.tools.clone())),
+            _ if openers.contains(&word.as_str()) => (self.open, self.trailing) = (true, false),
+            "[" | "," | ";" if open => self.skip(),
+            "]" | CLOSER => {
+                self.open = false;
+                self.skip();
+            }
+            _ if word.trim().is_empty() => self.skip(),
+            _ if openers.iter().chain(&[CLOSER, FUNCTION]).any(|tag| tag.starts_with(&word)) => {
+                self.state = State::Syntax(word)
+            }
+            _ if open && !self.trailing && self.format.is_mistral() && is_name(&word) => self.state = State::Name(word),
+            _ => return Progress::Refused,
+        }
+        Progress::Taken
+    }
+
+    fn skip(&mut self) {
+        if self.trailing {
+            self.held.clear();
+        }
+    }
+
+    fn name(&mut self, name: &str, parts: &mut Parts) -> (Progress, bool) {
+        (self.state, self.open) = (State::Json(JsonCall::in_arguments(name, parts)), false);
+        (Progress::Taken, true)
+    }
+}
