@@ -95,6 +95,7 @@ impl Serve {
                 because,
                 max_model_len = info.max_model_len,
                 kv_cache_tokens = info.kv_cache_tokens,
+                tool_format = info.tool_format,
                 "loaded"
             );
             Ok(Model { engine, name, aliases: names })

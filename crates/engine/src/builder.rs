@@ -216,7 +216,9 @@ impl EngineBuilder {
 
         // The tokenizer takes about as long to read as a small model does to pack.
         let (worker, text) = thread::scope(|scope| {
-            let text = scope.spawn(|| source.text(vocabulary));
+            let text = scope.spawn(|| {
+                source.text(vocabulary).map(|(tokenizer, template)| (Arc::new(tokenizer), template.map(Chat::new)))
+            });
             let loader = Loader::new(move || {
                 let mut executor = chosen.backend.load(&program, limits)?;
                 if self.warm_up {
@@ -227,7 +229,7 @@ impl EngineBuilder {
             let worker = Worker::start(scheduler::Scheduler::new(settings), loader, tiers);
             (worker, text.join().unwrap_or_else(|panic| resume_unwind(panic)))
         });
-        let (tokenizer, template) = text.map_err(Error::model)?;
+        let (tokenizer, chat) = text.map_err(Error::model)?;
 
         let info = EngineInfo {
             model: self.model.display().to_string(),
@@ -242,12 +244,13 @@ impl EngineBuilder {
             weight_bytes,
             scheduler: self.scheduling.scheduler(),
             tbt_deadline: self.scheduling.tbt_deadline(),
-            has_chat_template: template.is_some(),
+            has_chat_template: chat.is_some(),
+            tool_format: chat.as_ref().map(|chat| chat.dialect().tool_format()),
             default_sampling: sampling,
         };
         let eos = model.generation.eos_tokens.into_iter().chain(tokenizer.eos_token_id());
         let eos: Vec<_> = eos.filter(|&token| (token as usize) < vocabulary).collect();
-        let (tokenizer, chat) = (Arc::new(tokenizer), template.map(Chat::new));
+
         let markers = tokenizer.special_ids(chat.iter().flat_map(|chat| chat.dialect().markers()));
         let preparer = Preparer {
             eos_tokens: eos.iter().copied().map(TokenId).collect(),

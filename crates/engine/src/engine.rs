@@ -53,6 +53,8 @@ pub struct EngineInfo {
     pub tbt_deadline: Duration,
     /// Whether the model takes [`Request::chat`].
     pub has_chat_template: bool,
+    /// How its template has tools called, such as `hermes`, or `generic` if Lockstep's own prompt is used.
+    pub tool_format: Option<&'static str>,
     /// What requests fall back on: the engine's own defaults, then the checkpoint's.
     pub default_sampling: Sampling,
 }

@@ -79,7 +79,10 @@ fn a_reply_with_no_text_still_has_its_role() {
     let chunks = TINY.ask(CHAT, json!({"stream": true, "logit_bias": {"1": 100}})).events();
     let delta = json!({"role": "assistant", "content": ""});
     assert_eq!(chunks.len(), 1);
-    assert_eq!(chunks[0]["choices"], json!([{"delta": delta, "logprobs": null, "index": 0, "finish_reason": "stop"}]));
+    assert_eq!(
+        chunks[0]["choices"],
+        json!([{"delta": delta, "logprobs": null, "index": 0, "finish_reason": "stop", "stop_reason": null}])
+    );
 }
 
 #[test]

@@ -54,6 +54,6 @@ fn a_request_brings_no_template_and_names_no_file() {
         "structured_outputs",
         "file://",
     );
-    assert_over(CHAT, json!({"guided_grammar": "start: a\n%import .config.a"}), "guided_grammar", "import");
+    assert_over(CHAT, json!({"guided_grammar": "start: a\n%import .config.a"}), "guided_grammar", ".config.a");
     TINY.ask(CHAT, json!({"model": fixture("llama")})).error(404);
 }

@@ -103,6 +103,18 @@ pub struct Dialect {
 }
 
 impl Dialect {
+    /// What users know its tool calls as.
+    pub fn tool_format(&self) -> &'static str {
+        match self.calls {
+            _ if !self.lists_tools => "generic",
+            CallFormat::Hermes => "hermes",
+            CallFormat::QwenXml => "qwen-xml",
+            CallFormat::Llama3 => "llama3",
+            CallFormat::MistralList | CallFormat::Mistral => "mistral",
+            CallFormat::Granite => "granite",
+        }
+    }
+
     /// Every piece of its syntax that a tokenizer may have as a special token.
     pub fn markers(&self) -> impl Iterator<Item = &'static str> {
         self.calls.markers().chain([self.thinking.open, self.thinking.close])

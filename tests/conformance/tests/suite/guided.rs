@@ -62,7 +62,7 @@ fn check_masks(device: Device, count: u64) {
         _ => ask(seed).format(Format::json_schema(schema())).logit_bias([(EOS, 100.0)]),
     };
     let alone = tiny("llama", device).overlap(false).enable_prefix_caching(false).load().unwrap();
-    let crowded = tiny("llama", device).kv_cache_tokens(48 * count as usize).max_num_seqs(64).load().unwrap();
+    let crowded = tiny("llama", device).kv_cache_tokens(112 + 20 * count as usize).max_num_seqs(64).load().unwrap();
     let replies: Vec<_> = (0..count).map(|seed| crowded.submit(request(seed)).unwrap()).collect();
     for (seed, reply) in (0..).zip(replies) {
         let reply = reply.complete().unwrap();
