@@ -98,6 +98,7 @@ pub struct Dialect {
     /// Whether the template has them.
     pub(crate) thinks: bool,
     pub(crate) writes_calls: bool,
+    pub(crate) takes_system: bool,
     pub(crate) takes_late_system: bool,
     pub(crate) knows_developer: bool,
 }
@@ -148,6 +149,7 @@ impl Dialect {
             thinking: thinking.unwrap_or_default(),
             thinks: thinking.is_some(),
             writes_calls: format.is_some() && written.is_some(),
+            takes_system: showing("late-system", &late[2..], &Map::new()).is_some(),
             takes_late_system: showing("late-system", &late, &Map::new()).is_some(),
             knows_developer: template.knows_developer(),
         }

@@ -11,7 +11,10 @@ const GENERIC_CLOSING: &str = "To call one, write its name and arguments as JSON
 </tool_call>
 Its result will come in <tool_response> tags. If you need no function, just answer.";
 
-pub(super) fn adapt(messages: Vec<Value>, tools: &[Tool], dialect: &Dialect) -> Vec<Value> {
+pub(super) fn adapt(mut messages: Vec<Value>, tools: &[Tool], dialect: &Dialect) -> Vec<Value> {
+    if !dialect.lists_tools && !tools.is_empty() {
+        describe_tools(&mut messages, tools);
+    }
     let mut history = History { messages: Vec::new(), joins: false };
     for mut message in messages {
         let is_system = message["role"] == "system" || (message["role"] == "developer" && !dialect.knows_developer);
@@ -19,7 +22,7 @@ pub(super) fn adapt(messages: Vec<Value>, tools: &[Tool], dialect: &Dialect) -> 
             shorten_ids(&mut message);
         }
         if is_system && !dialect.takes_late_system {
-            let leads = history.messages.iter().all(|earlier| earlier["role"] == "system");
+            let leads = dialect.takes_system && history.messages.iter().all(|earlier| earlier["role"] == "system");
             history.join(if leads { "system" } else { "user" }, text(&message));
         } else if message["role"] == "tool" && !dialect.lists_tools {
             history.join("user", &format!("<tool_response>\n{}\n</tool_response>", text(&message)));
@@ -31,9 +34,7 @@ pub(super) fn adapt(messages: Vec<Value>, tools: &[Tool], dialect: &Dialect) -> 
             history.joins = false;
         }
     }
-    if !dialect.lists_tools && !tools.is_empty() {
-        describe_tools(&mut history.messages, tools);
-    }
+
     history.messages
 }
 

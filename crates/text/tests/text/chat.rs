@@ -80,6 +80,13 @@ fn a_late_system_message_becomes_the_users_only_where_it_must() {
 }
 
 #[test]
+fn with_no_system_role_the_generic_prompt_opens_the_users_turn() {
+    let chat = of("{% for m in messages if m.role != 'system' %}{{ m.role }}: {{ m.content }}|{% endfor %}");
+    let prompt = chat.render(history()[..1].into(), &tools(), Map::new(), false).unwrap();
+    assert!(prompt.starts_with("user: You can call") && prompt.ends_with("answer.\n\nHi|"), "{prompt}");
+}
+
+#[test]
 fn a_continued_message_is_left_open() {
     let chat = chat("templates/qwen_xml.jinja");
     let prompt = chat.render(vec![json!({"role": "assistant", "content": "One, "})], &[], Map::new(), true).unwrap();
