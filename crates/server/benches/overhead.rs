@@ -82,7 +82,7 @@ fn serve(engine: &Engine) -> Result<SocketAddr> {
     let server = Server::bind(Settings { port: 0, ..Settings::default() })?;
     let (address, (announce, ready)) = (server.address(), mpsc::channel());
     let model = Model { engine: engine.clone(), name: "model".into(), aliases: Vec::new() };
-    thread::spawn(move || server.run::<lockstep_server::Error>(|| Ok(vec![model]), || drop(announce.send(address))));
+    thread::spawn(move || server.run::<lockstep_server::Error>(|| Ok(vec![model]), || announce.send(address).unwrap()));
     Ok(ready.recv()?)
 }
 
