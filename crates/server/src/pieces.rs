@@ -3,6 +3,8 @@
 //! A piece ends with some content or with the reply. Tokens whose text is empty or held back ride in the next piece, so
 //! each is delivered once. The cuts depend only on the reply, never on timing, and a whole reply is its pieces joined.
 
+use std::task::{Poll, ready};
+
 use futures_util::{Stream, StreamExt, stream};
 use lockstep::{Event, Finish, Reply, Token, ToolCall};
 
@@ -80,18 +82,27 @@ impl Pieces {
     }
 
     /// The pieces of all replies as they come, each with its reply's index. The first failure is the last item.
+    ///
+    /// Replies begin in order, since OpenAI's client cannot place a choice before it has seen the one before.
     pub fn merged(replies: Vec<Reply>) -> impl Stream<Item = Result<(usize, Piece), Failure>> + Unpin {
-        let each = replies.into_iter().enumerate().map(|(index, reply)| {
+        let mut unread = replies.into_iter().enumerate().map(|(index, reply)| {
             Box::pin(stream::unfold(Pieces::new(reply), move |mut pieces| async move {
                 Some((pieces.next().await?.map(|piece| (index, piece)), pieces))
             }))
         });
-        Box::pin(stream::unfold(Some(stream::select_all(each)), |all| async {
-            let mut all = all?;
-            let item = all.next().await?;
-            let rest = item.is_ok().then_some(all);
-            Some((item, rest))
-        }))
+        let (mut reading, mut begun) = (stream::select_all(unread.next()), 0);
+        stream::poll_fn(move |context| {
+            let item = ready!(reading.poll_next_unpin(context));
+            match item {
+                Some(Ok((index, _))) if index == begun => {
+                    reading.extend(unread.next());
+                    begun += 1;
+                }
+                Some(Err(_)) => reading.clear(),
+                _ => {}
+            }
+            Poll::Ready(item)
+        })
     }
 }
 

@@ -46,7 +46,7 @@ impl Protocol for Messages {
         let Piece { content, finish, .. } = replies.remove(0);
         let mut message = self.message(content.iter().map(block).collect());
         if let Some(finish) = finish {
-            message["stop_reason"] = stop_reason(&finish).into();
+            message["stop_reason"] = self.stop_reason(&finish).into();
             (message["usage"], message["stop_sequence"]) = (usage(&finish), finish.stop_string.into());
         }
         message
@@ -60,7 +60,7 @@ impl Protocol for Messages {
         piece.content.into_iter().for_each(|content| self.add(content, &mut events));
         if let Some(finish) = piece.finish {
             self.close(&mut events);
-            let delta = json!({"stop_reason": stop_reason(&finish), "stop_sequence": finish.stop_string});
+            let delta = json!({"stop_reason": self.stop_reason(&finish), "stop_sequence": finish.stop_string});
             events.extend([
                 json!({"type": "message_delta", "delta": delta, "usage": usage(&finish)}),
                 json!({"type": "message_stop"}),
@@ -86,6 +86,20 @@ impl Messages {
             "stop_sequence": null,
             "usage": {"input_tokens": self.prompt_tokens, "output_tokens": 0},
         })
+    }
+
+    fn stop_reason(&self, finish: &Finish) -> &'static str {
+        let is_full = finish.prompt_tokens + finish.completion_tokens >= self.heading.engine.info().max_model_len;
+        match finish.reason {
+            // Asking again with a larger `max_tokens` would not help.
+            FinishReason::Length if is_full => "model_context_window_exceeded",
+            FinishReason::Length => "max_tokens",
+            // It tells a client to send the reply back as it is, to have it continued.
+            FinishReason::Timeout => "pause_turn",
+            FinishReason::ToolCalls => "tool_use",
+            _ if finish.stop_string.is_some() => "stop_sequence",
+            _ => "end_turn",
+        }
     }
 
     fn add(&mut self, content: Content, events: &mut Vec<Value>) {
@@ -124,17 +138,6 @@ fn block(content: &Content) -> Value {
             let input: Map<_, _> = serde_json::from_str(&call.arguments).unwrap_or_default();
             json!({"type": "tool_use", "id": call.id, "name": call.name, "input": input})
         }
-    }
-}
-
-fn stop_reason(finish: &Finish) -> &'static str {
-    match finish.reason {
-        FinishReason::Length => "max_tokens",
-        // It tells a client to send the reply back as it is, to have it continued.
-        FinishReason::Timeout => "pause_turn",
-        FinishReason::ToolCalls => "tool_use",
-        _ if finish.stop_string.is_some() => "stop_sequence",
-        _ => "end_turn",
     }
 }
 
@@ -183,5 +186,8 @@ fn error(failure: &Failure) -> Value {
     };
     // Agents look for these words to know that they should shorten their history.
     let cue = if failure.kind == Kind::ContextLengthExceeded { "prompt is too long: " } else { "" };
-    json!({"type": "error", "error": {"type": sort, "message": format!("{cue}{}", failure.message)}})
+    // This form has no place of its own for the field.
+    let field = failure.field.as_ref().filter(|field| cue.is_empty() && !failure.message.contains(*field));
+    let message = format!("{cue}{}{}", field.map_or_else(String::new, |field| format!("{field}: ")), failure.message);
+    json!({"type": "error", "error": {"type": sort, "message": message}})
 }
