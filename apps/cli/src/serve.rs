@@ -38,9 +38,9 @@ struct ServerFlags {
     /// The port to listen on; 0 takes any free one
     #[arg(long, default_value_t = 8000)]
     port: u16,
-    /// The key that clients must send; VLLM_API_KEY is read too
-    #[arg(long, value_name = "KEY", env = "LOCKSTEP_API_KEY", hide_env_values = true, allow_hyphen_values = true)]
-    api_key: Option<String>,
+    /// The key that clients must send, or several; VLLM_API_KEY is read too
+    #[arg(long, value_name = "KEY", env = "LOCKSTEP_API_KEY", hide_env_values = true, num_args = 1..)]
+    api_key: Vec<String>,
     /// What clients call the models: one name for each, or several for a single one [default: MODEL]
     #[arg(long, value_name = "NAME", num_args = 1..)]
     served_model_name: Vec<String>,
@@ -53,7 +53,13 @@ struct ServerFlags {
     /// Names that clients may reach the server by, besides loopback's, or *; comma-separated
     #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
     allowed_hosts: Vec<String>,
-    /// These three are vLLM's, for what is always on or is found from the template.
+    /// The rest are vLLM's, for what is always so or is found from the model's files.
+    #[arg(long, hide = true)]
+    trust_remote_code: bool,
+    #[arg(long, hide = true, value_parser = ["auto"])]
+    dtype: Option<String>,
+    #[arg(long, hide = true, value_parser = ["1"])]
+    tensor_parallel_size: Option<String>,
     #[arg(long, hide = true)]
     enable_auto_tool_choice: bool,
     #[arg(long, hide = true)]
@@ -67,13 +73,15 @@ impl Serve {
         let (models, _logs) = (self.named_models()?, self.logs.start());
         let ServerFlags { host, port, api_key, allowed_origins, allowed_hosts, max_queued_requests, .. } = self.server;
         // A deployment that was moved from vLLM must not come up open.
-        let api_key = api_key.or_else(|| env::var("VLLM_API_KEY").ok().filter(|key| !key.is_empty()));
-        let keyless = api_key.is_none();
-        let server = Server::bind(Settings { host, port, api_key, allowed_origins, allowed_hosts })?;
+        let inherited = env::var("VLLM_API_KEY").ok().filter(|key| api_key.is_empty() && !key.is_empty());
+        let api_keys: Vec<_> = api_key.into_iter().chain(inherited).collect();
+        let keyless = api_keys.is_empty();
+        let server = Server::bind(Settings { host, port, api_keys, allowed_origins, allowed_hosts })?;
         let address = server.address();
         if keyless && !address.ip().to_canonical().is_loopback() {
             tracing::warn!("anyone who can reach {address} can use the model; set --api-key or LOCKSTEP_API_KEY");
         }
+        tracing::info!(%address, "loading");
         allow_many_connections();
         self.engine.scheduling.request_timeout.get_or_insert(REQUEST_TIMEOUT);
         let share = self.engine.gpu_memory_utilization.get_or_insert(GPU_MEMORY_UTILIZATION);

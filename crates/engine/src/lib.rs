@@ -37,7 +37,7 @@ pub use ceilings::{Ceilings, ceilings};
 pub use device::{Device, DeviceInfo, Devices, UnusableDevice, devices};
 pub use engine::{Engine, EngineInfo};
 pub use error::{Error, ErrorKind};
-pub use format::Format;
+pub use format::OutputFormat;
 pub use message::Message;
 pub use reply::{Completion, Event, Finish, FinishReason, Prefill, Reply, Token};
 pub use request::Request;

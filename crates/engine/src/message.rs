@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Error, ToolCall};
+use crate::ToolCall;
 
 /// One turn of a chat.
 #[derive(Clone, Debug, PartialEq)]
@@ -64,15 +64,15 @@ impl Message {
     }
 
     /// As transformers takes it. A null field counts as absent.
-    pub(crate) fn for_template(&self) -> Result<Value, Error> {
-        let calls: Vec<_> = self.tool_calls.iter().map(ToolCall::for_template).collect::<Result<_, _>>()?;
-        Ok(json!({
+    pub(crate) fn for_template(&self) -> Value {
+        let calls: Vec<_> = self.tool_calls.iter().map(ToolCall::for_template).collect();
+        json!({
             "role": self.role,
             "content": self.content,
             "name": self.name,
             "reasoning": self.reasoning,
             "tool_calls": (!calls.is_empty()).then_some(calls),
             "tool_call_id": self.tool_call_id,
-        }))
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use crate::{Format, Message, Sampling, Tool, ToolChoice};
+use crate::{Message, OutputFormat, Sampling, Tool, ToolChoice};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Prompt {
@@ -47,7 +47,7 @@ pub(crate) struct Options {
     pub logits: bool,
     pub cache_salt: String,
     pub timeout: Option<Duration>,
-    pub format: Option<Format>,
+    pub format: Option<OutputFormat>,
     pub add_special_tokens: Option<bool>,
     pub show_special_tokens: bool,
     pub chat: ChatOptions,
@@ -123,7 +123,7 @@ impl Request {
         self.with(|options| options.max_tokens = Some(tokens))
     }
 
-    /// No stop token or stop string ends the reply within its first `tokens` tokens, thinking included. A [`Format`] or a
+    /// No stop token or stop string ends the reply within its first `tokens` tokens, thinking included. A [`OutputFormat`] or a
     /// tool call that is complete still does.
     pub fn min_tokens(self, tokens: usize) -> Self {
         self.with(|options| options.min_tokens = tokens)
@@ -183,7 +183,7 @@ impl Request {
     }
 
     /// Holds the answer to a form.
-    pub fn format(self, format: Format) -> Self {
+    pub fn format(self, format: OutputFormat) -> Self {
         self.with(|options| options.format = Some(format))
     }
 

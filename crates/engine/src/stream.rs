@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lockstep_core::{
-    DeviceError, Drawn, Mask, TokenId,
+    DeviceError, Drawn, TokenId,
     scheduler::{Ending, Update},
 };
 
@@ -81,13 +81,14 @@ impl Stream {
         ending.map(|ending| self.end(ending, moment)).is_none()
     }
 
-    /// Whether the next token needs a [`mask`](Self::mask).
-    pub fn has_mask(&self) -> bool {
-        self.guide.has_mask(self.output.is_thinking())
+    /// The guide, and whether the reply is thinking, if the next token needs a mask. None comes until it is returned.
+    pub fn lend_guide(&mut self) -> Option<(Guide, bool)> {
+        let thinking = self.output.is_thinking();
+        self.guide.has_mask(thinking).then(|| (std::mem::take(&mut self.guide), thinking))
     }
 
-    pub fn mask(&mut self) -> Result<Option<Mask>, Error> {
-        self.guide.mask(self.output.is_thinking())
+    pub fn return_guide(&mut self, guide: Guide) {
+        self.guide = guide;
     }
 
     /// Returns whether the token completes the reply.

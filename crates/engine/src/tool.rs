@@ -2,8 +2,6 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::Error;
-
 /// A function that a model may ask to have called.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
@@ -17,19 +15,19 @@ impl Tool {
     }
 
     /// Tells the model what it does.
-    pub fn description(mut self, description: impl Into<String>) -> Self {
+    pub fn with_description(mut self, description: impl Into<String>) -> Self {
         self.0.description = Some(description.into());
         self
     }
 
     /// A JSON Schema for the object of its arguments.
-    pub fn parameters(mut self, schema: Value) -> Self {
+    pub fn with_parameters(mut self, schema: Value) -> Self {
         self.0.parameters = schema;
         self
     }
 
     /// Holds calls to the schema even under [`ToolChoice::Auto`], and refuses a schema that cannot be enforced in full.
-    pub fn strict(mut self, strict: bool) -> Self {
+    pub fn with_strict(mut self, strict: bool) -> Self {
         self.0.strict = strict;
         self
     }
@@ -68,14 +66,11 @@ impl ToolCall {
         ToolCall { id: id.into(), name: name.into(), arguments: arguments.into() }
     }
 
-    pub(crate) fn for_template(&self) -> Result<Value, Error> {
+    /// Templates need an object. Arguments that were cut off or are wrong must not end the chat that they are part of.
+    pub(crate) fn for_template(&self) -> Value {
         let text = if matches!(self.arguments.trim(), "" | "null") { "{}" } else { &self.arguments };
-        let arguments: Map<_, _> = serde_json::from_str(text).map_err(|cause| {
-            Error::invalid(
-                "messages",
-                format!("the arguments of the tool call {:?} are not a JSON object: {cause}", self.id),
-            )
-        })?;
-        Ok(json!({"id": self.id, "type": "function", "function": {"name": self.name, "arguments": arguments}}))
+        let arguments =
+            serde_json::from_str::<Map<_, _>>(text).map_or_else(|_| json!({"invalid_json": text}), Value::from);
+        json!({"id": self.id, "type": "function", "function": {"name": self.name, "arguments": arguments}})
     }
 }

@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use lockstep::{Engine, Format, Message, Request};
+use lockstep::{Engine, Message, OutputFormat, Request};
 use lockstep_server::{Model, Server, Settings};
 use serde_json::{Value, json};
 
@@ -48,7 +48,7 @@ fn schema() -> Value {
     json!({"type": "array", "items": item, "minItems": 20})
 }
 
-fn from_library(engine: &Engine, streams: usize, format: Option<Format>) -> Result<()> {
+fn from_library(engine: &Engine, streams: usize, format: Option<OutputFormat>) -> Result<()> {
     let request = |stream| {
         Request::chat([Message::user(question(stream))]).temperature(0.0).min_tokens(TOKENS).max_tokens(TOKENS)
     };
@@ -105,7 +105,7 @@ fn main() -> Result<()> {
                 match way {
                     Way::Library => from_library(&engine, streams, None)?,
                     Way::Http => over_http(address, streams)?,
-                    Way::Schema => from_library(&engine, streams, Some(Format::json_schema(schema())))?,
+                    Way::Schema => from_library(&engine, streams, Some(OutputFormat::json_schema(schema())))?,
                 }
                 times[way as usize] = start.elapsed();
             }

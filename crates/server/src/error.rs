@@ -25,7 +25,9 @@ pub enum Error {
         cause: io::Error,
     },
     /// No client could send the key.
-    #[error("the API key must be one or more visible ASCII characters, with no spaces; choose another --api-key")]
+    #[error(
+        "the API key must be one or more visible ASCII characters, with no spaces; choose another --api-key or LOCKSTEP_API_KEY"
+    )]
     InvalidKey,
     /// No browser would send this origin.
     #[error("--allowed-origins has {0:?}, which is not an origin; write it as https://HOST[:PORT], or * for all")]

@@ -22,7 +22,7 @@ use crate::{
 const ANY: &str = "*";
 
 pub(crate) struct Guard {
-    key: Option<String>,
+    keys: Vec<String>,
     origins: Vec<String>,
     hosts: Vec<String>,
     on_loopback: bool,
@@ -69,8 +69,8 @@ fn preflight(headers: &HeaderMap) -> Response {
 
 impl Guard {
     pub fn new(settings: &Settings, bound: IpAddr) -> Result<Self, Error> {
-        let key = settings.api_key.clone();
-        if key.as_ref().is_some_and(|key| key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic())) {
+        let keys = settings.api_keys.clone();
+        if keys.iter().any(|key| key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err(Error::InvalidKey);
         }
         let origins = settings.allowed_origins.iter();
@@ -78,7 +78,7 @@ impl Guard {
         let hosts = settings.allowed_hosts.iter();
         let hosts = hosts.map(|given| host_of(given).ok_or_else(|| Error::InvalidHost(given.clone())));
         Ok(Guard {
-            key,
+            keys,
             origins: origins.collect::<Result<_, _>>()?,
             hosts: hosts.chain(host_of(&settings.host).filter(|host| host != ANY).map(Ok)).collect::<Result<_, _>>()?,
             on_loopback: bound.to_canonical().is_loopback(),
@@ -114,13 +114,13 @@ impl Guard {
     }
 
     fn has_key(&self, headers: &HeaderMap) -> bool {
-        let Some(key) = &self.key else { return true };
         let text = |name: &str| headers.get(name)?.to_str().ok();
         let bearer = text("authorization")
             .and_then(|value| value.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let mut given = bearer.map(|(_, token)| token.trim_start()).into_iter().chain(text("x-api-key"));
-        given.any(|given| given.as_bytes().ct_eq(key.as_bytes()).into())
+        self.keys.is_empty()
+            || given.any(|given| self.keys.iter().any(|key| given.as_bytes().ct_eq(key.as_bytes()).into()))
     }
 }
 

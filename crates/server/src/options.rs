@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use lockstep::{Format, Request, Sampling, Tool, ToolChoice};
+use lockstep::{OutputFormat, Request, Sampling, Tool, ToolChoice};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -27,7 +27,7 @@ impl Given for Tool {}
 impl Given for lockstep::Message {}
 
 /// `format` is what the protocol's own fields ask for.
-pub(crate) fn apply(body: &Body<'_>, mut request: Request, format: Option<Format>) -> Result<Request, Failure> {
+pub(crate) fn apply(body: &Body<'_>, mut request: Request, format: Option<OutputFormat>) -> Result<Request, Failure> {
     for name in MAX_TOKENS {
         request = request.given(body.count(name, usize::MAX)?, Request::max_tokens);
     }
@@ -75,9 +75,9 @@ pub(crate) fn apply_to_chat(body: &Body<'_>, mut request: Request, effort: Optio
 
 pub(crate) fn tool(name: String, description: Option<String>, parameters: Option<Value>, strict: Option<bool>) -> Tool {
     Tool::new(name)
-        .given(description, Tool::description)
-        .given(parameters, Tool::parameters)
-        .given(strict, Tool::strict)
+        .given(description, Tool::with_description)
+        .given(parameters, Tool::with_parameters)
+        .given(strict, Tool::with_strict)
 }
 
 /// OpenAI's words for a choice that names no tool.
@@ -91,11 +91,11 @@ pub(crate) fn tool_mode(word: &Value) -> Option<ToolChoice> {
 }
 
 /// The format that OpenAI's and Anthropic's protocols write as a `type`, and perhaps a schema.
-pub(crate) fn typed_format(kind: &str, schema: Option<Value>, path: &str) -> Result<Option<Format>, Failure> {
+pub(crate) fn typed_format(kind: &str, schema: Option<Value>, path: &str) -> Result<Option<OutputFormat>, Failure> {
     match (kind, schema) {
         ("text", _) => Ok(None),
-        ("json_object", _) => Ok(Some(Format::json_object())),
-        ("json_schema", Some(schema)) => Ok(Some(Format::json_schema(schema))),
+        ("json_object", _) => Ok(Some(OutputFormat::json_object())),
+        ("json_schema", Some(schema)) => Ok(Some(OutputFormat::json_schema(schema))),
         ("json_schema", None) => Err(Failure::invalid(path, format!("{path} has the type json_schema, and no schema"))),
         _ => Err(Failure::unsupported(
             path,
@@ -105,7 +105,7 @@ pub(crate) fn typed_format(kind: &str, schema: Option<Value>, path: &str) -> Res
 }
 
 #[derive(Default, Deserialize)]
-#[serde(expecting = "an object")]
+#[serde(expecting = "an object", deny_unknown_fields)]
 struct Structured {
     json: Option<Value>,
     regex: Option<String>,
@@ -113,9 +113,14 @@ struct Structured {
     grammar: Option<String>,
     json_object: Option<bool>,
     structural_tag: Option<Value>,
+    whitespace_pattern: Option<String>,
+    #[serde(default)]
+    disable_any_whitespace: bool,
+    #[serde(default)]
+    disable_additional_properties: bool,
 }
 
-fn only_format(body: &Body<'_>, own: Option<Format>) -> Result<Option<Format>, Failure> {
+fn only_format(body: &Body<'_>, own: Option<OutputFormat>) -> Result<Option<OutputFormat>, Failure> {
     let older = Structured {
         json: body.get("guided_json")?,
         regex: body.get("guided_regex")?,
@@ -124,11 +129,17 @@ fn only_format(body: &Body<'_>, own: Option<Format>) -> Result<Option<Format>, F
         ..Structured::default()
     };
     let mut formats = Vec::from_iter(own);
-    for Structured { json, regex, choice, grammar, json_object, structural_tag } in
-        body.get("structured_outputs")?.into_iter().chain([older])
-    {
-        if structural_tag.is_some() {
-            return Err(Failure::unsupported("structured_outputs.structural_tag", "use tools, or a grammar"));
+    for given in body.get("structured_outputs")?.into_iter().chain([older]) {
+        let Structured { json, regex, choice, grammar, json_object, .. } = given;
+        if given.structural_tag.is_some()
+            || given.whitespace_pattern.is_some()
+            || given.disable_any_whitespace
+            || given.disable_additional_properties
+        {
+            return Err(Failure::unsupported(
+                "structured_outputs",
+                "give only json, json_object, regex, choice or grammar",
+            ));
         }
         let quoted = |text: &str| {
             serde_json::from_str(text)
@@ -136,13 +147,13 @@ fn only_format(body: &Body<'_>, own: Option<Format>) -> Result<Option<Format>, F
         };
         let schema =
             json.map(|json| if let Value::String(text) = json { quoted(&text) } else { Ok(json) }).transpose()?;
-        let object = json_object.filter(|&asked| asked).map(|_| Format::json_object());
+        let object = json_object.filter(|&asked| asked).map(|_| OutputFormat::json_object());
         formats.extend(
             [
-                schema.map(Format::json_schema),
-                regex.map(Format::regex),
-                choice.map(Format::choice),
-                grammar.map(Format::grammar),
+                schema.map(OutputFormat::json_schema),
+                regex.map(OutputFormat::regex),
+                choice.map(OutputFormat::choice),
+                grammar.map(OutputFormat::grammar),
                 object,
             ]
             .into_iter()

@@ -75,7 +75,10 @@ impl Pieces {
                 Ok(Event::ToolArguments(text)) => return ending(Content::Arguments(text), piece),
                 Ok(Event::Finished(finish)) => return Some(Ok(Piece { finish: Some(finish), ..piece })),
                 Ok(_) => {}
-                Err(error) => self.failure = Some(error.into()),
+                Err(error) => {
+                    // Its field would be the library's, which no protocol has.
+                    self.failure = Some(Failure { field: None, ..error.into() });
+                }
             }
         }
         if piece.tokens.is_empty() { self.failure.take().map(Err) } else { Some(Ok(piece)) }

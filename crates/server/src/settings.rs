@@ -7,8 +7,8 @@ pub struct Settings {
     pub host: String,
     /// 0 takes any free port, which [`Server::address`](crate::Server::address) reports.
     pub port: u16,
-    /// The key that every route but `/health` and `/metrics` needs.
-    pub api_key: Option<String>,
+    /// If there are any, every route but `/health` and `/metrics` needs one of them.
+    pub api_keys: Vec<String>,
     /// Web pages that may call the server, such as `https://chat.example`, or `*` for all.
     pub allowed_origins: Vec<String>,
     /// Names that clients may reach the server by, besides loopback's, or `*` for all.
@@ -20,7 +20,7 @@ impl Default for Settings {
         Settings {
             host: "127.0.0.1".into(),
             port: 8000,
-            api_key: None,
+            api_keys: Vec::new(),
 
             allowed_origins: Vec::new(),
             allowed_hosts: Vec::new(),

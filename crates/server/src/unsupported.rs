@@ -27,6 +27,7 @@ pub(crate) const EVERYWHERE: &[Field] = &[
     ("json_schema", &[]),
     ("prompt_embeds", &[]),
     ("prompt_logprobs", &[]),
+    ("return_token_ids", &["false"]),
     ("structural_tag", &[]),
     ("truncate_prompt_tokens", &[]),
     ("use_beam_search", &["false"]),

@@ -65,6 +65,9 @@ pub enum Error {
         /// The fault and its line.
         cause: String,
     },
+    /// Earlier grammars are past their time and still compiling.
+    #[error("other requests' grammars are still compiling; try again shortly")]
+    CompilerBusy,
     /// A schema, regex or grammar is wrong, not supported, or too much work.
     #[error("the grammar cannot be enforced: {cause}")]
     Grammar {

@@ -6,7 +6,7 @@ mod prompt;
 mod reply;
 
 use clap::Args;
-use lockstep::{Engine, FinishReason, Format, Message, Request, Sampling};
+use lockstep::{Engine, FinishReason, Message, OutputFormat, Request, Sampling};
 
 use crate::{
     Error,
@@ -67,7 +67,7 @@ struct ReplyFlags {
     thinking_budget: Option<usize>,
     /// Answer with JSON that fits this schema, given as JSON text
     #[arg(long, value_name = "SCHEMA", value_parser = parse_schema)]
-    json_schema: Option<Format>,
+    json_schema: Option<OutputFormat>,
     /// Answer with text that this matches in full
     #[arg(long, conflicts_with = "json_schema", allow_hyphen_values = true)]
     regex: Option<String>,
@@ -81,8 +81,10 @@ fn parse_seed(text: &str) -> Result<u64, &'static str> {
     text.parse().or_else(|_| text.parse().map(i64::cast_unsigned)).or(Err("write a whole number of 64 bits"))
 }
 
-fn parse_schema(text: &str) -> Result<Format, serde_json::Error> {
-    text.parse().map(Format::json_schema)
+fn parse_schema(text: &str) -> Result<OutputFormat, String> {
+    text.parse()
+        .map(OutputFormat::json_schema)
+        .map_err(|cause| format!("give the JSON itself, not a file's name ({cause})"))
 }
 
 fn parse_bias(text: &str) -> Result<(u32, f32), &'static str> {
@@ -145,7 +147,7 @@ impl Speaker {
         };
         request
             .given(flags.seed, Request::seed)
-            .given(flags.json_schema.clone().or(flags.regex.as_ref().map(Format::regex)), Request::format)
+            .given(flags.json_schema.clone().or(flags.regex.as_ref().map(OutputFormat::regex)), Request::format)
             .sampling(self.sampling)
             .max_tokens(flags.max_tokens.unwrap_or(usize::MAX))
             .min_tokens(flags.min_tokens)

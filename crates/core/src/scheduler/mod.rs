@@ -24,7 +24,7 @@ mod tests;
 mod turn;
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
@@ -51,6 +51,8 @@ pub struct Scheduler {
     /// Oldest first.
     running: Vec<Sequence>,
     waiting: Queue,
+    /// Those whose masks are late.
+    paused: BTreeMap<SequenceId, Sequence>,
     deadlines: BTreeSet<(Duration, SequenceId)>,
     /// Those that may be what makes the device fail. While there are any, the oldest of them runs alone.
     suspects: BTreeSet<SequenceId>,
@@ -97,6 +99,7 @@ impl Scheduler {
             settings,
             running: Vec::new(),
             waiting: Queue::default(),
+            paused: BTreeMap::new(),
             deadlines: BTreeSet::new(),
             suspects: BTreeSet::new(),
             burst: None,
@@ -128,9 +131,24 @@ impl Scheduler {
 
     /// Says what a sequence's next token may be. Call it after the update with the token before, and before the next
     /// [`finish`](Self::finish): the forward pass does not need it, so it can be worked out while that runs.
-    pub fn set_mask(&mut self, id: SequenceId, mask: Mask) {
+    pub fn set_mask(&mut self, id: SequenceId, mask: Option<Mask>) {
+        if let Some(sequence) = self.paused.remove(&id) {
+            self.enqueue(sequence);
+        }
         if let Some(sequence) = self.sequence_mut(id, &mut 0) {
-            sequence.mask = Some(mask);
+            sequence.mask = mask;
+        }
+    }
+
+    /// Call this in place of [`set_mask`](Self::set_mask) if the mask is not ready, and that once it is, but only after
+    /// the next `finish`. The sequence gives up its draw and its pages, as in a preemption, so nobody waits for it.
+    pub fn pause(&mut self, id: SequenceId) {
+        let running = self.index_of(id).map(|index| self.running.remove(index));
+        if let Some(mut sequence) = running.or_else(|| self.waiting.remove(id)) {
+            sequence.lose_draws();
+            sequence.release(&mut self.cache);
+            self.suspects.remove(&id);
+            self.paused.insert(id, sequence);
         }
     }
 
@@ -173,7 +191,7 @@ impl Scheduler {
     pub fn load(&self) -> Load {
         Load {
             running: self.running.len(),
-            waiting: self.waiting.len(),
+            waiting: self.waiting.len() + self.paused.len(),
             pages_in_use: self.cache.held_pages(),
             pages_idle: self.cache.idle_pages(),
             swapped_in_tokens: self.cache.swapped_in_tokens,
@@ -213,7 +231,7 @@ impl Scheduler {
 
     fn end(&mut self, id: SequenceId, ending: Ending) -> Option<Update> {
         let running = self.index_of(id).map(|index| self.running.remove(index));
-        let mut sequence = running.or_else(|| self.waiting.remove(id))?;
+        let mut sequence = running.or_else(|| self.waiting.remove(id)).or_else(|| self.paused.remove(&id))?;
         sequence.release(&mut self.cache);
         // Should a passing fault have spoiled the pages, the next request deserves new ones.
         if !self.settings.prefix_caching || ending == Ending::NotFinite {

@@ -5,7 +5,10 @@ use std::{collections::HashMap, sync::Arc};
 use lockstep_text::{CallRules, Dialect, Start, Tool};
 use serde_json::Value;
 
-use super::{Preparer, checks::check_chat};
+use super::{
+    Preparer,
+    checks::{MAX_NAME_BYTES, check_chat},
+};
 use crate::{Error, Message, ToolChoice, request::ChatOptions};
 
 /// Templates know the switch by either name.
@@ -43,7 +46,7 @@ impl Preparer {
         }
         let offered = options.tools.iter().filter(|_| options.tool_choice != ToolChoice::None);
         let mut tools: Vec<_> = offered.map(|tool| tool.0.clone()).collect();
-        let rendered = chat.render(for_template(messages)?, &tools, variables, options.continues);
+        let rendered = chat.render(for_template(messages), &tools, variables, options.continues);
         let mut prompt = rendered.map_err(|cause| Error::invalid("messages", cause))?;
 
         let (dialect, mut start) = (*chat.dialect(), chat.start(&prompt, options.continues.then(|| last.text())));
@@ -81,15 +84,21 @@ impl Turn {
 }
 
 /// Some templates name the tool behind a result, which protocols give only by the call's id.
-fn for_template(messages: &[Message]) -> Result<Vec<Value>, Error> {
+fn for_template(messages: &[Message]) -> Vec<Value> {
     let mut names = HashMap::new();
     let mut turns = Vec::new();
     for message in messages {
-        names.extend(message.tool_calls.iter().map(|call| (call.id.as_str(), call.name.as_str())));
-        let turn = turns.push_mut(message.for_template()?);
+        names.extend(
+            message
+                .tool_calls
+                .iter()
+                .filter(|call| call.name.len() <= MAX_NAME_BYTES)
+                .map(|call| (call.id.as_str(), call.name.as_str())),
+        );
+        let turn = turns.push_mut(message.for_template());
         if let Some(&name) = turn["tool_call_id"].as_str().and_then(|id| names.get(id)) {
             turn["name"] = name.into();
         }
     }
-    Ok(turns)
+    turns
 }

@@ -19,7 +19,7 @@ const MAX_REPLIES: usize = 2048;
 const MAX_FORMAT_BYTES: usize = 256 << 10;
 const MAX_TOOLS: usize = 512;
 const MAX_TOOL_BYTES: usize = 1 << 20;
-const MAX_NAME_BYTES: usize = 128;
+pub(super) const MAX_NAME_BYTES: usize = 128;
 /// These are the request's own, or would let it bring a template.
 const RESERVED_VARIABLES: [&str; 3] = ["messages", "tools", "chat_template"];
 

@@ -30,6 +30,8 @@ const MAX_LISTED_TOKENS: usize = 1000;
 /// Each choice has its own copy of its prompt.
 const MAX_BATCH_TOKENS: usize = 1 << 24;
 
+const MAX_PROMPT_LOGPROBS: usize = 1 << 20;
+
 /// What the model needs of a request.
 pub(crate) struct Preparer {
     pub tokenizer: Arc<Tokenizer>,
@@ -74,6 +76,13 @@ impl Preparer {
             return Err(Error::invalid(
                 "n",
                 format!("the prompts times n come to {tokens} tokens, and the limit is {MAX_BATCH_TOKENS}"),
+            ));
+        }
+        let scores = options.prompt_logprobs.map_or(0, |top| tokens * (top + 1));
+        if scores > MAX_PROMPT_LOGPROBS {
+            return Err(Error::invalid(
+                field,
+                format!("the prompts would have {scores} log-probabilities, and the limit is {MAX_PROMPT_LOGPROBS}"),
             ));
         }
         let reading = Reading::new(self, &options, turn.as_ref())?;

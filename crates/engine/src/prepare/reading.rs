@@ -5,7 +5,7 @@ use lockstep_text::{Decoder, Grammar, ReplyParser, Start, StopMatcher};
 
 use super::{Preparer, chat::Turn};
 use crate::{
-    Error,
+    Error, ErrorKind,
     guide::{Budget, Guide},
     output::{Calls, Output},
     request::Options,
@@ -40,7 +40,7 @@ impl Reading {
         if format.is_some() || rules.is_some() {
             let field = if format.is_some() { "format" } else { "tools" };
             let matcher = preparer.grammars.compile(&Grammar { start, thinking: tags, format, calls: rules });
-            guide.grammar = Some((matcher.map_err(|cause| Error::invalid(field, cause))?, field));
+            guide.grammar = Some((matcher.map_err(|cause| refusal(field, cause))?, field));
         }
         let markers = match turn {
             _ if guide.grammar.is_some() || tools.is_some() => preparer.markers.clone(),
@@ -55,7 +55,7 @@ impl Reading {
         Ok(Reading {
             mask: guide.mask(start == Start::Thinking)?,
             guide,
-            parser: ReplyParser::new(start, tags, tools),
+            parser: ReplyParser::new(start, tags, tools).with_format(format.is_some()),
             stops: StopMatcher::new(options.stop.clone()),
             markers,
             calls: turn.map(calls).unwrap_or_default(),
@@ -76,6 +76,13 @@ impl Reading {
         }
         let calls = Calls { key: hasher.finalize().into(), ..self.calls };
         (Output::new(decoder, self.parser.clone(), self.stops.clone(), options.min_tokens, calls), self.guide.clone())
+    }
+}
+
+fn refusal(field: &'static str, cause: lockstep_text::Error) -> Error {
+    match cause {
+        lockstep_text::Error::CompilerBusy => Error::new(ErrorKind::Overloaded, cause),
+        _ => Error::invalid(field, cause),
     }
 }
 

@@ -1,5 +1,6 @@
 //! The thread that owns the scheduler and the device, as other threads see it.
 
+mod masks;
 mod recovery;
 mod state;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use std::{
 };
 
 use lockstep_core::scheduler::{Job, Scheduler};
+use masks::Masks;
 pub(crate) use recovery::Loader;
 use state::State;
 
@@ -34,6 +36,8 @@ enum Command {
     Submit(Box<Job>, Vec<(Ticket, Stream)>),
     Cancel(Ticket),
     Swap(Answer),
+    /// A mask is ready.
+    Wake,
     Close,
 }
 
@@ -89,7 +93,7 @@ impl Worker {
         let swap = tiers.map(|tiers| Swap::start(tiers, move |answer| drop(answers.send(Command::Swap(answer)))));
         let shared =
             Arc::new(Shared { epoch: Instant::now(), stats: Mutex::new(Stats::new()), failure: OnceLock::new() });
-        let state = State::new(scheduler, loader, swap.transpose()?, shared.clone());
+        let state = State::new(scheduler, loader, swap.transpose()?, Masks::new(commands.clone()), shared.clone());
         let serve = move || {
             state.serve(executor, inbox);
             drop(lifeline);

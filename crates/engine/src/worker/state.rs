@@ -15,17 +15,15 @@ use lockstep_core::{
     scheduler::{Job, Scheduler, Update},
 };
 
-use rayon::prelude::*;
-
-use super::{Command, Loader, Shared, Ticket};
+use super::{
+    Command, Loader, Shared, Ticket,
+    masks::{Masked, Masks},
+};
 use crate::{
     Error,
     stream::{Moment, Stream},
     swap::{Answer, Swap},
 };
-
-/// Fewer masks than this are not worth waking another thread for.
-const MASKS_PER_THREAD: usize = 16;
 
 pub(super) struct State {
     scheduler: Scheduler,
@@ -34,24 +32,14 @@ pub(super) struct State {
     shared: Arc<Shared>,
     ids: HashMap<Ticket, SequenceId>,
     streams: HashMap<SequenceId, (Ticket, Stream)>,
-    /// Those that have a new token, and need a mask for the next.
-    unmasked: Vec<SequenceId>,
+    masks: Masks,
     /// The device's latest, for whichever request turns out to be its cause.
-    fault: Option<DeviceError>,
+    fault: Option<Arc<DeviceError>>,
 }
 
 impl State {
-    pub fn new(scheduler: Scheduler, loader: Loader, swap: Option<Swap>, shared: Arc<Shared>) -> Self {
-        State {
-            scheduler,
-            loader,
-            swap,
-            shared,
-            ids: HashMap::new(),
-            streams: HashMap::new(),
-            unmasked: Vec::new(),
-            fault: None,
-        }
+    pub fn new(scheduler: Scheduler, loader: Loader, swap: Option<Swap>, masks: Masks, shared: Arc<Shared>) -> Self {
+        State { scheduler, loader, swap, shared, ids: HashMap::new(), streams: HashMap::new(), masks, fault: None }
     }
 
     pub fn serve(mut self, executor: Box<dyn Executor>, inbox: Receiver<Command>) {
@@ -74,7 +62,7 @@ impl State {
                     tracing::error!(cause = %fault, "the device failed; reopening it");
                     self.shared.stats().device_faults += 1;
                     let culprits = self.scheduler.lose_device();
-                    executor = self.loader.reopen(self.fault.insert(fault), !culprits.is_empty())?;
+                    executor = self.loader.reopen(self.fault.insert(fault.into()), !culprits.is_empty())?;
                     self.deliver(culprits);
                     true
                 }
@@ -98,6 +86,7 @@ impl State {
                 }
                 Command::Swap(Answer::Fetched(key, contents)) => self.scheduler.fetched(key, contents),
                 Command::Swap(Answer::Dropped(keys)) => keys.iter().for_each(|key| self.scheduler.dropped(key)),
+                Command::Wake => {}
                 Command::Close => return ControlFlow::Break(()),
             }
         }
@@ -117,7 +106,7 @@ impl State {
     /// Returns whether there was anything to do.
     fn turn(&mut self, executor: &mut dyn Executor) -> Result<bool, DeviceError> {
         let busy = self.scheduler.begin(executor, self.now())?;
-        self.set_masks();
+        let has_masks = self.set_masks();
         // A step may be long, and the gauges and the swap store should not wait for it.
         self.deliver(Vec::new());
         if busy {
@@ -127,46 +116,48 @@ impl State {
             }
             self.deliver(updates);
         }
-        Ok(busy)
+        // A paused sequence whose mask has come is new work.
+        Ok(busy || has_masks)
     }
 
-    /// The device is busy with the forward pass meanwhile.
-    fn set_masks(&mut self) {
-        let mut due: Vec<_> = self.unmasked.drain(..).filter_map(|id| self.streams.remove_entry(&id)).collect();
-        let mask = |(_, (_, stream)): &mut (SequenceId, (Ticket, Stream))| stream.mask();
-        let masks: Vec<_> = if due.len() < 2 * MASKS_PER_THREAD {
-            due.iter_mut().map(mask).collect()
-        } else {
-            due.par_iter_mut().with_min_len(MASKS_PER_THREAD).map(mask).collect()
-        };
-        for ((id, (ticket, mut stream)), mask) in due.into_iter().zip(masks) {
-            match mask {
-                Ok(mask) => {
-                    mask.into_iter().for_each(|mask| self.scheduler.set_mask(id, mask));
-                    self.streams.insert(id, (ticket, stream));
+    /// Returns whether there were any.
+    fn set_masks(&mut self) -> bool {
+        let (ready, late) = self.masks.collect();
+        late.into_iter().for_each(|id| self.scheduler.pause(id));
+        let any = !ready.is_empty();
+        for Masked { id, guide, mask } in ready {
+            match (mask, self.streams.get_mut(&id)) {
+                (Ok(mask), Some((_, stream))) => {
+                    stream.return_guide(guide);
+                    self.scheduler.set_mask(id, mask);
                 }
-                Err(error) => {
-                    self.ids.remove(&ticket);
-                    self.scheduler.cancel(id);
+                (Err(error), Some((_, stream))) => {
                     stream.fail(error);
+                    self.remove(id);
                 }
+                (_, None) => {}
             }
         }
+        any
+    }
+
+    fn remove(&mut self, id: SequenceId) {
+        self.streams.remove(&id).map(|(ticket, _)| self.ids.remove(&ticket));
+        self.scheduler.cancel(id);
     }
 
     /// The stats are locked throughout, so a caller who has seen an event sees stats that include it.
     fn deliver(&mut self, updates: Vec<Update>) {
-        let mut stats = self.shared.stats();
-        let mut moment = Moment { now: self.now(), stats: &mut stats, fault: self.fault.as_ref() };
+        let (shared, fault) = (self.shared.clone(), self.fault.clone());
+        let mut stats = shared.stats();
+        let mut moment = Moment { now: self.now(), stats: &mut stats, fault: fault.as_deref() };
         for update in updates {
             let (id, has_token) = (update.sequence, update.generated.is_some());
-            let Some((ticket, stream)) = self.streams.get_mut(&id) else { continue };
+            let Some((_, stream)) = self.streams.get_mut(&id) else { continue };
             if !stream.advance(update, &mut moment) {
-                self.ids.remove(ticket);
-                self.streams.remove(&id);
-                self.scheduler.cancel(id);
-            } else if has_token && stream.has_mask() {
-                self.unmasked.push(id);
+                self.remove(id);
+            } else if has_token && let Some((guide, thinking)) = stream.lend_guide() {
+                self.masks.start(id, guide, thinking);
             }
         }
         if let Some(swap) = &self.swap {

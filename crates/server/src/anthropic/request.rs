@@ -28,6 +28,7 @@ struct Block {
     name: Option<String>,
     input: Option<Value>,
     tool_use_id: Option<String>,
+    tool_name: Option<String>,
     content: Option<TextOr<Block>>,
     is_error: Option<bool>,
 }
@@ -60,12 +61,12 @@ struct Thinking {
 #[derive(Deserialize)]
 #[serde(expecting = "an object")]
 struct OutputConfig {
-    format: Option<OutputFormat>,
+    format: Option<Schema>,
 }
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object with a type")]
-struct OutputFormat {
+struct Schema {
     r#type: String,
     schema: Option<Value>,
 }
@@ -122,7 +123,8 @@ fn add_turn(role: &str, blocks: Blocks, messages: &mut Vec<Message>) -> Result<b
     for (block, path) in blocks {
         match block.r#type.as_deref() {
             Some("thinking") => reasoning += &needed(block.thinking, &path, "thinking")?,
-            Some("redacted_thinking") => {}
+            // These mean something only to Anthropic's servers.
+            Some("redacted_thinking" | "server_tool_use" | "web_search_tool_result") => {}
             Some("tool_use") => {
                 let (id, name) = (needed(block.id, &path, "id")?, needed(block.name, &path, "name")?);
                 calls.push(ToolCall::new(id, name, block.input.unwrap_or_default().to_string()));
@@ -148,6 +150,7 @@ fn add_turn(role: &str, blocks: Blocks, messages: &mut Vec<Message>) -> Result<b
 fn text(block: Block, path: &str) -> Result<String, Failure> {
     match needed(block.r#type, path, "type")?.as_str() {
         "text" => needed(block.text, path, "text"),
+        "tool_reference" => needed(block.tool_name, path, "tool_name"),
         other => Err(Failure::unsupported(path, &format!("its type is {other:?}, and only text and tools are read"))),
     }
 }

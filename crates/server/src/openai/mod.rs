@@ -8,7 +8,7 @@ mod transcript;
 use axum::response::sse::Event;
 pub(crate) use chat::Chat;
 pub(crate) use completions::Completions;
-use lockstep::{Engine, Finish, FinishReason, Format, Reply};
+use lockstep::{Engine, Finish, FinishReason, OutputFormat, Reply};
 use serde::Deserialize;
 use serde_json::{Value, json};
 pub(crate) use transcript::chat_request;
@@ -159,7 +159,7 @@ pub(crate) fn error(failure: &Failure) -> Value {
     json!({"error": {"message": failure.message, "type": sort, "param": failure.field, "code": failure.kind.code()}})
 }
 
-fn response_format(body: &Body<'_>) -> Result<Option<Format>, Failure> {
+fn response_format(body: &Body<'_>) -> Result<Option<OutputFormat>, Failure> {
     #[derive(Deserialize)]
     #[serde(expecting = "an object with a type")]
     struct ResponseFormat {

@@ -12,6 +12,8 @@ use crate::{
     options,
 };
 
+const MAX_NAMESPACE_BYTES: usize = 64;
+
 #[derive(Deserialize)]
 #[serde(expecting = "an object with a type")]
 struct Tool {
@@ -71,6 +73,13 @@ fn flatten(
                 if let Some(grammar) = format.as_ref().and_then(|format| format["definition"].as_str()) {
                     description.get_or_insert_default().extend(["\nThe input must follow this grammar:\n", grammar]);
                 }
+            }
+            // Each of its tools gets a copy of its name.
+            "namespace" if name.as_ref().is_some_and(|name| name.len() > MAX_NAMESPACE_BYTES) => {
+                return Err(Failure::invalid(
+                    &format!("{path}.name"),
+                    format!("{path}.name is over the limit of {MAX_NAMESPACE_BYTES} bytes"),
+                ));
             }
             "namespace" => {
                 flatten(

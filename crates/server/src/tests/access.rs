@@ -18,7 +18,7 @@ fn every_call() -> impl Iterator<Item = (&'static str, String)> {
 
 #[test]
 fn every_route_but_health_and_metrics_needs_the_key() {
-    let server = serve(Settings { api_key: Some("sesame".into()), ..Settings::default() });
+    let server = serve(Settings { api_keys: vec!["sesame".into()], ..Settings::default() });
     for (path, line) in every_call() {
         let keyless_status = TINY.call(&line, &[], b"").status;
         let wrong = ["Bearer", "Bearer sesam", "Bearer sesame2", "Bearer SESAME", "Basic sesame", "sesame"];
@@ -87,7 +87,7 @@ fn a_star_allows_all() {
 #[test]
 fn an_allowed_origin_can_preflight_and_read_every_answer() {
     let allowed_origins = vec!["https://Page.example:443/".into()];
-    let server = serve(Settings { api_key: Some("sesame".into()), allowed_origins, ..Settings::default() });
+    let server = serve(Settings { api_keys: vec!["sesame".into()], allowed_origins, ..Settings::default() });
     let (origin, key) = (("origin", "https://page.example"), ("authorization", "Bearer sesame"));
     let asked = ("access-control-request-headers", "authorization,content-type,x-stainless-os");
     let preflight =
@@ -112,7 +112,7 @@ fn an_allowed_origin_can_preflight_and_read_every_answer() {
 fn settings_that_could_never_match_are_refused() {
     let refusal = |settings| Server::bind(Settings { port: 0, ..settings }).unwrap_err();
     for key in ["", "two words"] {
-        assert!(matches!(refusal(Settings { api_key: Some(key.into()), ..Settings::default() }), Error::InvalidKey));
+        assert!(matches!(refusal(Settings { api_keys: vec![key.into()], ..Settings::default() }), Error::InvalidKey));
     }
     for origin in ["page.example", "https://page.example/chat", "https://*.example"] {
         let settings = Settings { allowed_origins: vec![origin.into()], ..Settings::default() };

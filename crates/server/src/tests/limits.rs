@@ -24,6 +24,14 @@ fn sizes_and_counts() {
     assert_over(CHAT, json!({"tools": (0..513).map(|index| tool(index, 0)).collect::<Value>()}), "tools", "512");
     assert_over(CHAT, json!({"tools": [tool(0, 1 << 20)]}), "tools", "1048576");
     assert_over(COMPLETIONS, json!({"prompt": vec![[5]; 17], "n": 128}), "prompt", "2048");
+    assert_over(
+        COMPLETIONS,
+        json!({"prompt": vec![5; 500], "n": 128, "echo": true, "logprobs": 20}),
+        "prompt",
+        "1048576",
+    );
+    let long = json!({"prompt": null, "input": "Hi", "tools": [{"type": "namespace", "name": "a".repeat(65)}]});
+    assert_over(RESPONSES, long, "tools[0].name", "64");
 }
 
 #[test]

@@ -98,8 +98,11 @@ fn scan(mut rest: &str) -> Result<Vec<Symbol<'_>>, Error> {
             }
             ('[', after) => enclosed(after, ']').map(|(characters, after)| (Some(class(&characters)), after))?,
             ('.', after) => (Some(Symbol::Class("(?s:.)".into())), after),
-            ('*' | '+', after) if let Some(Symbol::Class(regex)) = symbols.last_mut() => {
-                *regex = format!("(?:{regex}){first}");
+            ('*' | '+', after)
+                if let Some(Symbol::Class(regex)) = symbols.last_mut()
+                    && !regex.ends_with(['*', '+']) =>
+            {
+                regex.push(first);
                 (None, after)
             }
             ('(' | ')' | '|' | '*' | '+' | '?', after) => (Some(Symbol::Other(first.into())), after),

@@ -2,14 +2,19 @@
 //!
 //! A user's text enters only as a quoted literal or as a grammar of its own, so it cannot change the rules around it.
 
-use llguidance::api::{GrammarWithLexer, TopLevelGrammar};
+use llguidance::{
+    api::{GrammarWithLexer, TopLevelGrammar},
+    regex_to_lark,
+};
 use serde_json::{Value, json};
 
-use super::{Format, Grammar, calls, failure, gbnf};
+use super::{Format, Grammar, calls, failure, gbnf, schema};
 use crate::{Error, Start};
 
 /// Between JSON's tokens: a space, or a new line and its indent. A weak model would otherwise pad without end.
 const JSON_SPACE: &str = r"\x20|\n[\x20\t]{0,24}";
+
+const MOST_LINES: usize = 2000;
 
 /// Rules so far, and the grammars that they refer to.
 #[derive(Default)]
@@ -32,13 +37,13 @@ impl Lark {
     }
 
     /// With `lenient`, keywords that cannot be enforced are passed over.
-    pub fn json(&mut self, schema: &Value, lenient: bool) -> String {
-        let mut schema = if *schema == true { json!({}) } else { schema.clone() };
+    pub fn json(&mut self, schema: &Value, lenient: bool) -> Result<String, Error> {
+        let mut schema = schema::prepare(schema)?;
         if let Some(keywords) = schema.as_object_mut() {
             let options = json!({"whitespace_pattern": JSON_SPACE, "lenient": lenient, "coerce_one_of": lenient});
             keywords.insert("x-guidance".into(), options);
         }
-        self.part(GrammarWithLexer::from_json_schema(schema))
+        Ok(self.part(GrammarWithLexer::from_json_schema(schema)))
     }
 
     fn part(&mut self, grammar: GrammarWithLexer) -> String {
@@ -50,9 +55,15 @@ impl Lark {
 
     fn format(&mut self, format: &Format) -> Result<String, Error> {
         Ok(match format {
-            Format::Json(schema) if schema.is_object() || schema.is_boolean() => self.json(schema, false),
+            Format::Json(schema) if schema.is_object() || schema.is_boolean() => self.json(schema, false)?,
             Format::Json(_) => return Err(failure("a JSON Schema must be an object")),
-            Format::Regex(regex) => self.part(GrammarWithLexer::from_regex(regex)),
+            // `\d` and `\w` are ASCII, as they are in a schema's patterns.
+            Format::Regex(regex) => {
+                self.part(GrammarWithLexer::from_lark(format!("start: /{}/", regex_to_lark(regex, "dw"))))
+            }
+            Format::Grammar(text) if text.matches("::=").count().max(text.lines().count()) > MOST_LINES => {
+                return Err(failure(format!("a grammar may have at most {MOST_LINES} lines or rules")));
+            }
             Format::Choice(choices) if choices.is_empty() => return Err(failure("there is nothing to choose from")),
             Format::Choice(choices) => {
                 // As one terminal, since the lexer would not go back from a long choice to a shorter one.
@@ -72,15 +83,16 @@ pub(super) fn literal(text: &str) -> String {
     Value::from(text).to_string()
 }
 
-/// With `any_arguments`, a tool that is not strict takes any object.
-pub(super) fn compose(grammar: &Grammar<'_>, any_arguments: bool) -> Result<TopLevelGrammar, Error> {
+pub(super) fn compose(grammar: &Grammar<'_>) -> Result<TopLevelGrammar, Error> {
     let mut lark = Lark::default();
     let format = grammar.format.map(|format| lark.format(format)).transpose()?;
     let answer = match grammar.calls {
-        Some(rules) => calls::answer(&mut lark, &rules, format, any_arguments),
+        Some(rules) => calls::answer(&mut lark, &rules, format)?,
         None => format.unwrap_or_else(|| "/(?s:.+)/?".into()),
     };
-    let thought = |lark: &mut Lark| format!(r"{} /\n{{1,2}}/?", lark.until(grammar.thinking.close));
+    // The parser drops two newlines, so an answer that may start with one must come after both.
+    let padding = if matches!(grammar.format, None | Some(Format::Json(_))) { r"/\n{1,2}/?" } else { r#""\n\n""# };
+    let thought = |lark: &mut Lark| format!("{} {padding}", lark.until(grammar.thinking.close));
     let thinking = match grammar.start {
         Start::Answer => String::new(),
         Start::Thinking => thought(&mut lark),

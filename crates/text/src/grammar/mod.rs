@@ -3,23 +3,22 @@
 //! One grammar covers a whole reply, thinking and tool calls included, so a token may straddle any two of its parts.
 
 mod calls;
+mod compiler;
 mod gbnf;
 mod lark;
+mod schema;
 mod vocabulary;
+mod xml;
 
 use std::{
     fmt,
     sync::{Arc, OnceLock},
-    thread,
 };
 
-use llguidance::ParserFactory;
+use compiler::Compiler;
 use serde_json::Value;
 
 use crate::{CallFormat, Error, Start, ThinkingTags, Tokenizer, Tool};
-
-/// The compiler recurses along chains of rules and references. Only the part that it uses is ever backed by memory.
-const COMPILER_STACK_BYTES: usize = 512 << 20;
 
 /// The form of an answer.
 #[derive(Clone, Debug, PartialEq)]
@@ -66,47 +65,58 @@ pub struct Grammars {
     logits: usize,
     eos: Vec<u32>,
     markers: Vec<u32>,
-    factory: OnceLock<Result<ParserFactory, String>>,
+    compiler: OnceLock<Result<Compiler, String>>,
 }
 
 impl Grammars {
     /// Masks cover `logits` tokens. Any of `eos` may end a reply. `markers` are special tokens that count as their text.
     pub fn new(tokenizer: Arc<Tokenizer>, logits: usize, eos: Vec<u32>, markers: Vec<u32>) -> Self {
-        Grammars { tokenizer, logits, eos, markers, factory: OnceLock::new() }
+        Grammars { tokenizer, logits, eos, markers, compiler: OnceLock::new() }
     }
 
     /// Indexes the vocabulary, which the first grammar would otherwise wait for.
     pub fn warm_up(&self) {
-        self.factory();
+        self.compiler();
     }
 
     /// A matcher at the start of a reply.
     pub fn compile(&self, grammar: &Grammar<'_>) -> Result<Matcher, Error> {
-        let factory = self.factory().as_ref().map_err(failure)?;
-        let attempt = |any_arguments| {
-            let parser = factory.create_parser(lark::compose(grammar, any_arguments)?).map_err(failure)?;
-            Ok(Matcher { inner: llguidance::Matcher::new(Ok(parser)), logits: self.logits })
+        let job = self.compiler().as_ref().map_err(failure)?.job()?;
+        let attempt = |grammar: &Grammar<'_>| job.compile(lark::compose(grammar)?);
+        let inner = match (attempt(grammar), grammar.calls) {
+            // A tool that is not strict does not fail a request, or unbind another tool, with a schema that cannot be enforced.
+            (Err(_), Some(rules)) if rules.required => {
+                let enforceable = |tool: &Tool| {
+                    let alone = CallRules { tools: std::slice::from_ref(tool), ..rules };
+                    let is_kept =
+                        tool.strict || attempt(&Grammar { format: None, calls: Some(alone), ..*grammar }).is_ok();
+                    Tool {
+                        parameters: if is_kept { tool.parameters.clone() } else { schema::outline(&tool.parameters) },
+                        ..tool.clone()
+                    }
+                };
+                let tools: Vec<_> = rules.tools.iter().map(enforceable).collect();
+                attempt(&Grammar { calls: Some(CallRules { tools: &tools, ..rules }), ..*grammar })
+            }
+            (compiled, _) => compiled,
         };
-        // A schema fixes the order of arguments, which may not be the model's. So a tool that is not strict is held to its
-        // schema only when a call is required, and then only if that schema compiles.
-        let required = grammar.calls.is_some_and(|rules| rules.required);
-        let compile = || if required { attempt(false).or_else(|_| attempt(true)) } else { attempt(true) };
-        thread::scope(|scope| {
-            let compiler = thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, compile);
-            compiler.map_err(failure)?.join().map_err(|_| failure("it broke the compiler"))?
-        })
+        Ok(Matcher { inner: inner?, logits: self.logits, is_shared: true })
     }
 
-    fn factory(&self) -> &Result<ParserFactory, String> {
-        self.factory.get_or_init(|| vocabulary::factory(&self.tokenizer, self.logits, &self.eos, &self.markers))
+    fn compiler(&self) -> &Result<Compiler, String> {
+        self.compiler.get_or_init(|| {
+            vocabulary::factory(&self.tokenizer, self.logits, &self.eos, &self.markers).map(Compiler::new)
+        })
     }
 }
 
-/// How far one reply has come in its grammar. Clones go their own ways, and share what has been compiled.
+/// How far one reply has come in its grammar. Clones go their own ways.
 #[derive(Clone)]
 pub struct Matcher {
     inner: llguidance::Matcher,
     logits: usize,
+    /// Clones share a lexer, with its lock and its limit on states. So each takes a copy as it starts.
+    is_shared: bool,
 }
 
 impl Matcher {
@@ -122,6 +132,9 @@ impl Matcher {
 
     /// Moves on past a token, and returns whether the reply is complete and can go no further.
     pub fn accept(&mut self, token: u32) -> Result<bool, Error> {
+        if std::mem::take(&mut self.is_shared) {
+            self.inner = self.inner.deep_clone();
+        }
         if !self.inner.is_stopped() {
             self.inner.consume_token(token).map_err(failure)?;
         }

@@ -19,6 +19,8 @@ pub(super) struct Calls {
     open: bool,
     /// Whether only syntax has come since a call.
     trailing: bool,
+    /// Whether a call may follow text.
+    anywhere: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -36,7 +38,11 @@ impl Calls {
     pub fn new(format: CallFormat, tools: Arc<[Tool]>) -> Self {
         let open = format == CallFormat::Llama3;
         let state = if open { State::Syntax(String::new()) } else { State::Text };
-        Calls { format, tools, state, held: String::new(), open, trailing: false }
+        Calls { format, tools, state, held: String::new(), open, trailing: false, anywhere: true }
+    }
+
+    pub fn only_at_start(&mut self) {
+        (self.state, self.anywhere) = (State::Syntax(String::new()), false);
     }
 
     pub fn push(&mut self, character: char, parts: &mut Parts) {
@@ -83,6 +89,9 @@ impl Calls {
     }
 
     fn text(&mut self, parts: &mut Parts) {
+        if !self.anywhere {
+            return parts.add(Part::Text(take(&mut self.held)));
+        }
         let openers = self.format.openers();
         parts.add(Part::Text(release(&mut self.held, openers)));
         if openers.iter().any(|opener| self.held.ends_with(opener)) {
@@ -99,15 +108,18 @@ impl Calls {
                 let known = (self.format == CallFormat::Llama3).then(|| self.tools.clone());
                 self.state = State::Json(JsonCall::new(known));
             }
-            FUNCTION if open => self.state = State::Xml(XmlCall::new(self.tools.clone())),
+            FUNCTION if open && self.format == CallFormat::QwenXml => {
+                self.state = State::Xml(XmlCall::new(self.tools.clone()))
+            }
             _ if openers.contains(&word.as_str()) => (self.open, self.trailing) = (true, false),
-            "[" | "," | ";" if open => self.skip(),
-            "]" | CLOSER => {
+            "[" if open && self.format != CallFormat::Llama3 => self.skip(),
+            "," | ";" if open && self.trailing => self.skip(),
+            "]" | CLOSER if self.trailing => {
                 self.open = false;
                 self.skip();
             }
             _ if word.trim().is_empty() => self.skip(),
-            _ if openers.iter().chain(&[CLOSER, FUNCTION]).any(|tag| tag.starts_with(&word)) => {
+            _ if openers.iter().chain(&[CLOSER, FUNCTION]).any(|tag| tag.starts_with(&word) && *tag != word) => {
                 self.state = State::Syntax(word)
             }
             _ if open && !self.trailing && self.format.is_mistral() && is_name(&word) => self.state = State::Name(word),

@@ -13,7 +13,6 @@ use std::sync::Arc;
 use crate::{CallFormat, ThinkingTags, Tool};
 use calls::Calls;
 use thinking::Thinking;
-pub(crate) use xml::may_be_string;
 
 /// More whitespace than this is not held back in case a tag follows it.
 const MOST_HELD_SPACE: usize = 64;
@@ -56,6 +55,12 @@ impl ReplyParser {
             thinking: Thinking::new(start, tags),
             calls: tools.map(|(format, tools)| Calls::new(format, tools)),
         }
+    }
+
+    /// An answer that has a format is either calls from its start, or text to its end.
+    pub fn with_format(mut self, has_format: bool) -> Self {
+        self.calls.iter_mut().filter(|_| has_format).for_each(Calls::only_at_start);
+        self
     }
 
     /// Whether the text so far ends in a thinking block.

@@ -5,8 +5,8 @@ use std::mem::take;
 use super::{Part, Parts, Start, release};
 use crate::ThinkingTags;
 
-/// Before an opening tag. Grammars allow as much.
-const MOST_LEADING_SPACE: usize = 2;
+/// Before the opening tag, and after the closing one. Grammars allow as much.
+const MOST_PADDING: usize = 2;
 
 #[derive(Clone, Debug)]
 pub(super) struct Thinking {
@@ -20,7 +20,8 @@ enum State {
     Undecided,
     Opened,
     Inside,
-    Closed,
+    /// With how many newlines have followed.
+    Closed(usize),
     Answer,
 }
 
@@ -45,7 +46,7 @@ impl Thinking {
                 let word = self.held.trim_start_matches([' ', '\n']);
                 if word == self.tags.open {
                     (self.state, self.held) = (State::Opened, String::new());
-                } else if !self.tags.open.starts_with(word) || self.held.len() - word.len() > MOST_LEADING_SPACE {
+                } else if !self.tags.open.starts_with(word) || self.held.len() - word.len() > MOST_PADDING {
                     self.state = State::Answer;
                     *answer += &take(&mut self.held);
                 }
@@ -54,14 +55,14 @@ impl Thinking {
             State::Opened | State::Inside => {
                 self.held.push(character);
                 if self.held.ends_with(self.tags.close) {
-                    (self.state, self.held) = (State::Closed, String::new());
+                    (self.state, self.held) = (State::Closed(0), String::new());
                 } else {
                     self.state = State::Inside;
                     parts.add(Part::Reasoning(release(&mut self.held, &[self.tags.close])));
                 }
             }
-            State::Closed if character == '\n' => {}
-            State::Closed | State::Answer => {
+            State::Closed(newlines @ ..MOST_PADDING) if character == '\n' => self.state = State::Closed(newlines + 1),
+            State::Closed(_) | State::Answer => {
                 self.state = State::Answer;
                 answer.push(character);
             }

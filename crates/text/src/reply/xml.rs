@@ -147,13 +147,6 @@ fn typed(text: &str, types: &[String]) -> String {
     if serde_json::from_str(json).is_ok_and(fits) { json.into() } else { Value::from(text).to_string() }
 }
 
-/// Whether a value with this schema, which is part of `root`, can be written as bare text.
-pub(crate) fn may_be_string(schema: &Value, root: &Value) -> bool {
-    let mut types = Vec::new();
-    collect_types(schema, root, MOST_HOPS, &mut types);
-    types.is_empty() || types.iter().any(|name| name == "string")
-}
-
 fn collect_types(schema: &Value, root: &Value, hops: usize, types: &mut Vec<String>) {
     let items = |key: &str| schema[key].as_array().into_iter().flatten();
     let named = items("type").chain([&schema["type"]]).filter_map(Value::as_str);

@@ -17,6 +17,9 @@ use tokenizers::{Tokenizer, TokenizerImpl};
 use crate::Error;
 use crate::config::{Config, read_object, read_text, token_text};
 
+/// Each thread has a cache of its own, which fills and is never emptied.
+const CACHED_WORDS: usize = 512;
+
 type BpeTokenizer = TokenizerImpl<BPE, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
 
 pub(super) fn load(path: &Path, config: &Config) -> Result<Tokenizer, Error> {
@@ -27,6 +30,9 @@ pub(super) fn load(path: &Path, config: &Config) -> Result<Tokenizer, Error> {
         apply_class(&mut tokenizer, config).map_err(|cause| Error::invalid(path, cause))?;
     }
     add_tokens(&mut tokenizer, config).map_err(|cause| Error::invalid(&config.path, cause))?;
+    let mut model = tokenizer.get_model().clone();
+    model.resize_cache(CACHED_WORDS);
+    tokenizer.with_model(model);
     Ok(tokenizer)
 }
 

@@ -51,7 +51,7 @@ fn each_format_takes_its_language_and_no_more() {
             &[r#"{"z":1,"a":true}"#, "{\n  \"z\": 1,\n  \"a\": true\n}"],
             &[r#"{"a":true,"z":1}"#, r#"{  "z":1,"a":true}"#, &padded, ""],
         ),
-        (Format::Regex(r"\d+/東?".into()), &["12/", "1/東"], &["/", "1/ ", "1"]),
+        (Format::Regex(r"\d+/東?".into()), &["12/", "1/東"], &["/", "1/ ", "1", "٢/"]),
         (
             Format::Choice(["a", "abc", "\"/ | x\n"].map(String::from).into()),
             &["a", "abc", "\"/ | x\n"],
@@ -77,16 +77,16 @@ fn a_format_binds_once_thinking_has_ended() {
     let matcher = |start| compile(start, Some(&yes), None).unwrap();
     assert_language(
         &matcher(Start::Thinking),
-        &["no <\n</think>\n\nyes", "</think>yes"],
+        &["no <\n</think>\n\nyes", "</think>\n\nyes"],
         &["yes", "a</think>no", "a</think>"],
     );
-    assert_language(&matcher(Start::Either), &["yes", "\n<think>no</think>\nyes"], &["<think>yes", " yes"]);
+    assert_language(&matcher(Start::Either), &["yes", "\n<think>no</think>\n\nyes"], &["<think>yes", " yes"]);
     assert_language(&matcher(Start::Answer), &["yes"], &["<think></think>yes"]);
 }
 
 #[test]
 fn what_cannot_be_enforced_is_refused_by_name() {
-    let chain = (0..9000).map(|rule| format!("A{rule}: A{}\n", rule + 1)).collect::<String>();
+    let chain = (0..1900).map(|rule| format!("A{rule}: A{}\n", rule + 1)).collect::<String>();
     for (format, cause) in [
         (Format::Json(json!({"type": "array", "uniqueItems": true})), "uniqueItems"),
         (Format::Json(json!({"type": "array", "uniqueItems": true, "x-guidance": {"lenient": true}})), "uniqueItems"),
@@ -94,8 +94,10 @@ fn what_cannot_be_enforced_is_refused_by_name() {
         (Format::Json(json!([])), "object"),
         (Format::Regex("(?=a)".into()), "look-around"),
         (Format::Choice(Vec::new()), "nothing"),
+        (Format::Grammar("a: b\n".repeat(2001)), "2000"),
+        (Format::Json(json!({"patternProperties": (0..33).map(|n| (n.to_string(), true)).collect::<Value>()})), "32"),
         (Format::Grammar("root ::= word".into()), "no rule word"),
-        (Format::Grammar(format!("start: A0\n{chain}")), "A9000"),
+        (Format::Grammar(format!("start: A0\n{chain}")), "A1900"),
     ] {
         let error = compile(Start::Answer, Some(&format), None).unwrap_err();
         assert!(error.contains(cause) && !error.contains('\n'), "{error}");
@@ -103,17 +105,60 @@ fn what_cannot_be_enforced_is_refused_by_name() {
 }
 
 #[test]
-fn only_a_strict_tool_is_refused_for_its_schema() {
-    let parameters = json!({"properties": {"a": {"type": "string", "pattern": "(?=a)"}}});
-    let attempt = |strict| {
-        let tools = &[Tool { name: "f".into(), description: None, parameters: parameters.clone(), strict }];
-        compile(
-            Start::Answer,
-            None,
-            Some(CallRules { format: CallFormat::Hermes, tools, required: true, parallel: false }),
-        )
+fn generated_schemas_are_not_refused_for_what_asks_nothing() {
+    let case = |tag| json!({"properties": {"k": {"const": tag}}, "additionalProperties": false, "type": "object"});
+    let items = json!([
+        {"oneOf": [case("cat"), case("dog")], "discriminator": {"propertyName": "k"}},
+        {"type": "integer", "minimum": i64::MIN, "maximum": i64::MAX},
+        {"type": "string", "format": "path"},
+    ]);
+    let schema = Format::Json(json!({"type": "array", "prefixItems": items, "uniqueItems": false}));
+    assert_language(
+        &compile(Start::Answer, Some(&schema), None).unwrap(),
+        &[r#"[{"k":"dog"},-7,"/"]"#],
+        &[r#"[{"k":"cow"}]"#],
+    );
+}
+
+fn required(format: CallFormat, strict: bool, schemas: &[Value]) -> Result<Matcher, String> {
+    let tool = |(name, schema): (&str, &Value)| Tool {
+        name: name.into(),
+        description: None,
+        parameters: schema.clone(),
+        strict,
     };
-    assert!(attempt(false).is_ok() && attempt(true).is_err());
+    let tools: Vec<_> = ["f", "g"].into_iter().zip(schemas).map(tool).collect();
+    compile(Start::Answer, None, Some(CallRules { format, tools: &tools, required: true, parallel: false }))
+}
+
+#[test]
+fn a_schema_that_cannot_be_enforced_fails_a_strict_tool_and_loosens_only_its_own() {
+    let schemas = [json!({"type": "string", "pattern": "(?=a)"}), json!({"const": 1})]
+        .map(|a| json!({"properties": {"a": a}, "required": ["a"]}));
+    assert!(required(CallFormat::Mistral, true, &schemas).is_err());
+    let [inside, outside] = [[r#"f[ARGS]{"a":"b"}"#, r#"g[ARGS]{"a":1}"#], ["f[ARGS]{}", r#"g[ARGS]{"a":2}"#]]
+        .map(|calls| calls.map(|call| format!("[TOOL_CALLS]{call}")));
+    assert_language(
+        &required(CallFormat::Mistral, false, &schemas).unwrap(),
+        &inside.each_ref().map(String::as_str),
+        &outside.each_ref().map(String::as_str),
+    );
+}
+
+#[test]
+fn xml_strings_are_bound_through_references_or_else_refused() {
+    let arguments = json!({"properties": {"a": {"anyOf": [{"$ref": "#/$defs/unit"}, {"const": "K"}, {"type": "null"}]}}, "required": ["a"]});
+    let matcher = required(
+        CallFormat::QwenXml,
+        true,
+        &[json!({"$ref": "#/$defs/all", "$defs": {"all": arguments, "unit": {"enum": ["C"]}}})],
+    )
+    .unwrap();
+    let call =
+        |value| format!("<tool_call>\n<function=f>\n<parameter=a>\n{value}\n</parameter>\n</function>\n</tool_call>");
+    assert_language(&matcher, &[&call("C"), &call("K"), &call("null")], &[&call("F"), &call("\"C\"")]);
+    let patterned = [json!({"properties": {"a": {"type": "string", "pattern": "x"}}})];
+    assert!(required(CallFormat::QwenXml, true, &patterned).unwrap_err().contains("pattern"));
 }
 
 #[test]

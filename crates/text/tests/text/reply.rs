@@ -99,10 +99,23 @@ fn what_never_names_a_tool_stays_text() {
         (QwenXml, "<tool_call>\n<function= now>"),
         (Llama3, r#"{"name": "Ada", "parameters": {}}"#),
         (Llama3, r#"[1, 2] {"name": "now"}"#),
+        (Llama3, r#"[{"name": "now"}]"#),
+        (Llama3, "<function=now>{}</function>"),
+        (Hermes, "<tool_call><function=now></function>"),
         (Mistral, "[TOOL_CALLS]I would rather not {a}"),
     ] {
         assert_eq!(outline(Start::Either, Some(format), text), text);
     }
+}
+
+#[test]
+fn an_answer_with_a_format_has_calls_only_at_its_start() {
+    let call = r#"<tool_call>{"name": "now"}"#;
+    let read = |text: &str| {
+        ReplyParser::new(Start::Either, Default::default(), Some((Hermes, tools()))).with_format(true).push(text)
+    };
+    assert_eq!(read(&format!("<think></think>\n\n\na {call}")), [Part::Text(format!("\na {call}"))]);
+    assert_eq!(read(call)[0], Part::Call("now".into()));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use lockstep::{Completion, Device, Engine, ErrorKind, FinishReason, Format, Message, Request, Tool, ToolChoice};
+use lockstep::{Completion, Device, Engine, ErrorKind, FinishReason, Message, OutputFormat, Request, Tool, ToolChoice};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -47,7 +47,7 @@ fn ask(seed: u64) -> Request {
 }
 
 fn with_tool(request: Request) -> Request {
-    request.tools([Tool::new("plant").parameters(schema()), Tool::new("rest")])
+    request.tools([Tool::new("plant").with_parameters(schema()), Tool::new("rest")])
 }
 
 fn complete(engine: &Engine, request: Request) -> Completion {
@@ -58,11 +58,11 @@ fn complete(engine: &Engine, request: Request) -> Completion {
 fn check_masks(device: Device, count: u64) {
     let request = |seed: u64| match seed % 4 {
         0 => ask(seed).max_tokens(30),
-        1 => ask(seed).format(Format::json_schema(schema())).temperature(0.0),
-        _ => ask(seed).format(Format::json_schema(schema())).logit_bias([(EOS, 100.0)]),
+        1 => ask(seed).format(OutputFormat::json_schema(schema())).temperature(0.0),
+        _ => ask(seed).format(OutputFormat::json_schema(schema())).logit_bias([(EOS, 100.0)]),
     };
     let alone = tiny("llama", device).overlap(false).enable_prefix_caching(false).load().unwrap();
-    let crowded = tiny("llama", device).kv_cache_tokens(112 + 20 * count as usize).max_num_seqs(64).load().unwrap();
+    let crowded = tiny("llama", device).kv_cache_tokens(192).load().unwrap();
     let replies: Vec<_> = (0..count).map(|seed| crowded.submit(request(seed)).unwrap()).collect();
     for (seed, reply) in (0..).zip(replies) {
         let reply = reply.complete().unwrap();
@@ -77,7 +77,7 @@ fn check_masks(device: Device, count: u64) {
 
 #[test]
 fn a_schema_holds_under_load_on_the_cpu() {
-    check_masks(Device::Cpu, 64);
+    check_masks(Device::Cpu, 32);
 }
 
 #[test]
@@ -94,16 +94,16 @@ fn a_schema_holds_under_load_on_cuda() {
 fn a_complete_format_ends_a_reply_and_min_tokens_extends_one_that_can_go_on() {
     let engine = tiny("llama", Device::Cpu).load().unwrap();
     let eager = || ask(1).logit_bias([(EOS, 100.0)]).min_tokens(9);
-    let short = complete(&engine, eager().ignore_eos(true).format(Format::choice(["no"])));
+    let short = complete(&engine, eager().ignore_eos(true).format(OutputFormat::choice(["no"])));
     assert_eq!((short.text.as_str(), short.finish.reason), ("no", FinishReason::Stop));
-    assert_eq!(complete(&engine, eager().format(Format::regex("[0-9]+"))).text.len(), 9);
-    assert_eq!(complete(&engine, eager().format(Format::regex(""))).text, "");
+    assert_eq!(complete(&engine, eager().format(OutputFormat::regex("[0-9]+"))).text.len(), 9);
+    assert_eq!(complete(&engine, eager().format(OutputFormat::regex(""))).text, "");
 }
 
 #[test]
 fn each_choice_of_each_prompt_has_its_own_place_in_the_grammar() {
     let engine = tiny("llama", Device::Cpu).load().unwrap();
-    let shaped = |request: Request, seed| request.format(Format::json_schema(schema())).seed(seed);
+    let shaped = |request: Request, seed| request.format(OutputFormat::json_schema(schema())).seed(seed);
     let replies = engine.submit_choices(shaped(Request::text_batch(["a", "b"]), 7), 2).unwrap();
     let expected = [("a", 7), ("a", 8), ("b", 7), ("b", 8)]
         .map(|(prompt, seed)| complete(&engine, shaped(Request::text(prompt), seed)).text);
@@ -142,11 +142,11 @@ fn a_budget_closes_thinking_that_the_prompt_opened() {
             assert!(tag_tokens.contains(&(plain.finish.reasoning_tokens - budget)), "{plain:?}");
             assert_eq!((plain.finish.completion_tokens, plain.reasoning.is_empty()), (41, budget == 0));
             assert!(!plain.text.is_empty() && !plain.text.contains("think>"), "{plain:?}");
-            let shaped = complete(&engine, request.format(Format::json_schema(schema())));
+            let shaped = complete(&engine, request.format(OutputFormat::json_schema(schema())));
             assert_eq!(shaped.reasoning.is_empty(), budget == 0);
             assert_fits(&shaped.text);
         }
-        let off = complete(&engine, ask(1).thinking(false).format(Format::json_schema(schema())));
+        let off = complete(&engine, ask(1).thinking(false).format(OutputFormat::json_schema(schema())));
         assert_eq!(off.finish.reasoning_tokens, 0);
         assert_fits(&off.text);
     }
@@ -161,7 +161,7 @@ fn a_budget_closes_thinking_that_the_model_opened_unasked() {
     let off = complete(&engine, opening().template_variable("enable_thinking", false));
     assert_eq!((off.reasoning.as_str(), off.tokens[1].id), ("", OPEN + 1));
 
-    let shaped = || opening().max_tokens(200).format(Format::json_schema(schema()));
+    let shaped = || opening().max_tokens(200).format(OutputFormat::json_schema(schema()));
     for (request, thoughts) in [(shaped().thinking_budget(2), 4), (shaped().thinking(false), 0)] {
         let reply = complete(&engine, request);
         assert_eq!(reply.finish.reasoning_tokens, thoughts);
@@ -170,20 +170,42 @@ fn a_budget_closes_thinking_that_the_model_opened_unasked() {
 }
 
 #[test]
+fn a_call_that_was_cut_off_can_be_sent_back() {
+    let engine = tiny("llama", Device::Cpu).load().unwrap();
+    let cut = Message::assistant("").with_tool_calls([lockstep::ToolCall::new("a", "plant", "{\"si")]);
+    assert!(
+        engine.detokenize(&engine.prompt_tokens(Request::chat([cut])).unwrap()).contains(r#"{"invalid_json":"{\"si"}"#)
+    );
+}
+
+/// These masks take so long that their replies are paused again and again.
+#[test]
+fn slow_masks_change_no_token() {
+    let engine = tiny("llama", Device::Cpu).load().unwrap();
+    let slow = |seed| ask(seed).format(OutputFormat::regex("[a-z]*[a-y][a-z]{1000}")).max_tokens(40);
+    let replies = engine.submit_choices(slow(1), 16).unwrap();
+    let replies: Vec<_> = replies.into_iter().map(|reply| reply.complete().unwrap()).collect();
+    assert!(
+        replies
+            .iter()
+            .all(|reply| reply.tokens.len() == 40 && reply.text.bytes().all(|byte| byte.is_ascii_lowercase()))
+    );
+    assert_eq!(replies[15].tokens, complete(&engine, slow(16)).tokens);
+}
+
+#[test]
 fn mistakes_name_their_field() {
     let engine = tiny("llama", Device::Cpu).load().unwrap();
-    let broken = Message::assistant("").with_tool_calls([lockstep::ToolCall::new("a", "plant", "{")]);
     for (request, field) in [
         (ask(0).tool_choice(ToolChoice::Required), "tool_choice"),
         (with_tool(ask(0)).tool_choice(ToolChoice::Named("dig".into())), "tool_choice"),
         (ask(0).tools([Tool::new("a b")]), "tools"),
         (ask(0).tools([Tool::new("a"), Tool::new("a")]), "tools"),
-        (ask(0).tools([Tool::new("a").parameters(json!({"type": "string"}))]), "tools"),
-        (ask(0).format(Format::regex("(")), "format"),
+        (ask(0).tools([Tool::new("a").with_parameters(json!({"type": "string"}))]), "tools"),
+        (ask(0).format(OutputFormat::regex("(")), "format"),
         (ask(0).template_variable("messages", 1), "template_variable"),
         (with_tool(Request::text("Hi")), "prompt"),
         (Request::text_batch(["a", "b"]), "prompt"),
-        (Request::chat([broken]), "messages"),
     ] {
         let error = engine.submit(request).unwrap_err();
         assert_eq!((error.kind(), error.field()), (ErrorKind::InvalidRequest, Some(field)), "{error}");

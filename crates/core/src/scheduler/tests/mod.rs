@@ -67,6 +67,12 @@ struct Rig {
     clock: Clock,
     records: BTreeMap<SequenceId, Record>,
     faults: usize,
+    /// The masks of this share of tokens are late, by one turn or more.
+    lateness: f32,
+    random: fastrand::Rng,
+    late: Vec<SequenceId>,
+    paused: Vec<SequenceId>,
+    pauses: u64,
 }
 
 impl Rig {
@@ -80,6 +86,11 @@ impl Rig {
             clock,
             records: BTreeMap::new(),
             faults: 0,
+            lateness: 0.0,
+            random: fastrand::Rng::with_seed(0),
+            late: Vec::new(),
+            paused: Vec::new(),
+            pauses: 0,
         }
     }
 
@@ -97,6 +108,7 @@ impl Rig {
     fn turn(&mut self) -> bool {
         let mut updates = self.scheduler.expire(self.clock.get());
         let begun = self.scheduler.begin(&mut self.device, self.clock.get());
+        let has_masks = begun.is_ok() && self.set_masks();
         let finish = || self.scheduler.finish(&mut self.device, &|| self.clock.get());
         let turned = begun.and_then(|busy| busy.then(finish).transpose()).unwrap_or_else(|_| {
             self.faults += 1;
@@ -106,12 +118,25 @@ impl Rig {
         let ran = turned.map(|more| updates.extend(more)).is_some();
         updates.into_iter().for_each(|update| self.record(update));
         self.store.orders.extend(self.scheduler.take_swap_orders());
-        ran
+        ran || has_masks
+    }
+
+    /// Returns whether any was awaited.
+    fn set_masks(&mut self) -> bool {
+        let awaited = self.paused.len() + self.late.len() > 0;
+        self.paused.extract_if(.., |_| self.random.bool()).for_each(|id| self.scheduler.set_mask(id, None));
+        self.late.iter().for_each(|&id| self.scheduler.pause(id));
+        self.pauses += self.late.len() as u64;
+        self.paused.append(&mut self.late);
+        awaited
     }
 
     fn record(&mut self, update: Update) {
         let record = self.records.get_mut(&update.sequence).unwrap();
         assert_eq!(record.transcript.ending, None, "an update came after the end");
+        if update.generated.is_some() && self.random.f32() < self.lateness {
+            self.late.push(update.sequence);
+        }
         record.cached_tokens = update.cached_tokens;
         record.progress.extend(update.prefilled);
         record.times.extend(update.generated.as_ref().map(|_| self.clock.get()));

@@ -109,6 +109,7 @@ impl Simulation {
         let mut random = Rng::with_seed(seed);
         let mut rig = Rig::new(random_settings(&mut random));
         rig.store.capacity = random.usize(..120);
+        (rig.lateness, rig.random) = ([0.0, 0.0, 0.05, 0.5][random.usize(..4)], random.fork());
         let crashes = random.u8(..8) == 0;
         let passing_faults = if crashes { 0 } else { random.usize(..6).saturating_sub(3) };
         Simulation { random, rig, expected: BTreeMap::new(), texts: Vec::new(), crashes, passing_faults }
@@ -193,6 +194,7 @@ impl Simulation {
         }
         let spans = self.rig.device.steps.iter().flat_map(|step| &step.spans);
         coverage.count("fed spans", spans.filter(|span| span.fed.is_some()).count() as u64);
+        coverage.count("pauses", self.rig.pauses);
         coverage.count("faults", self.rig.faults as u64);
         coverage.count("preemptions", load.preemptions);
         coverage.count("pages hit", load.prefix_cache_hits / PAGE_TOKENS as u64);
@@ -220,7 +222,7 @@ fn simulate(seeds: Range<u64>) {
     }
     println!("{coverage:?}");
     let often = |&times: &u64| times > (seeds.end - seeds.start) / 20;
-    assert!(coverage.0.len() == 8 && coverage.0.values().all(often), "too little was exercised");
+    assert!(coverage.0.len() == 9 && coverage.0.values().all(often), "too little was exercised");
 }
 
 #[test]

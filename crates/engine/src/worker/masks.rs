@@ -1,0 +1,62 @@
+//! Works out masks on other threads while the device runs its forward pass, and does not wait long for them.
+
+use std::{
+    collections::HashSet,
+    sync::mpsc::{self, Receiver, Sender},
+    time::{Duration, Instant},
+};
+
+use lockstep_core::{Mask, SequenceId};
+
+use super::Command;
+use crate::{Error, guide::Guide};
+
+/// A usual mask takes a small part of the allowance for each. The rest is for a thread that is slow to be scheduled.
+const PATIENCE: Duration = Duration::from_millis(10);
+const PATIENCE_FOR_EACH: Duration = Duration::from_micros(250);
+
+pub(super) struct Masked {
+    pub id: SequenceId,
+    pub guide: Guide,
+    pub mask: Result<Option<Mask>, Error>,
+}
+
+pub(super) struct Masks {
+    /// Those that the coming draws need.
+    awaited: HashSet<SequenceId>,
+    sender: Sender<Masked>,
+    done: Receiver<Masked>,
+    commands: Sender<Command>,
+}
+
+impl Masks {
+    pub fn new(commands: Sender<Command>) -> Self {
+        let (sender, done) = mpsc::channel();
+        Masks { awaited: HashSet::new(), sender, done, commands }
+    }
+
+    pub fn start(&mut self, id: SequenceId, mut guide: Guide, thinking: bool) {
+        let (sender, commands) = (self.sender.clone(), self.commands.clone());
+        self.awaited.insert(id);
+        rayon::spawn(move || {
+            let mask = guide.mask(thinking);
+            // These fail only if the worker has gone.
+            sender.send(Masked { id, guide, mask }).ok().and_then(|()| commands.send(Command::Wake).ok());
+        });
+    }
+
+    /// The masks that are ready, late ones from before among them, and whose are late now.
+    pub fn collect(&mut self) -> (Vec<Masked>, Vec<SequenceId>) {
+        let (deadline, mut ready) =
+            (Instant::now() + PATIENCE + PATIENCE_FOR_EACH * self.awaited.len() as u32, Vec::new());
+        loop {
+            let wait = if self.awaited.is_empty() {
+                Duration::ZERO
+            } else {
+                deadline.saturating_duration_since(Instant::now())
+            };
+            let Ok(masked) = self.done.recv_timeout(wait) else { return (ready, self.awaited.drain().collect()) };
+            self.awaited.remove(&ready.push_mut(masked).id);
+        }
+    }
+}
