@@ -54,6 +54,10 @@ impl Cpu {
 }
 
 impl Device for Cpu {
+    fn memory(&self) -> Option<u64> {
+        free_memory()
+    }
+
     fn name(&self) -> String {
         let plural = if self.threads.get() == 1 { "" } else { "s" };
         format!("CPU, {}, {} thread{plural}", self.isa.name(), self.threads)

@@ -91,6 +91,10 @@ impl Cuda {
 }
 
 impl Device for Cuda {
+    fn memory(&self) -> Option<u64> {
+        Some((self.properties.memory as f64 * self.utilization) as u64)
+    }
+
     fn name(&self) -> String {
         let Properties { name, architecture, memory, .. } = &self.properties;
         format!("{name}, sm_{architecture}, {:.0} GiB, NVRTC {}", *memory as f64 / f64::from(1 << 30), self.nvrtc)

@@ -80,6 +80,11 @@ impl Gpu {
 }
 
 impl Device for Gpu {
+    fn memory(&self) -> Option<u64> {
+        let shares_memory = matches!(self.info.device_type, DeviceType::IntegratedGpu | DeviceType::Cpu);
+        self.host_memory.filter(|_| shares_memory)
+    }
+
     fn name(&self) -> String {
         let wgpu::AdapterInfo { name, backend, driver_info, .. } = &self.info;
         format!("{name}, {backend:?} {driver_info}").trim_end().into()
@@ -90,8 +95,7 @@ impl Device for Gpu {
     }
 
     fn capacity(&self, program: &Program) -> Capacity {
-        let shares_memory = matches!(self.info.device_type, DeviceType::IntegratedGpu | DeviceType::Cpu);
-        let free_memory = self.host_memory.filter(|_| shares_memory);
+        let free_memory = self.memory();
         let spare = free_memory.map_or(u64::MAX, |free| free.saturating_sub(program.weight_bytes()) / 2);
         let mut ceiling = layout::ceiling(program, self.binding_bytes);
         if self.is_software() {

@@ -6,6 +6,11 @@ use crate::{Fusion, Outcome, PAGE_TOKENS, PageId, Program, Step};
 
 /// Something that can run programs.
 pub trait Device: Send {
+    /// The memory that a model could have, where that can be known without opening the device.
+    fn memory(&self) -> Option<u64> {
+        None
+    }
+
     /// The backend and the hardware, for people to read.
     fn name(&self) -> String;
 

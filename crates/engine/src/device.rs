@@ -66,6 +66,8 @@ pub struct DeviceInfo {
     pub name: String,
     /// Whether it is a GPU driver that runs on the processor. Such a device is right but slow.
     pub software: bool,
+    /// Bytes that a model and its cache could have when the device was listed. wgpu does not know a discrete GPU's.
+    pub memory: Option<u64>,
 }
 
 /// A device that cannot be used as things stand.
@@ -135,7 +137,8 @@ impl Survey {
     }
 
     fn add(&mut self, device: Device, software: bool, backend: impl Backend + 'static) {
-        self.usable.push((DeviceInfo { device, name: backend.name(), software }, Box::new(backend)));
+        self.usable
+            .push((DeviceInfo { device, name: backend.name(), software, memory: backend.memory() }, Box::new(backend)));
     }
 
     fn absent(&self, wanted: Device) -> Error {

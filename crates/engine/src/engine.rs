@@ -139,6 +139,11 @@ impl Engine {
         self.worker.is_running()
     }
 
+    /// Ends every reply with an error and waits until the device's memory is free, whatever clones there still are.
+    pub fn shut_down(&self) {
+        self.worker.shut_down();
+    }
+
     /// Waits until the engine has stopped for good, and says why. It works on any runtime.
     pub async fn stopped(&self) -> Error {
         self.worker.stopped().await

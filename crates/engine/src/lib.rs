@@ -43,7 +43,7 @@ pub use reply::{Completion, Event, Finish, FinishReason, Prefill, Reply, Token};
 pub use request::Request;
 pub use sampling::Sampling;
 pub use scheduling::Scheduler;
-pub use source::{Download, pull};
+pub use source::{CachedModel, Download, cached_models, delete_cached_model, pull};
 pub use stats::{Histogram, Stats};
 pub use tool::{Tool, ToolCall, ToolChoice};
 pub use worker::Canceller;

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use lockstep_hub::{Hub, Progress, is_repo_id};
+use lockstep_hub::{Hub, Progress, Stored, is_repo_id};
 use lockstep_models::{Model, RANDOM_PREFIX};
 use lockstep_text::{ChatTemplate, Tokenizer};
 
@@ -34,6 +34,29 @@ pub fn pull(id: &str, mut on_download: impl FnMut(Download<'_>) -> ControlFlow<(
         return Err(Error::new(ErrorKind::Download, format!("a {RANDOM_PREFIX} model needs no download; just run it")));
     }
     download(&hub()?, id, &mut on_download)
+}
+
+/// A model in the Hugging Face cache.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CachedModel {
+    /// What to load it by.
+    pub id: String,
+    /// What it takes on disk.
+    pub bytes: u64,
+    /// If not, [`pull`] finishes its download.
+    pub complete: bool,
+}
+
+/// The models in the Hugging Face cache whose architecture Lockstep runs, whoever downloaded them.
+pub fn cached_models() -> Result<Vec<CachedModel>, Error> {
+    let runnable = hub()?.stored().into_iter().filter(|stored| Model::vet(&stored.folder).is_ok());
+    Ok(runnable.map(|Stored { id, bytes, complete, .. }| CachedModel { id, bytes, complete }).collect())
+}
+
+/// Deletes every revision of a model from the Hugging Face cache, which other programs share.
+pub fn delete_cached_model(id: &str) -> Result<(), Error> {
+    hub()?.remove(id).map_err(|cause| Error::new(ErrorKind::Download, cause))
 }
 
 /// Where a model comes from.

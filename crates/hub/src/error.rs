@@ -8,6 +8,12 @@ use std::path::{Path, PathBuf};
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message describes its variant and fields")]
 pub enum Error {
+    /// A repository cannot be deleted while it is being downloaded.
+    #[error("{id} is being downloaded; stop that first")]
+    InUse {
+        /// The repository.
+        id: String,
+    },
     #[error("{id:?} is not a model id; write it as owner/name or owner/name@revision")]
     MalformedId { id: String },
     #[error("{name} is not usable; {remedy}")]

@@ -12,6 +12,7 @@ mod download;
 mod error;
 mod files;
 mod http;
+mod inventory;
 mod lock;
 mod names;
 mod pull;
@@ -24,6 +25,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 pub use error::Error;
+pub use inventory::Stored;
 pub use settings::Settings;
 
 use cache::RepoCache;

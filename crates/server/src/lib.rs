@@ -30,5 +30,5 @@ mod unsupported;
 
 pub use error::Error;
 pub use served::Model;
-pub use server::Server;
+pub use server::{Background, Server};
 pub use settings::Settings;

@@ -5,6 +5,7 @@ use std::{
     net::{SocketAddr, TcpListener},
     panic::resume_unwind,
     sync::Arc,
+    thread::{self, JoinHandle},
     time::Duration,
 };
 
@@ -24,6 +25,21 @@ pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     guard: Guard,
+}
+
+/// A server on its own thread. Dropping this ends its replies at once and frees its port.
+#[derive(Debug)]
+pub struct Background {
+    stop: Option<oneshot::Sender<()>>,
+    thread: Option<JoinHandle<Result<(), Error>>>,
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.stop = None;
+        // It ends as interrupted, or has ended already with its engine.
+        self.thread.take().map(JoinHandle::join);
+    }
 }
 
 impl Server {
@@ -62,6 +78,15 @@ impl Server {
             signals.next().await;
             Ok(())
         })
+    }
+
+    /// Serves from a thread of its own until the result is dropped, for a program that has other work and its own
+    /// signal handlers.
+    pub fn spawn(self, models: Vec<Model>) -> Result<Background, Error> {
+        let (stop, stopped) = oneshot::channel();
+        let serve = move || self.run_until(|| Ok(models), || (), async |_drain| stopped.await.or(Ok(())));
+        let thread = thread::Builder::new().name("lockstep-server".into()).spawn(serve).map_err(Error::Runtime)?;
+        Ok(Background { stop: Some(stop), thread: Some(thread) })
     }
 
     /// The server drains once `control` drops its argument, and is cut short if `control` returns.

@@ -125,6 +125,13 @@ impl Worker {
         self.shared.failure.get().is_none() && !self.alive.is_disconnected()
     }
 
+    pub fn shut_down(&self) {
+        self.shared.failure.get_or_init(|| Error::stopped("a request to shut down"));
+        // Either fails once the thread has ended, which is what is waited for.
+        self.commands.send(Command::Close).ok();
+        self.alive.recv().ok();
+    }
+
     pub async fn stopped(&self) -> Error {
         self.alive.recv_async().await.ok();
         self.failure()

@@ -133,3 +133,26 @@ fn a_gated_model_is_reported_although_its_hashes_are_masked() {
     });
     assert!(matches!(rig.pull(), Err(Error::Gated { .. })));
 }
+
+#[test]
+fn a_model_is_listed_and_removed_unless_it_is_being_downloaded() {
+    let rig = Rig::new(model());
+    let hub = Hub::new(rig.settings.clone()).unwrap();
+    let listed = || {
+        hub.stored().into_iter().map(|stored| (stored.id, stored.complete, stored.bytes / 600_000)).collect::<Vec<_>>()
+    };
+    rig.cancel_at(WEIGHTS);
+    assert_eq!(listed(), [(ID.into(), false, 0)]);
+    rig.assert_pulls(&model());
+    assert_eq!(listed(), [(ID.into(), true, 1)]);
+
+    let lock = rig.settings.cache.join(".locks/models--owner--model/a.lock");
+    put(&lock, "");
+    let holder = fs::File::open(lock).unwrap();
+    holder.lock().unwrap();
+    assert!(matches!(hub.remove(ID), Err(Error::InUse { .. })) && listed().len() == 1);
+    drop(holder);
+    assert!(matches!(hub.remove("../model"), Err(Error::MalformedId { .. })));
+    hub.remove(ID).unwrap();
+    assert_eq!(listed(), []);
+}
