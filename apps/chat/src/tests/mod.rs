@@ -1,0 +1,7 @@
+//! The whole app, driven through its accessibility tree, against the real engine with a tiny model.
+
+mod chatting;
+mod connections;
+mod models;
+mod storage;
+mod support;

@@ -1,0 +1,92 @@
+//! The box that a message is written in, and the context meter.
+
+use eframe::egui::{Align, Frame, Id, Layout, Margin, Stroke, Ui, Vec2, vec2};
+use lucide_icons::Icon;
+
+use super::{
+    theme::Palette,
+    widgets::{icon, primary, progress, small, writing_box},
+};
+use crate::state::State;
+
+#[derive(Default)]
+pub struct Composer {
+    pub text: String,
+    wants_focus: bool,
+}
+
+impl Composer {
+    pub fn focus(&mut self) {
+        self.wants_focus = true;
+    }
+
+    /// Returns whether a message was sent.
+    pub fn show(&mut self, ui: &mut Ui, state: &mut State) -> bool {
+        let (id, palette) = (Id::unique("composer"), Palette::of(ui));
+        if std::mem::take(&mut self.wants_focus) {
+            ui.memory_mut(|memory| memory.request_focus(id));
+        }
+        let edge =
+            if ui.memory(|memory| memory.has_focus(id)) { palette.link.gamma_multiply(0.7) } else { palette.border };
+        let frame = Frame::new().stroke(Stroke::new(1.0, edge)).corner_radius(14).inner_margin(Margin {
+            left: 14,
+            right: 8,
+            top: 12,
+            bottom: 8,
+        });
+        let asked = frame.show(ui, |ui| {
+            let entered = writing_box(ui, id, &mut self.text, "Message", "Ask anything");
+            let is_ready = state.can_answer() && !state.is_answering() && !self.text.trim().is_empty();
+            let buttons = ui.allocate_ui_with_layout(
+                vec2(ui.available_width(), 30.0),
+                Layout::right_to_left(Align::Center),
+                |ui| {
+                    let clicked = self.button(ui, state, is_ready);
+                    ui.with_layout(Layout::left_to_right(Align::Center), |ui| meter(ui, state));
+                    clicked
+                },
+            );
+            is_ready && (entered || buttons.inner)
+        });
+        let is_sent = asked.inner && state.ask(state.chat.last().map(|last| last.id), self.text.trim_end());
+        if is_sent {
+            self.text.clear();
+            self.focus();
+        }
+        is_sent
+    }
+
+    /// Returns whether Send was clicked.
+    fn button(&mut self, ui: &mut Ui, state: &mut State, is_ready: bool) -> bool {
+        ui.spacing_mut().button_padding = Vec2::splat(7.0);
+        if !state.is_answering() {
+            return ui
+                .add_enabled_ui(is_ready, |ui| {
+                    primary(ui, icon(Icon::ArrowUp)).accessible_name("Send").on_hover_text("Send").clicked()
+                })
+                .inner;
+        }
+        if primary(ui, icon(Icon::Square)).accessible_name("Stop").on_hover_text("Stop").clicked() {
+            state.stop();
+            self.focus();
+        }
+        false
+    }
+}
+
+fn meter(ui: &mut Ui, state: &State) {
+    let counted =
+        state.chat.branch().rev().filter_map(|message| message.reply.as_ref()).find(|record| record.prompt_tokens > 0);
+    let used = counted.map_or(0, |record| record.prompt_tokens + record.tokens);
+    let text = match state.context_size() {
+        Some(size) => {
+            progress(ui, used as f32 / size as f32, 56.0, "Context used");
+            format!("{used} of {size} tokens")
+        }
+        None if used > 0 => format!("{used} tokens"),
+        None => return,
+    };
+    ui.label(small(ui, text)).on_hover_text(
+        "How much of this chat the model is holding in mind. A token is about three quarters of a word.",
+    );
+}
