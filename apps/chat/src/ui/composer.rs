@@ -23,7 +23,8 @@ impl Composer {
     /// Returns whether a message was sent.
     pub fn show(&mut self, ui: &mut Ui, state: &mut State) -> bool {
         let (id, palette) = (Id::unique("composer"), Palette::of(ui));
-        if std::mem::take(&mut self.wants_focus) {
+        // A click elsewhere would take the focus away again in the same frame.
+        if !ui.input(|input| input.pointer.any_click()) && std::mem::take(&mut self.wants_focus) {
             ui.memory_mut(|memory| memory.request_focus(id));
         }
         let edge =

@@ -99,7 +99,9 @@ impl App {
                 }
             });
         });
-        CentralPanel::no_frame().show(ui, |ui| self.transcript.show(ui, &mut self.state));
+        if CentralPanel::no_frame().show(ui, |ui| self.transcript.show(ui, &mut self.state)).inner {
+            self.composer.focus();
+        }
     }
 
     fn change_screen(&mut self) {

@@ -52,14 +52,16 @@ impl Transcript {
         self.target = Some(message.map_or(Target::End, Target::Message));
     }
 
-    pub fn show(&mut self, ui: &mut Ui, state: &mut State) {
+    /// Returns whether a suggestion was taken.
+    pub fn show(&mut self, ui: &mut Ui, state: &mut State) -> bool {
         if self.chat != state.chat.id {
             *self =
                 Transcript { chat: state.chat.id, target: self.target.or(Some(Target::End)), ..Transcript::default() };
         }
         self.editing.take_if(|_| ui.input(|input| input.key_pressed(eframe::egui::Key::Escape)));
         if state.chat.last().is_none() {
-            return greeting(ui, state);
+            greeting(ui, state);
+            return state.chat.id.is_some();
         }
         let (area, target) = (ui.available_rect_before_wrap(), self.target.take());
         let top_of = |end: Option<MessageId>| {
@@ -95,6 +97,7 @@ impl Transcript {
             self.jump_button(ui, area);
         }
         action.into_iter().for_each(|(id, action)| self.act(id, action, state));
+        false
     }
 
     fn height(&self, message: &Message) -> f32 {
