@@ -27,7 +27,7 @@ fn main() -> ExitCode {
     let viewport = ViewportBuilder::default()
         .with_app_id("lockstep-chat")
         .with_icon(App::icon())
-        .with_inner_size([1120.0, 760.0])
+        .with_inner_size([1120.0, 700.0])
         .with_min_inner_size([640.0, 440.0]);
     let open = Box::new(|creation: &eframe::CreationContext<'_>| {
         Ok(Box::new(App::new(&creation.egui_ctx, folder.as_deref(), model.as_deref())) as Box<dyn eframe::App>)

@@ -1,6 +1,9 @@
 //! Opening, finding, renaming, deleting and exporting chats.
 
-use std::fs;
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use super::State;
 use crate::{
@@ -9,6 +12,7 @@ use crate::{
     task::Task,
 };
 
+const QUICKEST_CANCEL: Duration = Duration::from_millis(300);
 const UNLISTED: &str = "Your chats could not be listed";
 const UNSAVED: &str = "The change could not be saved";
 
@@ -106,8 +110,13 @@ impl State {
     pub fn export(&mut self, id: ChatId, export: Export) {
         let Some((name, contents)) = self.exported(id, export) else { return };
         self.exports.push(Task::start(&self.wake, move || {
+            let asked = Instant::now();
             match rfd::FileDialog::new().set_file_name(name).save_file() {
                 Some(path) => fs::write(&path, contents).map_err(|cause| format!("{}: {cause}", path.display())),
+                // A dialog that is missing looks like one that was cancelled, only sooner than anybody could.
+                None if asked.elapsed() < QUICKEST_CANCEL => {
+                    Err("there is no file dialog; install a desktop portal, or zenity".into())
+                }
                 None => Ok(()),
             }
         }));

@@ -10,6 +10,9 @@ use crate::{
 /// Text is seldom denser than this, so a chat cut by it leaves about half of the context free.
 const BYTES_PER_TWO_TOKENS: usize = 3;
 
+/// Nor is it sparser than this, so a longer question cannot fit however much else is left out.
+const MOST_BYTES_PER_TOKEN: usize = 6;
+
 impl State {
     /// Whether there is a model, now or soon.
     pub fn can_answer(&self) -> bool {
@@ -60,7 +63,10 @@ impl State {
     /// Where the model could start instead, if the chat has outgrown its context.
     pub fn shorter_context(&self) -> Option<MessageId> {
         let tokens = self.context_size().unwrap_or(usize::MAX / 4);
-        self.chat.shorter_context(tokens * BYTES_PER_TWO_TOKENS / 2)
+        let question = self.chat.branch().rfind(|message| message.reply.is_none())?;
+        self.chat
+            .shorter_context(tokens * BYTES_PER_TWO_TOKENS / 2)
+            .filter(|_| question.text.len() / MOST_BYTES_PER_TOKEN < tokens)
     }
 
     /// In tokens. A remote server's is not known.

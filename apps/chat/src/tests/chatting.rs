@@ -122,7 +122,8 @@ fn a_chat_is_renamed_deleted_and_brought_back() {
     window.ask("A secret question");
     window.click("More for A secret question");
     window.click("Rename");
-    window.fill("Title", "Plans");
+    window.event(Event::Text("Plans".into()));
+    window.run_steps(2);
     window.press(Key::Enter);
     let texts = window.texts();
     for then in ["Undo", "Delete for good"] {
@@ -156,6 +157,24 @@ fn a_chat_that_outgrows_the_context_is_cut_only_when_the_user_says() {
     assert!(window.shows("Even the last message"));
     window.click("Start a new chat");
     assert_eq!(window.get_by_label("Message").value().unwrap(), "3".repeat(300));
+}
+
+#[test]
+fn a_chat_opens_at_its_end_with_its_own_draft_however_wrong_the_guessed_heights_are() {
+    let (mut window, _data) = tiny();
+    window.ask("Long");
+    window.ask(&"iii ".repeat(10_000));
+    window.fill("Message", "Unsent");
+    window.click("New chat");
+    assert_eq!(window.get_by_label("Message").value().unwrap(), "");
+    window.click("Long");
+    let (last, composer) =
+        (window.get_all_by_label("Regenerate").last().unwrap().rect(), window.get_by_label("Message"));
+    assert!(last.top() > 700.0 && last.bottom() < composer.rect().top(), "{last:?}");
+    assert_eq!(composer.value().unwrap(), "Unsent");
+    window.press(Key::PageUp);
+    window.click("Go to the latest message");
+    assert_eq!(window.get_all_by_label("Regenerate").last().unwrap().rect(), last);
 }
 
 #[test]

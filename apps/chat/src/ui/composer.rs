@@ -1,17 +1,28 @@
 //! The box that a message is written in, and the context meter.
 
-use eframe::egui::{Align, Frame, Id, Layout, Margin, Stroke, Ui, Vec2, vec2};
+use std::{
+    collections::HashMap,
+    mem::{replace, take},
+};
+
+use eframe::egui::{Align, Event, Frame, Id, Layout, Margin, Stroke, Ui, Vec2, vec2};
 use lucide_icons::Icon;
 
 use super::{
     theme::Palette,
     widgets::{icon, primary, progress, small, writing_box},
 };
-use crate::state::State;
+use crate::{
+    chat::{ChatId, Ending},
+    state::State,
+};
 
 #[derive(Default)]
 pub struct Composer {
-    pub text: String,
+    text: String,
+    /// Whose `text` is, and what is unsent in the other chats.
+    chat: Option<ChatId>,
+    drafts: HashMap<Option<ChatId>, String>,
     wants_focus: bool,
 }
 
@@ -20,11 +31,26 @@ impl Composer {
         self.wants_focus = true;
     }
 
+    /// Puts a text in the box of the next new chat, unless that has one.
+    pub fn offer(&mut self, text: String) {
+        let draft = self.drafts.entry(None).or_default();
+        if draft.is_empty() {
+            *draft = text;
+        }
+    }
+
     /// Returns whether a message was sent.
     pub fn show(&mut self, ui: &mut Ui, state: &mut State) -> bool {
         let (id, palette) = (Id::unique("composer"), Palette::of(ui));
+        if self.chat != state.chat.id {
+            let text = replace(&mut self.text, self.drafts.remove(&state.chat.id).unwrap_or_default());
+            self.drafts.insert(replace(&mut self.chat, state.chat.id), text);
+        }
+        // Typing with no box in focus is meant for this one. A space may be pressing a button.
+        let is_typing = |event: &Event| matches!(event, Event::Text(text) if text != " ");
+        self.wants_focus |= !ui.ctx().text_edit_focused() && ui.input(|input| input.events.iter().any(is_typing));
         // A click elsewhere would take the focus away again in the same frame.
-        if !ui.input(|input| input.pointer.any_click()) && std::mem::take(&mut self.wants_focus) {
+        if !ui.input(|input| input.pointer.any_click()) && take(&mut self.wants_focus) {
             ui.memory_mut(|memory| memory.request_focus(id));
         }
         let edge =
@@ -79,7 +105,16 @@ fn meter(ui: &mut Ui, state: &State) {
     let counted =
         state.chat.branch().rev().filter_map(|message| message.reply.as_ref()).find(|record| record.prompt_tokens > 0);
     let used = counted.map_or(0, |record| record.prompt_tokens + record.tokens);
+    let is_full = state
+        .chat
+        .last()
+        .and_then(|last| last.reply.as_ref())
+        .is_some_and(|record| record.ending == Ending::ContextFull);
     let text = match state.context_size() {
+        Some(size) if is_full => {
+            progress(ui, 1.0, 56.0, "Context used");
+            format!("Over {size} tokens")
+        }
         Some(size) => {
             progress(ui, used as f32 / size as f32, 56.0, "Context used");
             format!("{used} of {size} tokens")

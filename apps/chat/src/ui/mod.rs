@@ -93,7 +93,7 @@ impl App {
         Panel::bottom("composer").resizable(false).show_separator_line(false).frame(frame).show(ui, |ui| {
             widgets::column(ui, |ui| {
                 notices::about_the_model(ui, &mut self.state, &mut self.screen);
-                notices::about_the_context(ui, &mut self.state, &mut self.composer.text);
+                notices::about_the_context(ui, &mut self.state, &mut self.composer);
                 if self.composer.show(ui, &mut self.state) {
                     self.transcript.follow();
                 }

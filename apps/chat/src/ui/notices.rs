@@ -6,6 +6,7 @@ use lucide_icons::Icon;
 
 use super::{
     Screen,
+    composer::Composer,
     models::download_progress,
     theme::Palette,
     widgets::{card, column, icon_button, note, primary, row, sentence, strong, tinted_card, titled},
@@ -134,14 +135,14 @@ pub fn failed_load(ui: &mut Ui, state: &mut State, screen: &mut Screen) {
 }
 
 /// Nothing is ever left out until the user has chosen that.
-pub fn about_the_context(ui: &mut Ui, state: &mut State, composer: &mut String) {
+pub fn about_the_context(ui: &mut Ui, state: &mut State, composer: &mut Composer) {
     let is_full =
         |last: &&crate::chat::Message| last.reply.as_ref().is_some_and(|record| record.ending == Ending::ContextFull);
     let Some(last) = state.chat.last().filter(is_full).cloned() else { return };
     let shorter = state.shorter_context();
     let about = match shorter {
         Some(_) => "It can go on without the oldest messages. They stay here for you to read.",
-        None => "Even the last message and its reply do not fit. Shorten it, or choose a model that holds more.",
+        None => "Even the last message and its reply do not fit. Ask for less, or choose a model that holds more.",
     };
     tinted_card(ui, Some(Palette::of(ui).warning), |ui| {
         titled(ui, "This chat is longer than the model can hold", about);
@@ -152,8 +153,8 @@ pub fn about_the_context(ui: &mut Ui, state: &mut State, composer: &mut String) 
                 state.regenerate(last.id, false);
             }
             if ui.button("Start a new chat").clicked() {
-                let question = last.parent.and_then(|id| state.chat.get(id)).filter(|_| composer.is_empty());
-                composer.push_str(question.map_or("", |question| &question.text));
+                let question = last.parent.and_then(|id| state.chat.get(id));
+                composer.offer(question.map(|question| question.text.clone()).unwrap_or_default());
                 let settings = state.chat.settings.clone();
                 state.new_chat();
                 state.chat.settings = settings;

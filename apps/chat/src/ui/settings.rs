@@ -198,6 +198,7 @@ fn keyboard(ui: &mut Ui) {
         ("New line", enter(Modifiers::SHIFT)),
         ("Larger", gui_zoom::kb_shortcuts::ZOOM_IN),
         ("Smaller", gui_zoom::kb_shortcuts::ZOOM_OUT),
+        ("Usual size", gui_zoom::kb_shortcuts::ZOOM_RESET),
     ];
     Grid::new("shortcuts").spacing([40.0, 2.0]).min_row_height(22.0).show(ui, |ui| {
         for (name, shortcut) in others.into_iter().chain(SHORTCUTS.map(|(name, shortcut, _)| (name, shortcut))) {

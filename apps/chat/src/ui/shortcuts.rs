@@ -40,7 +40,7 @@ pub fn handle(ui: &Ui, app: &mut App) {
     // Escape closes whatever is open first.
     let has_open = Popup::is_any_open(ui.ctx())
         || (app.transcript.is_editing() && app.screen == Screen::Chat)
-        || (app.sidebar.is_renaming() && app.shows_sidebar)
+        || (app.sidebar.wants_escape() && app.shows_sidebar)
         || app.models.is_confirming();
     for (_, shortcut, action) in SHORTCUTS {
         if !(has_open && shortcut.logical_key == Key::Escape) && ui.input_mut(|input| input.consume_shortcut(&shortcut))

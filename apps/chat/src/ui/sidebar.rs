@@ -8,7 +8,7 @@ use lucide_icons::Icon;
 use super::{
     Screen,
     theme::Palette,
-    widgets::{field, flat, icon, icon_button, note, small},
+    widgets::{field, flat, focus_and_select, icon, icon_button, note, small},
 };
 use crate::{
     chat::{ChatId, MessageId},
@@ -25,6 +25,7 @@ pub struct Sidebar {
     /// The search box, or the box for a new title, takes the focus in the next frame.
     focus_search: bool,
     focus_title: bool,
+    has_search_focus: bool,
 }
 
 /// A chat has been opened, at this message if it was found by one.
@@ -35,8 +36,8 @@ impl Sidebar {
         self.focus_search = true;
     }
 
-    pub fn is_renaming(&self) -> bool {
-        self.renaming.is_some()
+    pub fn wants_escape(&self) -> bool {
+        self.renaming.is_some() || self.has_search_focus
     }
 
     pub fn show(&mut self, ui: &mut Ui, state: &mut State, screen: &mut Screen) -> Option<Opened> {
@@ -49,11 +50,20 @@ impl Sidebar {
         let glass = icon(Icon::Search).size(14.0).color(Palette::of(ui).weak);
         let search = ui.add(field(&mut state.search, "Search").prefix(glass)).accessible_name("Search chats");
         if std::mem::take(&mut self.focus_search) {
-            search.request_focus();
+            focus_and_select(&search, &state.search);
         }
-        if search.changed() {
+        let is_left_by = |key| search.lost_focus() && ui.input(|input| input.key_pressed(key));
+        let (is_cancelled, is_entered) = (is_left_by(Key::Escape), is_left_by(Key::Enter));
+        if is_cancelled {
+            state.search.clear();
+        }
+        if search.changed() || is_cancelled {
             state.relist();
         }
+        if let Some(first) = state.listed.first().filter(|_| is_entered).cloned() {
+            opened = Some(open(state, &first));
+        }
+        self.has_search_focus = search.has_focus();
         ui.spacing_mut().item_spacing.y = 2.0;
         Panel::bottom("places").show_separator_line(false).frame(Frame::NONE).show(ui, |ui| {
             undo_bar(ui, state, screen);
@@ -84,9 +94,7 @@ impl Sidebar {
             for chat in visible {
                 let is_open = state.chat.id == Some(chat.id) && *screen == Screen::Chat;
                 if ui.push_id(chat.id.0, |ui| self.row(ui, state, &chat, is_open)).inner {
-                    state.open(chat.id);
-                    chat.found.into_iter().for_each(|found| state.reveal(found));
-                    opened = Some(chat.found);
+                    opened = Some(open(state, &chat));
                 }
             }
         });
@@ -99,7 +107,7 @@ impl Sidebar {
         if let Some((_, title)) = self.renaming.as_mut().filter(|(id, _)| *id == chat.id) {
             let edit = ui.add_sized(size, field(title, "")).accessible_name("Title");
             if std::mem::take(&mut self.focus_title) {
-                edit.request_focus();
+                focus_and_select(&edit, title);
             } else if !edit.has_focus() {
                 state.rename(chat.id, title);
                 self.renaming = None;
@@ -141,6 +149,11 @@ impl Sidebar {
             state.delete(chat.id, chat.title.clone());
         }
     }
+}
+
+fn open(state: &mut State, chat: &Listed) -> Opened {
+    state.open(chat.id);
+    chat.found.inspect(|&found| state.reveal(found))
 }
 
 fn entry(ui: &mut Ui, symbol: Icon, name: &str, selected: bool) -> Response {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use eframe::egui::{Align, Button, Layout, Rect, ScrollArea, Ui, UiBuilder, pos2, vec2};
+use eframe::egui::{Align, Button, Key, Layout, Rangef, Rect, ScrollArea, Ui, UiBuilder, pos2, vec2};
 use lucide_icons::Icon;
 
 use super::{
@@ -58,7 +58,7 @@ impl Transcript {
             *self =
                 Transcript { chat: state.chat.id, target: self.target.or(Some(Target::End)), ..Transcript::default() };
         }
-        self.editing.take_if(|_| ui.input(|input| input.key_pressed(eframe::egui::Key::Escape)));
+        self.editing.take_if(|_| ui.input(|input| input.key_pressed(Key::Escape)));
         if state.chat.last().is_none() {
             greeting(ui, state);
             return state.chat.id.is_some();
@@ -81,14 +81,13 @@ impl Transcript {
             Some(Target::Offset(offset)) => scroll.vertical_scroll_offset(offset),
         };
         let shown = scroll.show_viewport(ui, |ui, viewport| column(ui, |ui| self.messages(ui, viewport, state)));
-        let (Growth { above, all }, action) = shown.inner;
-        let offset = shown.state.clamped_offset().y;
-        let below = shown.content_size.y - offset - area.height();
-        // A guess that was wrong must not move what is being read.
+        let (Growth { above, all, seen }, action) = shown.inner;
+        // `seen` was placed by the heights as they were. A guess that was wrong must not move what is being read.
+        let below = shown.content_size.y - all - seen.max;
         self.target = match target {
-            Some(Target::Message(_)) if all != 0.0 => target,
-            Some(Target::End) | None if all != 0.0 && below - all < 1.0 => Some(Target::End),
-            _ => (above != 0.0).then_some(Target::Offset(offset + above)),
+            Some(Target::Message(_) | Target::End) if all != 0.0 => target,
+            None if all != 0.0 && below < 1.0 => Some(Target::End),
+            _ => (above != 0.0).then_some(Target::Offset(seen.min + above)),
         };
         if self.target.is_some() {
             ui.ctx().request_discard("a message's height has changed");
@@ -106,7 +105,13 @@ impl Transcript {
 
     fn messages(&mut self, ui: &mut Ui, viewport: Rect, state: &State) -> (Growth, Option<(MessageId, Action)>) {
         let (origin, width, left_out) = (ui.cursor().min, ui.available_width(), state.chat.left_out());
-        let (mut top, mut growth, mut action) = (TOP_MARGIN, Growth::default(), None);
+        let (mut top, mut growth, mut action) =
+            (TOP_MARGIN, Growth { above: 0.0, all: 0.0, seen: viewport.y_range() }, None);
+        for (key, pages) in [(Key::PageUp, 0.9), (Key::PageDown, -0.9)] {
+            if ui.input(|input| input.key_pressed(key)) {
+                ui.scroll_with_delta(vec2(0.0, pages * viewport.height()));
+            }
+        }
         for (index, message) in state.chat.branch().enumerate() {
             let guess = self.height(message);
             if top + guess >= viewport.top() && top <= viewport.bottom() {
@@ -163,10 +168,10 @@ impl Transcript {
 }
 
 /// How much taller than expected the messages in view were: all of them, and those that begin above it.
-#[derive(Default)]
 struct Growth {
     above: f32,
     all: f32,
+    seen: Rangef,
 }
 
 fn greeting(ui: &mut Ui, state: &mut State) {

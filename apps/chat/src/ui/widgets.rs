@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use eframe::egui::{
     Align, Button, Color32, CornerRadius, Event, FontId, Frame, Id, ImeEvent, Key, KeyboardShortcut, Label, Layout,
-    Margin, Modifiers, ProgressBar, Response, RichText, ScrollArea, Stroke, TextEdit, Ui, UiBuilder, Vec2, vec2,
+    Margin, Modifiers, ProgressBar, Response, RichText, ScrollArea, Stroke, TextEdit, Ui, UiBuilder, Vec2,
+    text::{CCursor, CCursorRange},
+    vec2,
 };
 use lucide_icons::Icon;
 
@@ -169,6 +171,14 @@ pub fn progress(ui: &mut Ui, share: f32, width: f32, name: &str) -> Response {
 
 pub fn field<'a>(text: &'a mut String, hint: &str) -> TextEdit<'a> {
     TextEdit::singleline(text).hint_text(hint.to_owned()).margin(Margin::symmetric(9, 6)).desired_width(f32::INFINITY)
+}
+
+/// So that typing replaces what is there.
+pub fn focus_and_select(field: &Response, text: &str) {
+    let mut state = TextEdit::load_state(&field.ctx, field.id).unwrap_or_default();
+    state.cursor.set_char_range(Some(CCursorRange::two(CCursor::new(0), CCursor::new(text.chars().count()))));
+    state.store(&field.ctx, field.id);
+    field.request_focus();
 }
 
 /// A box of several lines with no frame. Returns whether Enter was pressed in it; Shift+Enter starts a new line.
