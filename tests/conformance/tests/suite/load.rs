@@ -140,7 +140,7 @@ fn impossible_scheduling_is_refused_by_its_flag() {
     let cases = [
         (builder().swap_space(-1.0), "--swap-space is -1"),
         (builder().swap_space(f64::NAN), "--swap-space is NaN"),
-        (builder().swap_space(1e-9), "at least one page"),
+        (builder().swap_space(1e-9), "hold a page"),
         (builder().swap_space(1e9), "of memory is free"),
         (builder().swap_dir(file.path()), "cannot make a file in --swap-dir"),
         (builder().swap_dir_space(1.0), "needs --swap-dir"),
