@@ -185,7 +185,7 @@ fn thinking_is_folded_away_and_can_be_opened() {
     window.ask("Hm");
     assert!(!window.app().chat.last().unwrap().reasoning.is_empty() && window.texts()[1].is_empty());
     let id = window.app().chat.last().unwrap().id;
-    window.app().chat.get_mut(id).unwrap().reasoning = "A private thought".into();
+    window.app().chat.get_mut(id).unwrap().reasoning += "\n\nA private thought";
     window.run_steps(2);
     assert!(!window.shows("A private thought"));
     window.click("Show thinking");

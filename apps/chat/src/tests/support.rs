@@ -41,6 +41,8 @@ impl DerefMut for Window {
 
 impl Window {
     pub fn open(data: &Path, model: Option<&Path>) -> Self {
+        // Replies draw their seeds on this thread.
+        fastrand::seed(1);
         let model = model.map(|path| path.to_str().unwrap());
         let builder = Harness::builder().with_size([1100.0, 1400.0]).allow_missing_glyphs().with_max_steps(50);
         let mut window = Window(builder.build_eframe(|creation| {

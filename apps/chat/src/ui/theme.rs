@@ -106,6 +106,8 @@ fn paint(style: &mut Style, palette: &Palette) {
     ]
     .into();
     let spacing = &mut style.spacing;
+    // The transcript would bounce off its end whenever a message turned out shorter than was guessed.
+    spacing.scroll.kinetic.rubber_band = false;
     (spacing.item_spacing, spacing.button_padding, spacing.interact_size.y) = (vec2(8.0, 6.0), vec2(10.0, 5.0), 28.0);
     (spacing.icon_width, spacing.icon_width_inner, spacing.slider_rail_height, spacing.icon_spacing) =
         (16.0, 9.0, 4.0, 8.0);

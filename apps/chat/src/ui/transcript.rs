@@ -30,6 +30,8 @@ pub struct Transcript {
     editing: Option<(MessageId, String)>,
     /// Where to scroll in the next pass.
     target: Option<Target>,
+    /// The height of the view, if it was at the end in the pass before.
+    at_end: Option<f32>,
 }
 
 #[derive(Clone, Copy)]
@@ -63,7 +65,8 @@ impl Transcript {
             greeting(ui, state);
             return state.chat.id.is_some();
         }
-        let (area, target) = (ui.available_rect_before_wrap(), self.target.take());
+        let area = ui.available_rect_before_wrap();
+        let target = self.target.take().or(self.at_end.filter(|&height| height != area.height()).map(|_| Target::End));
         let top_of = |end: Option<MessageId>| {
             state
                 .chat
@@ -89,6 +92,7 @@ impl Transcript {
             None if all != 0.0 && below < 1.0 => Some(Target::End),
             _ => (above != 0.0).then_some(Target::Offset(seen.min + above)),
         };
+        self.at_end = (below < 1.0).then_some(area.height());
         if self.target.is_some() {
             ui.ctx().request_discard("a message's height has changed");
             ui.ctx().request_repaint();
