@@ -87,12 +87,14 @@ INLINE Entry adjust(float* scores, const float* logits, u32 vocabulary, const St
         scores[entry.token] = logit * (logit > 0.0f ? entry.if_positive : entry.if_negative) + entry.add;
     }
     __syncthreads();
+    // A pass of its own, since the next has no register to spare. Each thread reads back only what it wrote.
+    const u32 masked = draw.mask == NO_MASK ? 0 : vocabulary;
+#pragma unroll 1
+    for (u32 token = threadIdx.x; token < masked; token += THREADS) {
+        if ((step->at<u32>(draw.mask)[token / 32] >> token % 32 & 1) == 0) scores[token] = LOWEST;
+    }
     Entry own;
-    const u32* mask = step->at<u32>(draw.mask);
-    for_own_tokens(scores, vocabulary, [&](u32 token, float score) {
-        if (draw.mask != NO_MASK && (mask[token / 32] >> token % 32 & 1) == 0) scores[token] = score = LOWEST;
-        own.meet({score, token});
-    });
+    for_own_tokens(scores, vocabulary, [&](u32 token, float score) { own.meet({score, token}); });
     return own;
 }
 
