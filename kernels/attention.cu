@@ -1,12 +1,13 @@
 // One split of ragged, paged flash attention on tensor cores. Prefill and decode both run this kernel. The host
-// defines KEY_PITCH, VALUE_PITCH and DEPTH.
+// defines KEY_PITCH, VALUE_PITCH, KV_BITS and DEPTH.
 //
 // Threads: x is a split, y a tile of tokens, and z a key head with a bundle: 64 of the tile's queries that share it,
 // numbered by token and then by head. So a query group reads its keys and values once. A warp has 16 of the queries,
 // as the rows of its `mma`, and fetches one of each block's four pages.
 // Memory: the bundle's queries, DEPTH blocks of keys and as many of values are in shared memory, in rows padded by one
 // chunk so that eight rows lie in different banks. While one of those blocks is multiplied, all the others are in
-// flight. Order: a split's blocks in order, each one chain of `mma` over dimensions and then one over positions. A
+// flight. A quantised page goes through registers instead, to be widened to f16 on its way.
+// Order: a split's blocks in order, each one chain of `mma` over dimensions and then one over positions. A
 // position that a query may not see has weight zero, and one past the bundle's last is never read.
 
 constexpr u32 WARPS = BLOCK / PAGE_TOKENS;
@@ -71,14 +72,33 @@ struct Softmax {
     }
 };
 
+// Eight dimensions of a quantised page, in f16, which holds them exactly.
+INLINE uint4 widen_chunk(Side page, u32 index) {
+    const float scale = widen_scale(page.scales[index / 2]);
+    const u64 codes = KV_BITS == 8 ? reinterpret_cast<const u64*>(page.numbers)[index]
+                                   : reinterpret_cast<const u32*>(page.numbers)[index];
+    // A code in the low bits of 2^23 is that much more than it.
+    const auto level = [&](u32 i) {
+        const u32 code = u32(codes >> i * KV_BITS % 64) & (1 << KV_BITS) - 1;
+        return __uint_as_float(0x4b000000 | code) - 8388608.0f - zero_code(KV_BITS);
+    };
+    const auto pair = [&](u32 i) { return pack_f16(level(i) * scale, level(i + 1) * scale); };
+    return {pair(0), pair(2), pair(4), pair(6)};
+}
+
 // Starts copying this warp's page of keys or values. `present` of its rows exist, and the rest become zeros.
 template <u32 chunks>
-INLINE void fetch_page(uint4 (&to)[BLOCK][chunks + 1], const u16* page, int present) {
-#pragma unroll
+INLINE void fetch_page(uint4 (&to)[BLOCK][chunks + 1], Side page, int present) {
+#pragma unroll(KV_BITS == 16 ? chunks / 2 : 4)
     for (u32 first = 0; first < PAGE_TOKENS * chunks; first += WARP) {
         const u32 index = first + threadIdx.x % WARP, slot = index / chunks;
         uint4* target = &to[threadIdx.x / WARP * PAGE_TOKENS + slot][index % chunks];
-        copy_async(target, reinterpret_cast<const uint4*>(page) + index, int(slot) < present);
+        if constexpr (KV_BITS == 16) {
+            copy_async(target, reinterpret_cast<const uint4*>(page.numbers) + index, int(slot) < present);
+        } else {
+            const uint4 chunk = widen_chunk(page, index);
+            *target = int(slot) < present ? chunk : uint4{};
+        }
     }
 }
 
@@ -138,7 +158,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     attention(const Step* step, const Attention attention) {
     extern __shared__ Staged shared[];
     Staged& staged = shared[0];
-    const Cache& cache = attention.cache;
+    Cache cache = attention.cache;
+    // The same number, but known to the compiler.
+    cache.bits = KV_BITS;
     if (blockIdx.y >= step->tiles()) return;
     const Tile tile = step->tile(blockIdx.y);
     const u32 group = cache.query_heads / cache.kv_heads, first = blockIdx.z / cache.kv_heads * BUNDLE;

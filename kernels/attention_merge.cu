@@ -33,5 +33,5 @@ extern "C" __global__ void attention_merge(const Step* step, const Merge merge) 
         total = fmaf(weight, softmax[split].y, total);
         sum = fmaf(weight, sums[split], sum);
     }
-    merge.output.store(row, column, sum / total);
+    merge.output.store_across_warp(row, column, sum / total);
 }

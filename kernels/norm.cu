@@ -24,5 +24,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) norm_rows(const Step* step
     const float scale = rsqrtf(block_sum<WARPS>(squares) / float(width) + norm.epsilon);
     for_own<THREADS>(
         width, [&](u32 column) { return float2{x[column], norm.gain[column]}; },
-        [&](u32 column, float2 pair) { norm.output.store(row, column, pair.x * scale * pair.y); });
+        [&](u32 column, float2 pair) { norm.output.store_across_warp(row, column, pair.x * scale * pair.y); });
 }

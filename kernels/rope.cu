@@ -4,12 +4,16 @@
 // value head.
 // Memory: a row of `angles` is the cosines of all pairs and then their sines. Dimension i pairs with i + width / 2.
 //
+// For a quantised cache, queries and keys are also scaled by their gains, and all is rotated in groups.
+//
 // Attention gives later positions of a bundle a weight of zero, which would not stop a NaN. So a NaN moves from the
 // value to the key, whose score is masked by selection.
 
 struct Rope {
     Input input;
     const float* angles;
+    // Null unless the cache is quantised.
+    const float* gains;
     u16* queries;
     Cache cache;
 };
@@ -21,34 +25,52 @@ INLINE float rotated(const float* head, const float* angles, u32 dimension, u32 
     return head[dimension] * angles[pair] + partner * angles[half + pair];
 }
 
+// `KvFormat::encode` of a group that is rotated already. A whole warp must call it. `at` counts numbers in a page's
+// side.
+INLINE void store_quantised(Side side, u32 at, u32 bits, float x, bool wanted) {
+    const float least = peak_of<16>(x) * (bits == 4 ? 0.125f : 1.0f / 127.0f);
+    const u32 rounded_up = (max(__float_as_uint(least) & 0x7fffffff, __float_as_uint(0x1p-14f)) + 0xfffff) >> 20;
+    const u32 scale = min(rounded_up - SCALE_BIAS, NAN_SCALE);
+    const u32 code =
+        min(__float2uint_rz(x * reciprocal(widen_scale(scale)) + (zero_code(bits) + 0.5f)), (1u << bits) - 1);
+    const u32 next = __shfl_xor_sync(ALL_LANES, code, 1);
+    if (wanted && at % 16 == 0) side.scales[at / 16] = u8(scale);
+    if (wanted && at * bits % 8 == 0) side.numbers[at * bits / 8] = u8(code | next << bits);
+}
+
 extern "C" __global__ void rope(const Step* step, const Rope rope) {
     const u32 row = blockIdx.y, index = blockIdx.x * blockDim.x + threadIdx.x;
     if (row >= step->tokens) return;
     const Cache& cache = rope.cache;
     const Token token = step->token(row);
-    const u32 slot = token.position % PAGE_TOKENS, rotated_heads = cache.query_heads + cache.kv_heads;
+    const u32 rotated_heads = cache.query_heads + cache.kv_heads, rotated_count = rotated_heads * cache.key_pitch();
     const float* input = rope.input.row(row);
     const float* values = input + rotated_heads * cache.key_width;
 
-    if (index < rotated_heads * cache.key_pitch()) {
-        const u32 head = index / cache.key_pitch(), dimension = index % cache.key_pitch(), width = cache.key_width;
-        const float* angles = rope.angles + u64(token.position) * width;
-        float x = dimension < width ? rotated(input + head * width, angles, dimension, width / 2) : 0.0f;
-        for (u32 i = dimension; head >= cache.query_heads && i < cache.value_width; i += cache.key_pitch()) {
-            const float value = values[(head - cache.query_heads) * cache.value_width + i];
-            if (isnan(value)) x = value;
-        }
-        u16* to = head < cache.query_heads
-                      ? rope.queries + (u64(row) * cache.query_heads + head) * cache.key_pitch()
-                      : cache.keys(token.page, head - cache.query_heads) + slot * cache.key_pitch();
-        to[dimension] = u16(pack(F16, x, 0.0f));
-        return;
+    const bool is_value = index >= rotated_count, is_query = index < cache.query_heads * cache.key_pitch();
+    const u32 pitch = is_value ? cache.value_pitch() : cache.key_pitch(),
+              among = is_value ? index - rotated_count : index;
+    const u32 head = among / pitch, dimension = among % pitch, kv_head = is_value ? head : head - cache.query_heads;
+    const bool is_cached = !is_query && kv_head < cache.kv_heads;
+
+    float x = 0.0f;
+    if (!is_value && dimension < cache.key_width) {
+        const u32 width = cache.key_width;
+        x = rotated(input + head * width, rope.angles + u64(token.position) * width, dimension, width / 2);
+        if (rope.gains) x *= rope.gains[index];
     }
-    const u32 among_values = index - rotated_heads * cache.key_pitch();
-    const u32 head = among_values / cache.value_pitch(), dimension = among_values % cache.value_pitch();
-    if (head < cache.kv_heads) {
-        const float x = dimension < cache.value_width ? values[head * cache.value_width + dimension] : 0.0f;
-        cache.values(token.page, head)[slot * cache.value_pitch() + dimension] =
-            u16(pack(F16, isnan(x) ? 0.0f : x, 0.0f));
+    for (u32 i = dimension; is_cached && i < cache.value_width; i += pitch) {
+        const float value = values[kv_head * cache.value_width + i];
+        if (isnan(value) != is_value) x = value;
     }
+
+    const Side side = is_value ? cache.values(token.page, kv_head) : cache.keys(token.page, kv_head);
+    const u32 at = token.position % PAGE_TOKENS * pitch + dimension;
+    if (cache.bits < 16) {
+        x = hadamard(is_query || isnan(x) ? x : fminf(fmaxf(x, -15000.0f), 15000.0f));
+        store_quantised(side, at, cache.bits, x, is_cached);
+    } else if (is_cached) {
+        reinterpret_cast<u16*>(side.numbers)[at] = u16(pack(F16, x, 0.0f));
+    }
+    if (is_query) rope.queries[u64(row) * cache.query_heads * pitch + index] = u16(pack(F16, x, 0.0f));
 }

@@ -10,5 +10,5 @@ struct Select {
 extern "C" __global__ void select(const Step* step, const Select select) {
     const u32 row = blockIdx.y, column = blockIdx.x * blockDim.x + threadIdx.x;
     if (row >= step->draws || column >= select.output.width) return;
-    select.output.store(row, column, select.input.row(step->draw_row(row))[column]);
+    select.output.store_across_warp(row, column, select.input.row(step->draw_row(row))[column]);
 }

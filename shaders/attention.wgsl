@@ -66,7 +66,7 @@ fn score(bundle: Bundle, start: u32, offset: u32) {
     var low = vec4(0.0);
     var high = vec4(0.0);
     for (var chunk = 0u; chunk < KEY_CHUNKS; chunk++) {
-        let key = cache_load(place, key_offset(offset % PAGE_TOKENS, chunk));
+        let key = load_key(place, offset % PAGE_TOKENS, chunk);
         let at = 2u * CHUNK * chunk;
         low = add_dimensions(add_dimensions(low, at, key.low), at + 8u, key.high);
         if bundle.count > 4u {
@@ -96,7 +96,7 @@ fn weigh(before: Output, bundle: Bundle, start: u32, query: u32, chunk: u32) -> 
         let place = place_at(bundle, start + first);
         for (var slot = 0u; slot < min(count - first, PAGE_TOKENS); slot++) {
             let weight = weights[query * WEIGHT_STRIDE + first + slot];
-            let value = cache_load(place, value_offset(slot, chunk));
+            let value = load_value(place, slot, chunk);
             total += weight;
             low = fma(vec4(weight), value.low, low);
             high = fma(vec4(weight), value.high, high);

@@ -35,7 +35,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_id) t
         var total = vec2(0.0);
         for (var segment = 0u; segment < SEGMENTS; segment++) {
             let at = (thread.y * SEGMENTS + segment) * PANEL + thread.x;
-            total = pinned((total + vec2(partial[at], partial[at + PANEL / 2u])).xyxy).xy;
+            total = pinned_pair(total + vec2(partial[at], partial[at + PANEL / 2u]));
         }
         finish(first_row + thread.y, column, total);
     }

@@ -1,7 +1,11 @@
 // The elementwise expressions that fusion found no matrix product for.
 //
 // Threads: x is a column, y a row. A gate has the same value bound as `a` and as `b`.
-// Constants: IS_GATE, WIDTH, STRIDE, INPUT_STRIDE.
+// Constants: EXPRESSION, WIDTH, STRIDE, A_WIDTH, A_STRIDE, B_STRIDE.
+
+const ADD = 0u;
+const GATE = 1u;
+const JOIN = 2u;
 
 @group(1) @binding(0) var<storage, read> a: array<f32>;
 @group(1) @binding(1) var<storage, read> b: array<f32>;
@@ -13,10 +17,14 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
         return;
     }
     let row = first_y + id.y;
-    let at = row * INPUT_STRIDE + id.x;
-    if IS_GATE {
+    let at = row * A_STRIDE + id.x;
+    if EXPRESSION == GATE {
         output[row * STRIDE + id.x] = silu_gate(a[at], b[at + WIDTH]);
-    } else {
+    } else if EXPRESSION == ADD {
         output[row * STRIDE + id.x] = a[at] + b[at];
+    } else if id.x < A_WIDTH {
+        output[row * STRIDE + id.x] = a[at];
+    } else {
+        output[row * STRIDE + id.x] = b[row * B_STRIDE + id.x - A_WIDTH];
     }
 }

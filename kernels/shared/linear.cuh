@@ -1,4 +1,4 @@
-// What the two matrix kernels share. The host defines FORMAT.
+// What the matrix kernels share. For the two with weights in floats, the host defines FORMAT.
 //
 // Memory: weights are the rows of an `mma`, stored as lanes hold them: [tile of 16 outputs][16 terms][lane], 16 bytes
 // each. Tokens are its columns, and are plain rows in memory. Depth is padded with zeros to whole stages. Under a

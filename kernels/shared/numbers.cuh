@@ -2,7 +2,7 @@
 //
 // Kernels are compiled without contraction, so an expression has the same bits in every kernel that it appears in.
 
-enum Format : u32 { F32, F16, BF16 };
+enum Format : u32 { F32, F16, BF16, OPERANDS };
 
 // Stops at the largest f16 instead of overflowing, and lets a NaN through so that it is reported.
 INLINE float saturate_f16(float x) {
@@ -41,6 +41,42 @@ INLINE float exponential(float x) { return power_of_two(x * LOG2_E); }
 
 INLINE float silu_gate(float gate, float value) { return __fdividef(gate, 1.0f + exponential(-gate)) * value; }
 
+// Combines a value over groups of `lanes` neighbouring lanes, in a fixed tree. Every lane gets the result.
+template <u32 lanes, typename Combine>
+INLINE float fold_lanes(float x, Combine combine) {
+#pragma unroll
+    for (u32 distance = lanes / 2; distance > 0; distance /= 2) x = combine(x, __shfl_xor_sync(ALL_LANES, x, distance));
+    return x;
+}
+
+struct Plus {
+    INLINE float operator()(float a, float b) const { return a + b; }
+};
+
+struct Larger {
+    INLINE float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+
+// The greatest magnitude among `lanes` neighbouring lanes. It goes by bits, so that a NaN is above all.
+template <u32 lanes>
+INLINE float peak_of(float x) {
+    const auto greater = [](float a, float b) { return __float_as_uint(a) > __float_as_uint(b) ? a : b; };
+    return fold_lanes<lanes>(__uint_as_float(__float_as_uint(x) & 0x7fffffff), greater);
+}
+
+// `lockstep_core::arithmetic::reciprocal`.
+INLINE float reciprocal(float x) {
+    float inverse = __uint_as_float(0x7ef311c7 - __float_as_uint(x));
+#pragma unroll
+    for (u32 turn = 0; turn < 3; turn++) inverse *= 2.0f - x * inverse;
+    return inverse;
+}
+
+// A row of operands, the input of a product with quantised weights, is spans of 256 levels and then 8 scales. In each
+// 64 levels, the 16 that one lane gives to two `mma` are together.
+constexpr u32 SPAN_TERMS = 256;
+constexpr u32 SPAN_BYTES = SPAN_TERMS + 32;
+
 // Rows of f32, padded to 32 bytes. What the padding holds is undefined.
 struct Input {
     const float* data;
@@ -49,7 +85,7 @@ struct Input {
     INLINE const float* row(u32 index) const { return data + index * stride; }
 };
 
-// Where an op's result goes. A value that only matrix products read is stored in their 16-bit format, and nothing
+// Where an op's result goes. A value that only matrix products read is stored in their format, and nothing
 // writes its padding, which stays zero.
 struct Output {
     void* data;
@@ -67,22 +103,19 @@ struct Output {
             static_cast<u16*>(data)[at] = u16(pack(format, x, 0.0f));
         }
     }
-};
 
-// Combines a value over groups of `lanes` neighbouring lanes, in a fixed tree. Every lane gets the result.
-template <u32 lanes, typename Combine>
-INLINE float fold_lanes(float x, Combine combine) {
-#pragma unroll
-    for (u32 distance = lanes / 2; distance > 0; distance /= 2) x = combine(x, __shfl_xor_sync(ALL_LANES, x, distance));
-    return x;
-}
-
-struct Plus {
-    INLINE float operator()(float a, float b) const { return a + b; }
-};
-
-struct Larger {
-    INLINE float operator()(float a, float b) const { return fmaxf(a, b); }
+    // For a warp whose lanes hold consecutive columns, which can also make operands as `lockstep_core::quant` does.
+    INLINE void store_across_warp(u32 row, u32 column, float x) const {
+        if (format != OPERANDS) return store(row, column, x);
+        const float pair = x + __shfl_xor_sync(ALL_LANES, x, 1);
+        const float own = fabsf(pair) > fabsf(x) ? pair : x;
+        const float scale = peak_of<WARP>(fabsf(own) < 1e-18f ? 1e-18f : own) * (1.0f / 127.0f);
+        u8* span = static_cast<u8*>(data) + (u64(row) * stride + column) / SPAN_TERMS * SPAN_BYTES;
+        const u32 term = column % SPAN_TERMS;
+        span[term / 64 * 64 + term % 16 / 4 * 16 + term % 64 / 16 * 4 + term % 4] =
+            u8(__float2int_rn(x * reciprocal(scale)));
+        if (column % WARP == 0) reinterpret_cast<float*>(span + SPAN_TERMS)[term / WARP] = scale;
+    }
 };
 
 // The sum over a block of `warps` warps: each warp's lanes, and then the warps. Every thread gets the result.

@@ -4,6 +4,7 @@
 // A graph replays with a grid sized for its bucket, so every kernel takes its counts from here and lets the surplus
 // blocks return. The host defines SEGMENTS, BLOCK, SPLITS, PAGE_TOKENS and LOWEST.
 
+using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;

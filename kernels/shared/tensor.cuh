@@ -22,6 +22,26 @@ INLINE void mma(float4& sums, uint4 rows, u32 column_low, u32 column_high) {
 #undef MMA
 }
 
+// With signed bytes an `mma` is 32 terms deep, and a lane holds quads where it held pairs. Sums are exact.
+INLINE int4 mma_bytes(int start, uint4 rows, u32 column_low, u32 column_high) {
+    int4 sums;
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%10,%10,%10,%10};"
+        : "=r"(sums.x), "=r"(sums.y), "=r"(sums.z), "=r"(sums.w)
+        : "r"(rows.x), "r"(rows.y), "r"(rows.z), "r"(rows.w), "r"(column_low), "r"(column_high), "r"(start));
+    return sums;
+}
+
+// Either half of that.
+INLINE int4 mma_bytes_half(u32 upper_rows, u32 lower_rows, u32 column) {
+    int4 sums;
+    asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%7,%7,%7,%7};"
+        : "=r"(sums.x), "=r"(sums.y), "=r"(sums.z), "=r"(sums.w)
+        : "r"(upper_rows), "r"(lower_rows), "r"(column), "r"(0));
+    return sums;
+}
+
+INLINE float4 operator*(float4 a, float4 b) { return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w}; }
+
 INLINE float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
 
 INLINE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }

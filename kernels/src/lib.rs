@@ -35,12 +35,14 @@ macro_rules! sources {
 
 sources! {
     EMBED = "embed";
+    EMBED_QUANTISED = "embed" with "quantised";
     SELECT = "select";
     NORM = "norm";
-    MAP = "map";
+    MAP = "map" with "groups";
     LINEAR_DECODE = "linear_decode" with "tensor", "linear";
     LINEAR_TILED = "linear_tiled" with "tensor", "linear";
-    ROPE = "rope" with "cache";
+    LINEAR_QUANTISED = "linear_quantised" with "tensor", "linear", "quantised";
+    ROPE = "rope" with "cache", "groups";
     ATTENTION = "attention" with "tensor", "cache";
     ATTENTION_MERGE = "attention_merge" with "cache";
     SAMPLE = "sample";

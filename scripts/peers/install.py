@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from .process import ROOT, run, run_module, say
+from .process import ROOT, Failure, run, run_module, say
 
 TOOLS = ROOT / ".tools"
 LLAMA = "llama-cpp-python"
@@ -48,6 +48,20 @@ def llama_bench() -> Path | None:
         run(*create, "llama.cpp", env={"CONDA_OVERRIDE_CUDA": ""}, loud=True)
         finished.touch()
     return prefix / "bin" / "llama-bench"
+
+
+def llama_program(name: str, bench: Path | None) -> Path:
+    """Another of the programs that come with llama-bench."""
+    if found := bench or llama_bench():
+        return found.with_name(name)
+    raise Failure(f"this needs {name}; install micromamba, or give a --llama-bench that lies beside it")
+
+
+def quantised(quantize: Path, source: Path, kind: str) -> Path:
+    target = TOOLS / "model-quantised.gguf"
+    say(f"Writing {target} in {kind}")
+    run(quantize, source, target, kind)
+    return target
 
 
 def gguf(python: Path, folder: Path) -> Path:

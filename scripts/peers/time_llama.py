@@ -1,8 +1,10 @@
 """Times llama.cpp on the CPU, and prints JSON: `time_llama GGUF THREADS REPEATS WORKLOAD...`.
 
-It gets its best settings on each workload. Only its forward passes are timed: no Python, and no sampling.
+It gets its best settings on each workload. Only its forward passes are timed: no Python, and no sampling. Its
+memory is that of its leanest settings, less what Python and the library took before the model was loaded.
 """
 
+import itertools
 import json
 import random
 import statistics
@@ -10,11 +12,15 @@ import sys
 import time
 from contextlib import ExitStack
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import llama_cpp as llama
 
 from .workloads import WORKLOADS, Workload
+
+
+STATUS = Path("/proc/self/status")
 
 
 def new_context(model: Any, workload: Workload, threads: int, flash_attention: bool, unified_cache: bool) -> Any:
@@ -74,21 +80,37 @@ def rate(model: Any, context: Any, workload: Workload, repeats: int) -> float:
         return statistics.median(workload.timed_tokens / taken for taken in times)
 
 
-def best_rate(model: Any, workload: Workload, threads: int, repeats: int) -> float:
-    caches = (False, True) if workload.streams > 1 else (False,)
-    contexts = (new_context(model, workload, threads, flash, unified) for flash in (False, True) for unified in caches)
-    return max(rate(model, context, workload, repeats) for context in contexts)
+def resident_bytes(field: str) -> int:
+    """Zero except on Linux."""
+    lines = STATUS.read_text().splitlines() if STATUS.exists() else []
+    return next((int(line.split()[1]) << 10 for line in lines if line.startswith(field)), 0)
+
+
+def best(model: Any, workload: Workload, threads: int, repeats: int) -> tuple[float, int]:
+    """The highest rate and the lowest peak of memory."""
+    rates, peaks = [], []
+    for flash, unified in itertools.product((False, True), (False, True) if workload.streams > 1 else (False,)):
+        if STATUS.exists():
+            # This resets the peak.
+            STATUS.with_name("clear_refs").write_text("5")
+        rates.append(rate(model, new_context(model, workload, threads, flash, unified), workload, repeats))
+        peaks.append(resident_bytes("VmHWM"))
+    return max(rates), min(peaks)
 
 
 def main(path: str, threads: str, repeats: str, *names: str) -> None:
     random.seed(1)
     llama.llama_backend_init()
+    before = resident_bytes("VmRSS")
     settings = llama.llama_model_default_params()
     settings.n_gpu_layers = 0
     model = llama.llama_model_load_from_file(path.encode(), settings) or sys.exit(f"llama.cpp cannot load {path}")
-    rates = {name: best_rate(model, WORKLOADS[name], int(threads), int(repeats)) for name in names}
+    results = {name: best(model, WORKLOADS[name], int(threads), int(repeats)) for name in names}
+    rates = {name: speed for name, (speed, _) in results.items()}
+    peak = max(peak for _, peak in results.values()) - before
     features = llama.llama_print_system_info().decode().replace(" = 1 |", "").replace("CPU : ", "").strip()
-    print(json.dumps({"rates": rates, "about": f"llama-cpp-python {version('llama-cpp-python')}, with {features}"}))
+    about = f"llama-cpp-python {version('llama-cpp-python')}, with {features}"
+    print(json.dumps({"rates": rates, "about": about + (f"; peak resident memory {peak / 1e6:.0f} MB" if peak else "")}))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ fn round_operand(x: f32) -> f32 {
 // A clamp that lets a NaN through, so that it is reported and not hidden. The test is on bits, since a compiler may
 // assume that no float is a NaN.
 fn bound(x: vec4<f32>, low: f32, high: f32) -> vec4<f32> {
-    let is_nan = (bitcast<vec4<u32>>(x) & vec4(0x7fffffffu)) > vec4(0x7f800000u);
+    let is_nan = magnitude_bits(x) > vec4(0x7f800000u);
     return select(clamp(x, vec4(low), vec4(high)), x, is_nan);
 }
 
@@ -38,6 +38,32 @@ fn bounded_exp(x: f32) -> f32 {
 // The same value, which a compiler cannot see through and so cannot regroup a sum across.
 fn pinned(x: vec4<f32>) -> vec4<f32> {
     return bitcast<vec4<f32>>(bitcast<vec4<u32>>(x) ^ vec4(batch.tokens >> 31u));
+}
+
+fn pinned_pair(x: vec2<f32>) -> vec2<f32> {
+    return pinned(x.xyxy).xy;
+}
+
+fn pinned_number(x: f32) -> f32 {
+    return pinned(vec4(x)).x;
+}
+
+// `lockstep_core::arithmetic::reciprocal`.
+fn reciprocal(x: f32) -> f32 {
+    var inverse = bitcast<f32>(0x7ef311c7u - bitcast<u32>(x));
+    for (var turn = 0u; turn < 3u; turn++) {
+        inverse = pinned_number(inverse * pinned_number(2.0 - pinned_number(x * inverse)));
+    }
+    return inverse;
+}
+
+// Magnitudes order as these bits do, with a NaN above all.
+fn magnitude_bits(x: vec4<f32>) -> vec4<u32> {
+    return bitcast<vec4<u32>>(x) & vec4(0x7fffffffu);
+}
+
+fn greatest_of(x: vec4<u32>) -> u32 {
+    return max(max(x.x, x.y), max(x.z, x.w));
 }
 
 fn silu_gate(gate: f32, value: f32) -> f32 {

@@ -28,14 +28,20 @@ macro_rules! shaders {
 }
 
 shaders! {
-    EMBED = "embed" with "panels";
+    EMBED = "embed" with "panels", "tokens";
+    EMBED_QUANTISED = "embed_quantised" with "quantised", "tokens";
     SELECT = "select";
     NORM = "norm";
     MAP = "map";
-    LINEAR_DECODE = "linear_decode" with "panels", "linear";
-    LINEAR_TILED = "linear_tiled" with "panels", "linear";
-    ROPE = "rope" with "cache";
-    ATTENTION = "attention" with "cache";
+    HADAMARD = "hadamard" with "groups";
+    LINEAR_DECODE = "linear_decode" with "panels", "linear", "epilogue";
+    LINEAR_TILED = "linear_tiled" with "panels", "linear", "epilogue";
+    QUANTISE = "quantise";
+    LINEAR_QUANTISED = "linear_quantised" with "quantised", "epilogue";
+    ROPE = "rope" with "cache", "cache_f16", "rotary";
+    ROPE_QUANTISED = "rope_quantised" with "cache", "cache_quantised", "rotary", "groups";
+    ATTENTION = "attention" with "cache", "cache_f16";
+    ATTENTION_QUANTISED = "attention" with "cache", "cache_quantised";
     ATTENTION_MERGE = "attention_merge";
     SAMPLE = "sample";
     PROBE = "probe";

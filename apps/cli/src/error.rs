@@ -1,6 +1,6 @@
 //! Why a command failed, and the exit status that says so.
 
-use std::{io, process::ExitCode};
+use std::{io, path::PathBuf, process::ExitCode};
 
 use rustyline::error::ReadlineError;
 
@@ -25,6 +25,12 @@ pub enum Error {
     InputTooLong(u64),
     #[error("cannot read standard input: {0}")]
     Input(io::Error),
+    #[error("cannot read {}: {cause}; give a file of UTF-8 text", .path.display())]
+    Text { path: PathBuf, cause: io::Error },
+    #[error("the text is {tokens} tokens long, and a chunk is {chunk}; give a longer text or a smaller --chunk-tokens")]
+    TextTooShort { tokens: usize, chunk: usize },
+    #[error("--chunk-tokens is {0}, and must be from 4 to the context's {1}")]
+    ChunkSize(usize, usize),
     #[error("cannot write to standard output: {0}")]
     Output(io::Error),
     #[error("this model has no chat template to put --system in; make the instructions part of the prompt")]

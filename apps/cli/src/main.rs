@@ -8,6 +8,7 @@ mod error;
 mod flags;
 mod logs;
 mod output;
+mod perplexity;
 mod progress;
 mod pull;
 mod run;
@@ -29,11 +30,13 @@ enum Command {
     Serve(serve::Serve),
     /// Measure a model's speed and memory
     Bench(bench::Bench),
+    /// Measure how well a model predicts a text, to see what a format costs
+    Perplexity(perplexity::Perplexity),
     /// Check that every device gives the CPU's answers
     Conform(conform::Conform),
     /// List the devices that can run a model
     Devices,
-    /// Download or update a model, and print its folder
+    /// Download or update a model, and print where it is
     Pull(pull::Pull),
 }
 
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
         Ok(Command::Run(run)) => run.execute(),
         Ok(Command::Serve(serve)) => serve.execute(),
         Ok(Command::Bench(bench)) => bench.execute(started),
+        Ok(Command::Perplexity(perplexity)) => perplexity.execute(),
         Ok(Command::Conform(conform)) => return conform.execute(),
         Ok(Command::Devices) => devices::execute(),
         Ok(Command::Pull(pull)) => pull.execute(),

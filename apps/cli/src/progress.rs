@@ -1,4 +1,4 @@
-//! Shows a download or a long prompt on standard error: a bar on a terminal, and elsewhere a line for each tenth.
+//! Shows long work on standard error: a bar on a terminal, and elsewhere a line for each tenth.
 
 use std::{fmt::Display, ops::ControlFlow};
 
@@ -8,6 +8,7 @@ use lockstep::{Download, Prefill};
 use crate::output;
 
 const DOWNLOAD_BAR: &str = "{msg} [{wide_bar}] {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
+const CHUNKS_BAR: &str = "Scoring [{wide_bar}] {pos} of {len} chunks, {eta} left";
 const PREFILL_BAR: &str = "Reading the prompt [{wide_bar}] {pos} of {len} tokens";
 
 /// Shows nothing until it has something to show, and clears its bar when dropped.
@@ -39,6 +40,10 @@ impl Progress {
         } else {
             self.bar = None;
         }
+    }
+
+    pub fn chunks(&mut self, done: usize, total: usize) {
+        self.advance(CHUNKS_BAR, done as u64, total as u64, format_args!("Scored {done} of {total} chunks"));
     }
 
     fn advance(&mut self, template: &str, done: u64, total: u64, line: impl Display) -> ProgressBar {

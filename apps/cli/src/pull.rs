@@ -1,4 +1,4 @@
-//! `lockstep pull`: brings a model in the cache up to date, and prints its folder.
+//! `lockstep pull`: brings a model in the cache up to date, and prints its folder or its GGUF file.
 
 use clap::Args;
 
@@ -6,7 +6,7 @@ use crate::{Error, output, progress::Progress};
 
 #[derive(Args)]
 pub struct Pull {
-    /// A Hugging Face id: owner/name or owner/name@revision
+    /// A Hugging Face id: owner/name or owner/name:QUANT, with @revision after it if need be
     model: String,
 }
 

@@ -11,6 +11,7 @@ use std::{
         mpsc::{Receiver, Sender, channel},
     },
     thread::{self, JoinHandle},
+    time::Instant,
 };
 
 use lockstep_core::{Checker, DeviceError, Draw, Executor, Limits, Outcome, PageId, Program, Step};
@@ -37,6 +38,7 @@ enum Work {
     Sample(Vec<Draw>),
     Save(Vec<PageId>),
     Restore(Vec<(PageId, Vec<u8>)>),
+    Profile(Batch, Vec<Draw>, Sender<Vec<Instant>>),
     Close,
 }
 
@@ -62,7 +64,7 @@ impl Desk {
     fn serve(&self, mut runner: Runner<impl Simd>) -> Option<()> {
         loop {
             match self.next()? {
-                Work::Forward(batch) => runner.forward(batch, || self.closing.load(Relaxed)),
+                Work::Forward(batch) => runner.forward(batch, || !self.closing.load(Relaxed)),
                 Work::Sample(draws) => self.outcomes.send(runner.sample(&draws)).ok()?,
                 Work::Save(pages) => {
                     let contents = pages.into_iter().map(|page| runner.cache.page_mut(page).to_vec());
@@ -71,6 +73,7 @@ impl Desk {
                 Work::Restore(pages) => pages
                     .into_iter()
                     .for_each(|(page, contents)| runner.cache.page_mut(page).copy_from_slice(&contents)),
+                Work::Profile(batch, draws, times) => times.send(runner.profile(batch, &draws)).ok()?,
                 Work::Close => return None,
             }
         }
@@ -80,7 +83,7 @@ impl Desk {
 impl CpuExecutor {
     pub fn load(machine: Machine<impl Simd>, program: &Program, limits: Limits) -> Result<Self, DeviceError> {
         let runner = Runner::load(machine, program, limits)?;
-        Self::start(Checker::new(program, limits, cache::page_bytes(program.layers())), move |desk| desk.serve(runner))
+        Self::start(Checker::new(program, limits, cache::page_bytes(program)), move |desk| desk.serve(runner))
     }
 
     fn start(checker: Checker, serve: impl FnOnce(Desk) -> Option<()> + Send + 'static) -> Result<Self, DeviceError> {
@@ -126,6 +129,14 @@ impl Executor for CpuExecutor {
     fn restore(&mut self, pages: Vec<(PageId, Vec<u8>)>) -> Result<(), DeviceError> {
         self.checker.restore(&pages)?;
         self.work.send(Work::Restore(pages)).map_err(lost)
+    }
+
+    fn profile(&mut self, step: &Step) -> Result<Vec<Instant>, DeviceError> {
+        self.checker.alone(step)?;
+        self.checker.sample(step).and_then(|()| self.checker.wait())?;
+        let (sender, times) = channel();
+        self.work.send(Work::Profile(Batch::new(step), step.draws().cloned().collect(), sender)).map_err(lost)?;
+        times.recv().map_err(lost)
     }
 }
 

@@ -68,7 +68,7 @@ impl Device for Cpu {
     }
 
     fn capacity(&self, program: &Program) -> Capacity {
-        Capacity { page_bytes: cache::page_bytes(program.layers()), ..host_capacity(program) }
+        Capacity { page_bytes: cache::page_bytes(program), ..host_capacity(program) }
     }
 
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executor>, DeviceError> {

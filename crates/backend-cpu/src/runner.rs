@@ -1,6 +1,6 @@
 //! Runs a program's nodes in order on the tuned kernels. Its caller is worker 0 of the pool.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Instant};
 
 use lockstep_core::{
     Buffer, DeviceError, Draw, Limits, Map, Node, Op, Outcome, PAGE_TOKENS, Program, Rotary, RowOrder, Rows, Shape,
@@ -15,8 +15,9 @@ use crate::{
         Input, Machine, Output,
         attention::{self, Attention},
         linear::{self, Linear, run as multiply},
+        quantised::run as multiply_quantised,
         rope::{self, Place},
-        rowwise::{self, embed},
+        rowwise::{self, embed, embed_quantised},
         sample, stride,
     },
     simd::{Lanes, Simd},
@@ -77,7 +78,7 @@ impl<S: Simd> Runner<S> {
         let (mut vectors, mut operands) = (HashMap::new(), 0);
         for node in program.nodes() {
             let vector = match node.op {
-                Op::Norm { gain, .. } => Some((gain, RowOrder::Stored)),
+                Op::Norm { gain, .. } | Op::Rope { gains: Some(gain), .. } => Some((gain, RowOrder::Stored)),
                 Op::Linear { input, bias, epilogue, .. } => {
                     operands = operands.max(size(program[input]));
                     bias.map(|bias| (bias, row_order(&epilogue)))
@@ -95,7 +96,7 @@ impl<S: Simd> Runner<S> {
             nodes: program.nodes().to_vec(),
             vectors,
             rotaries: program.rotaries().iter().map(|rotary| (rotary.clone(), Vec::new())).collect(),
-            cache: Cache::new(program.layers(), limits.pages)?,
+            cache: Cache::new(program, limits.pages)?,
             buffers: buffers.collect::<Result<_, DeviceError>>()?,
             logits: program.logits(),
             operands: scratch(operands)?,
@@ -108,8 +109,8 @@ impl<S: Simd> Runner<S> {
         })
     }
 
-    /// Stops between nodes once `abandoned` says so.
-    pub fn forward(&mut self, mut batch: Batch, abandoned: impl Fn() -> bool) {
+    /// Asks `go_on` before each node.
+    pub fn forward(&mut self, mut batch: Batch, mut go_on: impl FnMut() -> bool) {
         for (row, span) in batch.step.spans_with_rows() {
             if let Some(draw) = span.fed {
                 batch.tokens[row + span.tokens.len() - 1] = self.chosen[draw as usize];
@@ -117,7 +118,7 @@ impl<S: Simd> Runner<S> {
         }
         let positions = batch.step.spans.iter().map(Span::end).max().unwrap_or(0);
         self.rotaries.iter_mut().for_each(|(rotary, table)| rotary.extend_table(table, positions));
-        for index in (0..self.nodes.len()).take_while(|_| !abandoned()) {
+        for index in (0..self.nodes.len()).take_while(|_| go_on()) {
             self.run_node(self.nodes[index], &batch);
         }
     }
@@ -128,6 +129,19 @@ impl<S: Simd> Runner<S> {
         self.chosen.clear();
         self.chosen.extend(outcomes.iter().map(|outcome| outcome.as_ref().map_or(last, |drawn| drawn.token.min(last))));
         outcomes
+    }
+
+    /// When each node and then the draws began, and when those ended.
+    pub fn profile(&mut self, batch: Batch, draws: &[Draw]) -> Vec<Instant> {
+        let mut instants = Vec::with_capacity(self.nodes.len() + 2);
+        self.forward(batch, || {
+            instants.push(Instant::now());
+            true
+        });
+        instants.push(Instant::now());
+        self.sample(draws);
+        instants.push(Instant::now());
+        instants
     }
 
     fn run_node(&mut self, node: Node, batch: &Batch) {
@@ -145,7 +159,7 @@ impl<S: Simd> Runner<S> {
         match op {
             Op::Embed { table } => {
                 let table = weights.place(table, RowOrder::Stored);
-                with_number!(table.dtype, embed(machine, weights, &table, &batch.tokens, output));
+                with_number!(table.dtype, embed or embed_quantised(machine, weights, &table, &batch.tokens, output));
             }
             Op::Select { input } => rowwise::select(machine, input, &batch.draw_rows, output),
             Op::Norm { input, gain, epsilon } => {
@@ -156,13 +170,18 @@ impl<S: Simd> Runner<S> {
                 let (matrix, bias) = (weights.place(matrix, order), bias.map(|bias| &self.vectors[&(bias, order)][..]));
                 let (operands, sums) = (self.operands.get_mut(), self.sums.get_mut());
                 let linear = Linear { input, weights, matrix, bias, epilogue, output, operands, sums };
-                with_number!(matrix.dtype, multiply(machine, linear));
+                with_number!(matrix.dtype, multiply or multiply_quantised(machine, linear));
             }
             Op::Map(Map::Add(a, b)) => rowwise::add(machine, a, b, output),
             Op::Map(Map::SiluGate(input)) => rowwise::silu_gate(machine, input, output),
-            Op::Rope { input, rotary, layer } => {
-                let table = &self.rotaries[rotary.index()].1;
-                rope::run(machine, input, table, &batch.places, self.cache.layer_mut(layer), output);
+            Op::Map(Map::Join(a, b)) => rowwise::join(machine, a, b, output),
+            Op::Map(Map::Hadamard(input)) => rowwise::rotate_groups(machine, input, output),
+            Op::Rope { input, rotary, layer, gains } => {
+                let (table, cache) = (&self.rotaries[rotary.index()].1, self.cache.layer_mut(layer));
+                match gains.map(|gains| &self.vectors[&(gains, RowOrder::Stored)]) {
+                    Some(gains) => rope::run_quantised(machine, input, (table, gains), &batch.places, cache, output),
+                    None => rope::run(machine, input, table, &batch.places, cache, output),
+                }
             }
             Op::Attention { queries, layer, scale } => {
                 let (layout, cache) = self.cache.layer(layer);

@@ -2,11 +2,15 @@
 //!
 //! A panel is 16 outputs. It holds one vector for each term of the product, so a kernel reads it front to back with
 //! lanes across outputs. Numbers keep the checkpoint's type. Depth is padded to whole chunks and panels to whole
-//! groups, with zeros.
+//! groups, with zeros. A quantised panel holds a vector for each word of a [`PackedRow`] instead.
 
 use std::collections::HashMap;
 
-use lockstep_core::{DeviceError, Dtype, Epilogue, Matrix, Op, Program, RowOrder, Weight, arithmetic::CHUNK};
+use lockstep_core::{
+    DeviceError, Dtype, Epilogue, Matrix, Op, Program, RowOrder, Weight,
+    arithmetic::CHUNK,
+    quant::{PackedRow, Quant},
+};
 
 use crate::{
     math::LANES,
@@ -33,11 +37,15 @@ pub struct Packed {
 impl Packed {
     /// Vectors in one panel.
     pub fn panel_length(&self) -> usize {
-        self.depth.next_multiple_of(CHUNK)
+        match self.dtype {
+            Dtype::Quant(_) => self.dtype.bytes(self.depth).div_ceil(size_of::<u32>()),
+            _ => self.depth.next_multiple_of(CHUNK),
+        }
     }
 
     fn bytes(&self) -> usize {
-        self.panels * self.panel_length() * LANES * self.dtype.size()
+        let lane = if matches!(self.dtype, Dtype::Quant(_)) { size_of::<u32>() } else { self.dtype.bytes(1) };
+        self.panels * self.panel_length() * LANES * lane
     }
 }
 
@@ -51,13 +59,15 @@ pub fn row_order<V>(epilogue: &Epilogue<V>) -> RowOrder {
     if matches!(epilogue, Epilogue::SiluGate) { RowOrder::Paired(LANES) } else { RowOrder::Stored }
 }
 
-/// Calls a function that is generic over [`Number`] with the type that a [`Dtype`] names.
+/// Calls a function that is generic over [`Number`] with the type that a [`Dtype`] names. For a quantised one, it
+/// calls the second function with the same arguments and the type.
 macro_rules! with_number {
-    ($dtype:expr, $function:ident($($argument:expr),*)) => {
+    ($dtype:expr, $function:ident or $quantised:ident($($argument:expr),*)) => {
         match $dtype {
             lockstep_core::Dtype::F32 => $function::<f32>($($argument),*),
             lockstep_core::Dtype::F16 => $function::<half::f16>($($argument),*),
             lockstep_core::Dtype::Bf16 => $function::<half::bf16>($($argument),*),
+            lockstep_core::Dtype::Quant(quant) => $quantised($($argument,)* quant),
         }
     };
 }
@@ -85,7 +95,7 @@ impl Weights {
         for key @ (weight, row_order) in order {
             let (packed, matrix) = (places[&key], &program[weight]);
             let target = &mut region.get_mut::<u8>()[packed.offset..][..packed.bytes()];
-            with_number!(packed.dtype, pack(matrix, row_order, &packed, target, pool));
+            with_number!(packed.dtype, pack or pack_quantised(matrix, row_order, &packed, target, pool));
             matrix.release();
         }
         Ok(Weights { region, places })
@@ -95,27 +105,41 @@ impl Weights {
         self.places[&(weight, order)]
     }
 
-    /// All panels of a matrix, one after another.
+    /// All panels of a quantised matrix, one after another.
+    pub fn words(&self, packed: &Packed) -> &[Lanes<u32>] {
+        bytemuck::cast_slice(&self.region.get::<u8>()[packed.offset..][..packed.bytes()])
+    }
+
+    /// The same for one in floats.
     pub fn vectors<N: Number>(&self, packed: &Packed) -> &[Lanes<N>] {
         bytemuck::cast_slice(&self.region.get::<u8>()[packed.offset..][..packed.bytes()])
     }
 }
 
-fn pack<N: Number>(matrix: &Matrix, order: RowOrder, packed: &Packed, target: &mut [u8], pool: &mut Pool) {
-    let target = Shared::new(bytemuck::cast_slice_mut::<u8, Lanes<N>>(target));
-    let zeros = vec![0; packed.depth * size_of::<N>()];
+fn pack_quantised(matrix: &Matrix, order: RowOrder, packed: &Packed, target: &mut [u8], pool: &mut Pool, quant: Quant) {
+    let (target, length) = (Shared::new(bytemuck::cast_slice_mut::<u8, u32>(target)), packed.panel_length() * LANES);
     pool.run(packed.panels, |panel, _| {
-        let mut rows = [&zeros[..]; LANES];
+        // SAFETY: each task has a panel to itself.
+        let (words, mut packed) = (unsafe { target.part(panel * length, length) }, PackedRow::default());
         for lane in 0..LANES {
             if let Some(row) = order.source(matrix.rows(), panel * LANES + lane) {
-                rows[N::slot(lane)] = matrix.row(row);
+                packed.fill(quant, &matrix.row(row));
+                packed.interleave(words, lane, LANES);
             }
         }
+    });
+}
+
+fn pack<N: Number>(matrix: &Matrix, order: RowOrder, packed: &Packed, target: &mut [u8], pool: &mut Pool) {
+    let target = Shared::new(bytemuck::cast_slice_mut::<u8, Lanes<N>>(target));
+    pool.run(packed.panels, |panel, _| {
+        let row = |lane| Some((N::slot(lane), matrix.row(order.source(matrix.rows(), panel * LANES + lane)?)));
+        let rows: Vec<_> = (0..LANES).filter_map(row).collect();
         // SAFETY: each task has a panel to itself.
         let vectors = unsafe { target.part(panel * packed.panel_length(), packed.depth) };
         // A run of terms at a time, so that the vectors being filled stay in the nearest cache.
         for (run, vectors) in vectors.chunks_mut(PACK_RUN).enumerate() {
-            for (slot, row) in rows.iter().enumerate() {
+            for &(slot, ref row) in &rows {
                 let numbers = row[run * PACK_RUN * size_of::<N>()..].chunks_exact(size_of::<N>());
                 for (vector, number) in vectors.iter_mut().zip(numbers) {
                     vector[slot] = bytemuck::pod_read_unaligned(number);

@@ -7,8 +7,8 @@
 use std::{error::Error, process::ExitCode, sync::Arc};
 
 use lockstep_core::{
-    Choice, Device, Dtype, Executor, Graph, GraphError, Heads, Limits, PAGE_TOKENS, PageId, Position, Rotary,
-    SequenceId, Span, Step, Tensor, TokenId,
+    Choice, Device, Dtype, Executor, Graph, GraphError, Heads, KvFormat, Limits, PAGE_TOKENS, PageId, Position, Rotary,
+    SequenceId, Span, Step, Tensor, TokenId, quant::Quant,
 };
 use lockstep_cuda::Cuda;
 use serde_json::Value;
@@ -19,19 +19,31 @@ const WIDTH: usize = 4096;
 const MLP_WIDTH: usize = 14_336;
 const HEADS: Heads = Heads { queries: 32, kv: 8, key_width: 128, value_width: 128 };
 const VOCABULARY: usize = 16;
-const LAYER_BYTES: usize = 2 * WIDTH * (6144 + WIDTH + 3 * MLP_WIDTH);
+const LAYER_WEIGHTS: usize = WIDTH * (6144 + WIDTH + 3 * MLP_WIDTH);
+/// The usual formats. With `--all-types`, every quantised type is counted.
+const FORMATS: [(Dtype, KvFormat); 4] = [
+    (Dtype::Bf16, KvFormat::F16),
+    (Dtype::Quant(Quant::Q4_K), KvFormat::F16),
+    (Dtype::Quant(Quant::Q6_K), KvFormat::Q4),
+    (Dtype::Quant(Quant::Q8_0), KvFormat::Q8),
+];
 /// Enough rows for the large tiles, and then few enough for the small ones.
 const PREFILLS: [usize; 2] = [384, 48];
+const QUANTISED_PREFILLS: [usize; 2] = [48, 16];
 const DEPTH: usize = 2048;
 const SECTOR_BYTES: f64 = 32.0;
 
-fn weights(rows: usize, columns: usize) -> Tensor {
+fn weights(dtype: Dtype, rows: usize, columns: usize) -> Tensor {
+    if columns > 1 && dtype != Dtype::Bf16 {
+        // Whichever of these bytes are a scale, it is a small one.
+        return Tensor::new(dtype, [rows, columns], Arc::new(vec![9; rows * dtype.bytes(columns)]));
+    }
     let row = (0..columns).flat_map(|column| half::bf16::from_f32((column % 7) as f32 * 0.004 - 0.011).to_le_bytes());
     Tensor::new(Dtype::Bf16, [rows, columns], Arc::new(row.collect::<Vec<u8>>().repeat(rows)))
 }
 
-fn layer() -> std::result::Result<Graph, GraphError> {
-    let mut g = Graph::default();
+fn layer(dtype: Dtype, cache: KvFormat) -> std::result::Result<Graph, GraphError> {
+    let mut g = Graph::new(cache);
     let shapes = [
         (VOCABULARY, WIDTH),
         (WIDTH, 1),
@@ -40,7 +52,7 @@ fn layer() -> std::result::Result<Graph, GraphError> {
         (2 * MLP_WIDTH, WIDTH),
         (WIDTH, MLP_WIDTH),
     ];
-    let [table, gain, qkv, out, up, down] = shapes.map(|(rows, columns)| g.weight(weights(rows, columns)));
+    let [table, gain, qkv, out, up, down] = shapes.map(|(rows, columns)| g.weight(weights(dtype, rows, columns)));
     let rotary = g.rotary(Rotary { frequencies: vec![0.01; HEADS.key_width / 2], scale: 1.0 });
     let x = g.embed(table);
     let h = g.norm(x, gain, 1e-5)?;
@@ -116,19 +128,22 @@ fn total(counts: &Value, prefix: &str, counter: &str) -> f64 {
     kernels.filter_map(|(_, kernel)| kernel[counter].as_f64()).sum()
 }
 
-fn measure() -> Result<bool> {
+fn measure((dtype, cache): (Dtype, KvFormat)) -> Result<bool> {
+    println!("{dtype:?} weights and a cache in {cache:?}");
     let gpu = Cuda::all()?.into_iter().next().ok_or("there is no GPU")??;
     let limits = Limits { step_tokens: PREFILLS[0], step_draws: 1, context: DEPTH + 1, pages: DEPTH / PAGE_TOKENS + 1 };
-    let executor = &mut *gpu.load(&layer()?.lower(gpu.fusions())?, limits)?;
+    let executor = &mut *gpu.load(&layer(dtype, cache)?.lower(gpu.fusions())?, limits)?;
     let table = |tokens: usize| (0..tokens.div_ceil(PAGE_TOKENS) as u32).map(PageId);
-    let large = count(executor, 0, PREFILLS[0], table(PREFILLS[0]).collect())?;
-    let small = count(executor, PREFILLS[0], PREFILLS[1], table(PREFILLS[0] + PREFILLS[1]).collect())?;
+    let prefills = if dtype == Dtype::Bf16 { PREFILLS } else { QUANTISED_PREFILLS };
+    let large = count(executor, 0, prefills[0], table(prefills[0]).collect())?;
+    let small = count(executor, prefills[0], prefills[1], table(prefills[0] + prefills[1]).collect())?;
     // Emulating a prefill to this depth would take minutes, so the context names the same pages several times over.
-    let pages = table(PREFILLS[0]).cycle().take(DEPTH / PAGE_TOKENS).chain([PageId(limits.pages as u32 - 1)]);
+    let pages = table(prefills[0]).cycle().take(DEPTH / PAGE_TOKENS).chain([PageId(limits.pages as u32 - 1)]);
     let decode = count(executor, DEPTH, 1, pages.collect())?;
     let overlap = count_overlap(executor)?;
 
-    let needed = (LAYER_BYTES + (DEPTH + 1) * 2 * HEADS.kv * (HEADS.key_width + HEADS.value_width)) as f64;
+    let needed = (dtype.bytes(LAYER_WEIGHTS)
+        + cache.bytes((DEPTH + 1) * HEADS.kv * (HEADS.key_width + HEADS.value_width))) as f64;
     let fetched = |counts: &Value| SECTOR_BYTES * total(counts, "", "global_load_sectors");
     let used = |counts: &Value| total(counts, "", "global_load_bytes") / fetched(counts);
     let all = [&large, &small, &decode];
@@ -151,14 +166,14 @@ fn measure() -> Result<bool> {
     ];
     for (name, value, bar) in &bars {
         let verdict = if bar.contains(value) { "ok" } else { "MISSED" };
-        println!("{name:<46}{value:>12.3}   {verdict} ({} to {})", bar.start(), bar.end());
+        println!("  {name:<46}{value:>12.3}   {verdict} ({} to {})", bar.start(), bar.end());
     }
     Ok(bars.iter().all(|(_, value, bar)| bar.contains(value)))
 }
 
 fn main() -> ExitCode {
-    match measure().inspect_err(|cause| eprintln!("error: {cause}")) {
-        Ok(true) => ExitCode::SUCCESS,
-        _ => ExitCode::FAILURE,
-    }
+    let every_type = Quant::ALL.map(|quant| (Dtype::Quant(quant), KvFormat::F16));
+    let formats = if std::env::args().any(|flag| flag == "--all-types") { &every_type[..] } else { &FORMATS };
+    let passes = |&&format: &&_| measure(format).inspect_err(|cause| eprintln!("error: {cause}")).unwrap_or(false);
+    if formats.iter().filter(passes).count() == formats.len() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -5,7 +5,7 @@
 //! graph of the smallest bucket that holds it; context length is data, and never part of a bucket. Sampling is one
 //! launch outside the graph, so its buffers are free to grow.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Instant};
 
 use lockstep_core::{
     Checker, DeviceError, Executor, Limits, Outcome, PageId, Program, Step,
@@ -15,6 +15,7 @@ use lockstep_core::{
 use crate::{
     driver::{Context, Event, Graph, Memory, Pinned, Stream},
     kernel::Kernels,
+    launch::Launch,
     layout::{self, Format, SLOTS},
     plan::{Plan, Planner},
     swap::Swap,
@@ -82,7 +83,7 @@ impl CudaExecutor {
     pub fn load(kernels: Kernels, context: Context, program: &Program, limits: Limits) -> Result<Self, DeviceError> {
         let (compute, copy) = (Stream::new(&context)?, Stream::new(&context)?);
         let plan = Planner::new(&context, &compute, kernels, program, limits).plan()?;
-        let page_bytes = layout::page_bytes(program.layers());
+        let page_bytes = layout::page_bytes(program.layers(), program.kv_format());
         let mut executor = CudaExecutor {
             compute,
             copy,
@@ -110,7 +111,7 @@ impl CudaExecutor {
             let extent =
                 Extent { tokens: rows, draws: rows, tiles: rows, longest_tile: 1, longest_context: limits.context };
             // SAFETY: nothing runs until `forward` replays the graph, for a step within this extent.
-            Ok((rows, self.compute.capture(|| unsafe { self.launch_all(&spans.memory, &extent) })?))
+            Ok((rows, self.compute.capture(|| unsafe { self.launch(&self.plan.launches, &spans.memory, &extent) })?))
         });
         Ok(Slot {
             graphs: graphs.collect::<Result<_, DeviceError>>()?,
@@ -125,11 +126,10 @@ impl CudaExecutor {
 
     /// # Safety
     /// By the time that the kernels run, `step` must hold a checked step that is no larger than `extent`.
-    unsafe fn launch_all(&self, step: &Memory, extent: &Extent) -> Result<(), DeviceError> {
+    unsafe fn launch(&self, launches: &[Launch], step: &Memory, extent: &Extent) -> Result<(), DeviceError> {
         let processors = self.context.properties().processors;
         // SAFETY: passed on to the caller.
-        self.plan
-            .launches
+        launches
             .iter()
             .try_for_each(|launch| unsafe { launch.start(&self.compute, step.address(), extent, processors) })
     }
@@ -147,7 +147,7 @@ impl CudaExecutor {
             slot.spans.start(&self.words, &self.copy, &self.compute)?;
             match graph {
                 Some((_, graph)) => self.compute.replay(graph),
-                None => self.launch_all(&slot.spans.memory, &extent),
+                None => self.launch(&self.plan.launches, &slot.spans.memory, &extent),
             }
         }
     }
@@ -241,6 +241,26 @@ impl Executor for CudaExecutor {
         self.checker.restore(&pages)?;
         // SAFETY: as in `save`.
         unsafe { self.swap.restore(&self.compute, &self.plan.pool, &pages) }
+    }
+
+    fn profile(&mut self, step: &Step) -> Result<Vec<Instant>, DeviceError> {
+        self.context.make_current()?;
+        self.checker.alone(step)?;
+        wire::encode_spans(step, self.tile_tokens, &mut self.words);
+        let slot = self.in_flight.push_back_mut(self.free.pop().ok_or_else(failed_before)?);
+        // SAFETY: as in `start_forward`.
+        unsafe { slot.spans.start(&self.words, &self.copy, &self.compute) }?;
+        let (spans, extent) = (&self.in_flight[0].spans.memory, Extent::of(step, self.tile_tokens));
+        let mut instants = vec![Instant::now()];
+        for launches in &self.plan.nodes {
+            // SAFETY: likewise.
+            unsafe { self.launch(&self.plan.launches[launches.clone()], spans, &extent) }?;
+            self.compute.wait()?;
+            instants.push(Instant::now());
+        }
+        self.sample(step).and_then(|()| self.wait())?;
+        instants.push(Instant::now());
+        Ok(instants)
     }
 }
 

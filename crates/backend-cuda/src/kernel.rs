@@ -12,8 +12,9 @@ use std::{
 };
 
 use lockstep_core::{
-    DeviceError, PAGE_TOKENS,
+    DeviceError, KvFormat, PAGE_TOKENS,
     arithmetic::{BLOCK, LOWEST, SEGMENTS, SPLITS},
+    quant::Quant,
     wire::{FED, RESULT_WORDS},
 };
 use lockstep_kernels as sources;
@@ -56,17 +57,30 @@ pub struct Tiling {
 pub const TILINGS: [Tiling; 2] =
     [Tiling { outputs: 32, rows: 64, depth: 6 }, Tiling { outputs: 128, rows: 128, depth: 3 }];
 
+/// A block of linear_quantised.cu.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Patches {
+    pub outputs: usize,
+    pub rows: usize,
+}
+
+/// In the first two a block's warps split the depth, and in the last its outputs and rows.
+pub const PATCHES: [Patches; 3] =
+    [Patches { outputs: 32, rows: 8 }, Patches { outputs: 32, rows: 32 }, Patches { outputs: 128, rows: 64 }];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Variant {
     Embed,
+    EmbedQuantised(Quant),
     Select,
     Norm,
     Map,
     LinearDecode(Format, Streaming),
     LinearTiled(Format, Tiling),
+    LinearQuantised(Quant, Patches),
     Rope,
     /// For keys and values padded to these widths.
-    Attention(usize, usize),
+    Attention(usize, usize, KvFormat),
     AttentionMerge,
     Sample,
     ProbeBandwidth,
@@ -77,6 +91,9 @@ impl Variant {
     fn source(self) -> (sources::Source, String) {
         match self {
             Variant::Embed => (sources::EMBED, define(&[("FED", FED as usize), ("RESULT_WORDS", RESULT_WORDS)])),
+            Variant::EmbedQuantised(quant) => {
+                (sources::EMBED_QUANTISED, Variant::Embed.source().1 + &define(&quant.scheme().constants()))
+            }
             Variant::Select => (sources::SELECT, String::new()),
             Variant::Norm => (sources::NORM, String::new()),
             Variant::Map => (sources::MAP, String::new()),
@@ -87,10 +104,19 @@ impl Variant {
                 let sizes = [("WARP_TILES", outputs / 32), ("ROW_WARPS", rows / 32), ("DEPTH", depth)];
                 (sources::LINEAR_TILED, format.definition() + &define(&sizes))
             }
+            Variant::LinearQuantised(quant, Patches { outputs, rows }) => {
+                let sizes = [("SPLIT", usize::from(outputs == 32)), ("GROUPS", rows.min(32) / 8)];
+                (sources::LINEAR_QUANTISED, define(&quant.scheme().constants()) + &define(&sizes))
+            }
             Variant::Rope => (sources::ROPE, String::new()),
-            Variant::Attention(keys, values) => (
+            Variant::Attention(keys, values, format) => (
                 sources::ATTENTION,
-                define(&[("KEY_PITCH", keys), ("VALUE_PITCH", values), ("DEPTH", attention_depth(keys, values))]),
+                define(&[
+                    ("KEY_PITCH", keys),
+                    ("VALUE_PITCH", values),
+                    ("KV_BITS", format.bits()),
+                    ("DEPTH", attention_depth(keys, values)),
+                ]),
             ),
             Variant::AttentionMerge => (sources::ATTENTION_MERGE, String::new()),
             Variant::Sample => (sources::SAMPLE, define(&[("RESULT_WORDS", RESULT_WORDS)])),
@@ -121,9 +147,9 @@ impl Variant {
     fn block(self) -> (usize, usize) {
         match self {
             Variant::Norm => (512, 0),
-            Variant::LinearDecode(..) => (32 * SEGMENTS, 0),
+            Variant::LinearDecode(..) | Variant::LinearQuantised(..) => (32 * SEGMENTS, 0),
             Variant::LinearTiled(_, Tiling { outputs, rows, depth }) => (2 * rows, depth * (outputs + rows) * 128),
-            Variant::Attention(keys, values) => (
+            Variant::Attention(keys, values, _) => (
                 32 * BLOCK / PAGE_TOKENS,
                 2 * BLOCK * (keys + 8 + attention_depth(keys, values) * (keys + values + 16)),
             ),

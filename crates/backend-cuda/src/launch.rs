@@ -4,7 +4,7 @@ use lockstep_core::{DeviceError, Heads, Rows, arithmetic::splits_at, wire::Exten
 
 use crate::{
     driver::{Function, Stream},
-    kernel::{STREAMING, TILINGS},
+    kernel::{PATCHES, STREAMING, TILINGS},
     layout::BUNDLE,
 };
 
@@ -59,6 +59,8 @@ pub enum Kernel {
         tiled: Vec<Function>,
         outputs: usize,
     },
+    /// One function for each of [`PATCHES`], over this many packed outputs.
+    Quantised(Vec<Function>, usize),
     Attention(Function, Heads),
 }
 
@@ -77,6 +79,12 @@ impl Launch {
                 let [small, large] = TILINGS.map(|tiling| [rows.div_ceil(tiling.rows), outputs / tiling.outputs, 1]);
                 let fills = rows > TILINGS[0].rows && 4 * large[0] * large[1] >= 3 * processors;
                 if fills { (&tiled[1], large) } else { (&tiled[0], small) }
+            }
+            Kernel::Quantised(functions, outputs) => {
+                let grids = PATCHES.map(|block| [rows.div_ceil(block.rows), outputs / block.outputs, 1]);
+                let fills = rows > PATCHES[1].rows && 4 * grids[2][0] * grids[2][1] >= 3 * processors;
+                let index = if fills { 2 } else { usize::from(rows > PATCHES[0].rows) };
+                (&functions[index], grids[index])
             }
             Kernel::Attention(function, heads) => {
                 let bundles = heads.kv * (extent.longest_tile * heads.group()).div_ceil(BUNDLE);

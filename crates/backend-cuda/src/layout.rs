@@ -1,8 +1,11 @@
 //! Formats and sizes in device memory. kernels/shared has the layouts that they describe.
 
+use std::collections::HashSet;
+
 use lockstep_core::{
-    Dtype, Heads, Limits, Op, PAGE_TOKENS, Program,
+    Dtype, Heads, KvFormat, Limits, Op, PAGE_TOKENS, Program,
     arithmetic::SPLITS,
+    quant::{BLOCK_TERMS, SPAN_BLOCKS},
     wire::{self, RESULT_WORDS},
 };
 
@@ -23,6 +26,8 @@ pub enum Format {
     F32,
     F16,
     Bf16,
+    /// The quantised input of a product with quantised weights.
+    Operands,
 }
 
 impl Format {
@@ -31,25 +36,35 @@ impl Format {
             Dtype::F32 => Format::F32,
             Dtype::F16 => Format::F16,
             Dtype::Bf16 => Format::Bf16,
+            Dtype::Quant(_) => Format::Operands,
         }
     }
 
     /// What tensor cores multiply such weights in. f32 becomes bf16, which has its range.
     pub fn multiplied(dtype: Dtype) -> Self {
-        if dtype == Dtype::F16 { Format::F16 } else { Format::Bf16 }
+        if dtype == Dtype::F32 { Format::Bf16 } else { Format::stored(dtype) }
     }
 
     pub fn definition(self) -> String {
         format!("#define FORMAT {}\n", format!("{self:?}").to_uppercase())
     }
 
-    /// Numbers from one row to the next: whole sectors of f32, or whole stages of a product's input.
+    /// Numbers from one row to the next: whole sectors of f32, or whole stages or spans of a product's input.
     pub fn stride(self, width: usize) -> usize {
-        width.next_multiple_of(if self == Format::F32 { 8 } else { STAGE })
+        width.next_multiple_of(match self {
+            Format::F32 => 8,
+            Format::F16 | Format::Bf16 => STAGE,
+            Format::Operands => SPAN_BLOCKS * BLOCK_TERMS,
+        })
     }
 
     pub fn row_bytes(self, width: usize) -> u64 {
-        self.stride(width) as u64 * if self == Format::F32 { 4 } else { 2 }
+        let numbers = self.stride(width) as u64;
+        match self {
+            Format::F32 => 4 * numbers,
+            Format::F16 | Format::Bf16 => 2 * numbers,
+            Format::Operands => numbers + 4 * numbers / BLOCK_TERMS as u64,
+        }
     }
 }
 
@@ -65,9 +80,9 @@ pub fn tile_tokens(program: &Program) -> usize {
 }
 
 /// One page of these layers.
-pub fn page_bytes(layers: &[Heads]) -> u64 {
+pub fn page_bytes(layers: &[Heads], format: KvFormat) -> u64 {
     let numbers = |heads: &Heads| heads.kv * PAGE_TOKENS * (pitch(heads.key_width) + pitch(heads.value_width));
-    2 * layers.iter().map(numbers).sum::<usize>() as u64
+    format.bytes(layers.iter().map(numbers).sum()) as u64
 }
 
 /// The room that a slot's draws start with.
@@ -93,15 +108,13 @@ pub fn scratch_bytes(program: &Program, limits: &Limits) -> u64 {
         let shape: lockstep_core::Shape = program[buffer];
         shape.rows.limit(limits) as u64 * format.row_bytes(shape.width)
     };
-    let mut forms: Vec<_> = program.nodes().iter().map(|node| (node.output, false)).collect();
-    forms.extend(program.nodes().iter().filter_map(|node| match node.op {
-        Op::Linear { input, .. } => Some((input, true)),
-        _ => None,
-    }));
-    forms.sort_unstable();
-    forms.dedup();
-    let buffers: u64 =
-        forms.iter().map(|&(buffer, narrow)| size(if narrow { Format::F16 } else { Format::F32 }, buffer)).sum();
+    let forms = program.nodes().iter().flat_map(|node| match node.op {
+        Op::Linear { input, matrix, .. } => {
+            vec![(node.output, Format::F32), (input, Format::multiplied(program[matrix].dtype()))]
+        }
+        _ => vec![(node.output, Format::F32)],
+    });
+    let buffers: u64 = forms.collect::<HashSet<_>>().into_iter().map(|(buffer, format)| size(format, buffer)).sum();
     let tables: usize = program.rotaries().iter().map(|rotary| rotary.width() * limits.context).sum();
     let slot = wire::most_words(limits) + first_draw_words(limits) + RESULT_WORDS * limits.step_draws;
     let attention = partial_bytes(program, limits) + query_bytes(program, limits);

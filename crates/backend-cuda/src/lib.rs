@@ -85,6 +85,12 @@ impl Cuda {
         Cuda { utilization, ..self }
     }
 
+    /// Plans as if it had this many multiprocessors, so that small tests reach the kernels that large models do.
+    pub fn shrunk(mut self, processors: usize) -> Self {
+        self.properties.processors = processors;
+        self
+    }
+
     fn kernels(&self, context: &Context) -> Kernels {
         Kernels::new(context, self.nvrtc, self.properties.architecture, self.cache_folder.clone())
     }
@@ -112,7 +118,7 @@ impl Device for Cuda {
         Capacity {
             free_memory: room,
             weight_bytes: weights::total_bytes(program),
-            page_bytes: layout::page_bytes(program.layers()),
+            page_bytes: layout::page_bytes(program.layers(), program.kv_format()),
             default_cache_bytes: if room.is_some() { u64::MAX } else { 1 << 30 },
             default_step_tokens: DEFAULT_STEP_TOKENS,
             ceiling: layout::CEILING,

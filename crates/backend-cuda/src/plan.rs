@@ -1,18 +1,19 @@
 //! From a program's nodes to launches. Attention is two and every other node one, so a dense layer is nine.
 //!
-//! Tensor cores read 16-bit rows. A value that only products read is written in that form by the kernel that makes it.
-//! Any other is written in f32, and copied narrow if a product reads it too.
+//! Tensor cores read narrow rows. A value that only products read is written in that form by the kernel that makes it.
+//! Any other is written in f32, and copied narrow if a product reads it too. So is a product's result that must be
+//! quantised, as no warp of that kernel has a whole block: a tenth launch.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 
 use lockstep_core::{
-    Buffer, CacheLayer, DeviceError, Epilogue, Limits, Map, Node, Op, Program, RotaryId, RowOrder, Rows, Weight,
+    Buffer, CacheLayer, DeviceError, Dtype, Epilogue, Limits, Map, Node, Op, Program, RotaryId, RowOrder, Rows, Weight,
     wire::RESULT_WORDS,
 };
 
 use crate::{
     driver::{Context, Memory, Stream},
-    kernel::{COLUMN_THREADS, Kernels, STREAMING, TILINGS, Variant},
+    kernel::{COLUMN_THREADS, Kernels, PATCHES, STREAMING, TILINGS, Variant},
     launch::{Arguments, Kernel, Launch},
     layout::{self, Format, STAGE, pitch},
     weights::{self, row_order},
@@ -21,6 +22,8 @@ use crate::{
 pub struct Plan {
     /// The forward pass.
     pub launches: Vec<Launch>,
+    /// Which of them belong to each node.
+    pub nodes: Vec<Range<usize>>,
     pub sample: Launch,
     pub logits: Memory,
     /// Sampling writes them, and the next step's embedding reads its fed tokens from them.
@@ -51,6 +54,8 @@ enum Expression {
     Copy,
     Add,
     Gate,
+    Join,
+    Hadamard,
 }
 
 pub struct Planner<'a> {
@@ -75,13 +80,18 @@ impl<'a> Planner<'a> {
     }
 
     pub fn plan(mut self) -> Result<Plan, DeviceError> {
+        let mut nodes = Vec::new();
         for (index, &node) in self.program.nodes().iter().enumerate() {
-            let formats = self.formats_read(index);
-            let format = if let [only] = formats[..] { only } else { Format::F32 };
+            let (formats, start) = (self.formats_read(index), self.launches.len());
+            let format = match formats[..] {
+                [only] if only != Format::Operands || !matches!(node.op, Op::Linear { .. }) => only,
+                _ => Format::F32,
+            };
             self.node(node, format)?;
             for narrow in formats.into_iter().filter(|&other| other != format) {
                 self.map(Expression::Copy, [node.output; 2], node.output, narrow)?;
             }
+            nodes.push(start..self.launches.len());
         }
         let logits = self.program.logits();
         let arguments = self.input(logits)?.long(self.address(Key::Scores)?).long(self.address(Key::Results)?);
@@ -92,6 +102,7 @@ impl<'a> Planner<'a> {
         self.stream.wait()?;
         Ok(Plan {
             launches: self.launches,
+            nodes,
             sample,
             logits,
             results,
@@ -158,9 +169,11 @@ impl<'a> Planner<'a> {
                 program[rotary].extend_table(&mut table, limits.context);
                 stream.upload(&table, "a rotary table")
             }
-            Key::Pool => {
-                Memory::new(self.context, limits.pages as u64 * layout::page_bytes(program.layers()), "the KV cache")
-            }
+            Key::Pool => Memory::new(
+                self.context,
+                limits.pages as u64 * layout::page_bytes(program.layers(), program.kv_format()),
+                "the KV cache",
+            ),
             Key::Queries => scratch(layout::query_bytes(program, limits)),
             Key::Partials => scratch(layout::partial_bytes(program, limits)),
             Key::Scores => rows(program.logits(), Format::F32),
@@ -188,9 +201,10 @@ impl<'a> Planner<'a> {
     /// The kernels' `Cache`.
     fn cache(&mut self, layer: CacheLayer) -> Result<Arguments, DeviceError> {
         let (heads, layers) = (self.program[layer], self.program.layers());
-        let start = self.address(Key::Pool)? + layout::page_bytes(&layers[..layer.index()]);
-        let pages = Arguments::default().long(start).word(layout::page_bytes(layers) as usize / size_of::<u16>());
-        Ok(pages.word(heads.queries).word(heads.kv).word(heads.key_width).word(heads.value_width))
+        let format = self.program.kv_format();
+        let start = self.address(Key::Pool)? + layout::page_bytes(&layers[..layer.index()], format);
+        let pages = Arguments::default().long(start).word(layout::page_bytes(layers, format) as usize);
+        Ok(pages.word(heads.queries).word(heads.kv).word(heads.key_width).word(heads.value_width).word(format.bits()))
     }
 
     fn push(&mut self, kernel: Kernel, output: Buffer, arguments: Arguments) {
@@ -221,7 +235,11 @@ impl<'a> Planner<'a> {
                 let sources = Arguments::default().long(self.address(key)?).long(self.address(Key::Results)?);
                 let stored = Format::stored(self.program[table].dtype());
                 let arguments = sources.nested(&self.output(output, format)?).word(stored as usize).word(packed_steps);
-                self.rowwise(Variant::Embed, output, width, arguments.word(self.program.vocabulary() - 1))
+                let variant = match self.program[table].dtype() {
+                    Dtype::Quant(quant) => Variant::EmbedQuantised(quant),
+                    _ => Variant::Embed,
+                };
+                self.rowwise(variant, output, width, arguments.word(self.program.vocabulary() - 1))
             }
             Op::Select { input } => {
                 let arguments = self.input(input)?.nested(&self.output(output, format)?);
@@ -234,13 +252,19 @@ impl<'a> Planner<'a> {
             }
             Op::Map(Map::Add(a, b)) => self.map(Expression::Add, [a, b], output, format),
             Op::Map(Map::SiluGate(input)) => self.map(Expression::Gate, [input; 2], output, format),
+            Op::Map(Map::Join(a, b)) => self.map(Expression::Join, [a, b], output, format),
+            Op::Map(Map::Hadamard(input)) => self.map(Expression::Hadamard, [input; 2], output, format),
             Op::Linear { input, matrix, bias, epilogue } => {
                 self.linear(input, (matrix, bias), epilogue, output, format)
             }
-            Op::Rope { input, rotary, layer } => {
+            Op::Rope { input, rotary, layer, gains } => {
+                let gains = gains.map_or(Ok(0), |gains| self.address(Key::Vector(gains, RowOrder::Stored)))?;
                 let heads = self.program[layer];
-                let arguments =
-                    self.input(input)?.long(self.address(Key::Angles(rotary))?).long(self.address(Key::Queries)?);
+                let arguments = self
+                    .input(input)?
+                    .long(self.address(Key::Angles(rotary))?)
+                    .long(gains)
+                    .long(self.address(Key::Queries)?);
                 let columns = (heads.queries + heads.kv) * pitch(heads.key_width) + heads.kv * pitch(heads.value_width);
                 let arguments = arguments.nested(&self.cache(layer)?);
                 self.rowwise(Variant::Rope, output, columns, arguments)
@@ -257,7 +281,8 @@ impl<'a> Planner<'a> {
         format: Format,
     ) -> Result<(), DeviceError> {
         let arguments = self.input(a)?.nested(&self.input(b)?).nested(&self.output(output, format)?);
-        self.rowwise(Variant::Map, output, self.program[output].width, arguments.word(expression as usize))
+        let arguments = arguments.word(expression as usize).word(self.program[a].width);
+        self.rowwise(Variant::Map, output, self.program[output].width, arguments)
     }
 
     fn linear(
@@ -283,12 +308,19 @@ impl<'a> Planner<'a> {
             .nested(&self.output(output, format)?)
             .word(self.program[matrix].columns().div_ceil(STAGE))
             .word(code);
+        let (dtype, outputs) =
+            (self.program[matrix].dtype(), weights::packed_outputs(self.program[matrix].rows(), order));
         let mut load =
             |variants: &[Variant]| variants.iter().map(|&variant| self.kernels.get(variant)).collect::<Result<_, _>>();
-        let kernel = Kernel::Linear {
-            streaming: load(&STREAMING.map(|block| Variant::LinearDecode(multiplied, block)))?,
-            tiled: load(&TILINGS.map(|block| Variant::LinearTiled(multiplied, block)))?,
-            outputs: weights::packed_outputs(self.program[matrix].rows(), order),
+        let kernel = match dtype {
+            Dtype::Quant(quant) => {
+                Kernel::Quantised(load(&PATCHES.map(|block| Variant::LinearQuantised(quant, block)))?, outputs)
+            }
+            _ => Kernel::Linear {
+                streaming: load(&STREAMING.map(|block| Variant::LinearDecode(multiplied, block)))?,
+                tiled: load(&TILINGS.map(|block| Variant::LinearTiled(multiplied, block)))?,
+                outputs,
+            },
         };
         self.push(kernel, output, arguments);
         Ok(())
@@ -297,7 +329,8 @@ impl<'a> Planner<'a> {
     /// A graph puts attention straight after the RoPE that makes its queries, so all layers share one buffer of them.
     fn attention(&mut self, layer: CacheLayer, scale: f32, output: Buffer, format: Format) -> Result<(), DeviceError> {
         let (heads, cache, partials) = (self.program[layer], self.cache(layer)?, self.address(Key::Partials)?);
-        let function = self.kernels.get(Variant::Attention(pitch(heads.key_width), pitch(heads.value_width)))?;
+        let variant = Variant::Attention(pitch(heads.key_width), pitch(heads.value_width), self.program.kv_format());
+        let function = self.kernels.get(variant)?;
         let arguments = Arguments::default().long(self.address(Key::Queries)?).long(partials).nested(&cache);
         self.push(Kernel::Attention(function, heads), output, arguments.float(scale * std::f32::consts::LOG2_E));
         let arguments = Arguments::default().long(partials).nested(&cache).nested(&self.output(output, format)?);

@@ -4,13 +4,14 @@
 use std::{fs, process::Command};
 
 use lockstep_core::{
-    Choice, Draw, Dtype, Graph, PageId, Position, SequenceId, Span, Step, Tensor, TokenId, wire::Extent,
+    Choice, Draw, Dtype, Graph, KvFormat, PageId, Position, SequenceId, Span, Step, Tensor, TokenId, quant::Quant,
+    wire::Extent,
 };
 use tempfile::{NamedTempFile, TempDir};
 
 use super::*;
 use crate::{
-    kernel::{STREAMING, TILINGS, Variant},
+    kernel::{PATCHES, STREAMING, TILINGS, Variant},
     layout::Format,
 };
 
@@ -20,10 +21,18 @@ fn gpu() -> Cuda {
     Cuda::all().and_then(|mut all| all.remove(0)).expect("these tests need an NVIDIA GPU, or scripts/with-cuda-sim")
 }
 
-fn variants() -> Vec<Variant> {
+/// Compiling every type for every architecture takes minutes, so each architecture gets the usual ones and a share of the rest.
+fn variants(share: usize) -> Vec<Variant> {
     use Variant::*;
     let mut variants = vec![Embed, Select, Norm, Map, Rope, AttentionMerge, Sample, ProbeMatrixRate];
-    variants.extend([16, 64, 80, 96, 128, 256].map(|width| Attention(width, width)));
+    variants.extend([16, 64, 80, 96, 128, 256].map(|width| Attention(width, width, KvFormat::F16)));
+    for format in [KvFormat::Q8, KvFormat::Q4] {
+        variants.extend([64, 128, 256].map(|width| Attention(width, width, format)));
+    }
+    let is_tried = |&quant: &Quant| quant as usize % 4 == share || matches!(quant, Quant::Q4_K | Quant::Q6_K);
+    for quant in Quant::ALL.into_iter().filter(is_tried) {
+        variants.extend(PATCHES.map(|block| LinearQuantised(quant, block)).into_iter().chain([EmbedQuantised(quant)]));
+    }
     for format in [Format::F16, Format::Bf16] {
         variants.extend(STREAMING.map(|block| LinearDecode(format, block)));
         variants.extend(TILINGS.map(|block| LinearTiled(format, block)));
@@ -39,8 +48,8 @@ fn disassemble(cubin: &[u8]) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn check_architecture(architecture: u32) {
-    for variant in variants() {
+fn check_architecture(architecture: u32, share: usize) {
+    for variant in variants(share) {
         let (cubin, log) = gpu().nvrtc.compile(&variant.text(), architecture).unwrap();
         let reports: Vec<_> = log.lines().filter(|line| line.contains("spill")).collect();
         let clean = |line: &&str| line.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
@@ -49,6 +58,7 @@ fn check_architecture(architecture: u32) {
         // Tensor cores, 16-byte loads, `ldmatrix` and `cp.async`.
         let expected: &[&str] = match variant {
             Variant::LinearDecode(..) => &["HMMA.16816.F32", "LDG.E.NA.128"],
+            Variant::LinearQuantised(..) => &["IMMA.168", "LDG.E.128"],
             Variant::LinearTiled(..) | Variant::Attention(..) => {
                 &["HMMA.16816.F32", "LDSM.16.M88.4", "LDGSTS.E.BYPASS.128"]
             }
@@ -61,22 +71,22 @@ fn check_architecture(architecture: u32) {
 
 #[test]
 fn kernels_for_sm_80_use_tensor_cores_and_never_spill() {
-    check_architecture(80);
+    check_architecture(80, 1);
 }
 
 #[test]
 fn kernels_for_sm_89_use_tensor_cores_and_never_spill() {
-    check_architecture(89);
+    check_architecture(89, 2);
 }
 
 #[test]
 fn kernels_for_sm_90_use_tensor_cores_and_never_spill() {
-    check_architecture(90);
+    check_architecture(90, 0);
 }
 
 #[test]
 fn kernels_for_sm_120_use_tensor_cores_and_never_spill() {
-    check_architecture(120);
+    check_architecture(120, 3);
 }
 
 /// Token `i` has logit 1 for token `i + 1`.

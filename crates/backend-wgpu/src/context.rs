@@ -29,6 +29,7 @@ pub fn baseline() -> wgpu::Limits {
     wgpu::Limits {
         max_storage_buffers_per_shader_stage: defaults.max_storage_buffers_per_shader_stage,
         max_compute_workgroup_storage_size: defaults.max_compute_workgroup_storage_size,
+        max_uniform_buffer_binding_size: defaults.max_uniform_buffer_binding_size,
         ..wgpu::Limits::downlevel_defaults()
     }
 }
@@ -131,7 +132,15 @@ impl Context {
 
     /// A buffer for kernels that holds `contents`. It waits for the copy, so that staging memory does not pile up.
     pub fn upload<T: bytemuck::Pod>(&self, label: &str, contents: &[T]) -> Result<Buffer, DeviceError> {
-        let buffer = self.storage(label, size_of_val(contents) as u64)?;
+        self.fill(self.storage(label, size_of_val(contents) as u64)?, contents)
+    }
+
+    /// The same, for a uniform binding.
+    pub fn uniform(&self, label: &str, contents: &[u8]) -> Result<Buffer, DeviceError> {
+        self.fill(self.buffer(label, contents.len() as u64, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?, contents)
+    }
+
+    fn fill<T: bytemuck::Pod>(&self, buffer: Buffer, contents: &[T]) -> Result<Buffer, DeviceError> {
         self.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(contents));
         self.wait(Some(self.queue.submit([])))?;
         Ok(buffer)

@@ -1,6 +1,6 @@
 //! Starts steps and reads back their draws. A step's draws are a submission of their own, after its forward pass.
 
-use std::{collections::VecDeque, slice};
+use std::{collections::VecDeque, slice, time::Instant};
 
 use lockstep_core::{
     Checker, DeviceError, Executor, Limits, Outcome, PageId, Program, Step,
@@ -11,7 +11,7 @@ use wgpu::{Buffer, CommandEncoder};
 use crate::{
     context::Context,
     kernel::Compiler,
-    launch::{Dispatch, submissions},
+    launch::{Dispatch, Launch, submissions},
     layout::{row_bytes, stride, whole_page_bytes},
     plan::{self, Plan},
     swap::{self, Save},
@@ -71,6 +71,19 @@ impl GpuExecutor {
         encoder
     }
 
+    fn write_spans(&mut self, step: &Step) -> Result<(), DeviceError> {
+        let mut words = Vec::new();
+        wire::encode_spans(step, TILE_TOKENS, &mut words);
+        self.step.write(&self.context, &words)
+    }
+
+    fn start(&self, launches: &[Launch], step: &Step) -> Result<(), DeviceError> {
+        for group in submissions(launches, &Extent::of(step, TILE_TOKENS), self.context.submission_flops) {
+            self.context.queue.submit([self.encode(&group).finish()]);
+        }
+        self.context.check()
+    }
+
     fn outcomes(&self, words: &[u32], wanted: &[Wanted]) -> Vec<Outcome> {
         let (results, rows) = words.split_at(wanted.len() * RESULT_WORDS);
         let rows =
@@ -83,13 +96,8 @@ impl Executor for GpuExecutor {
     fn forward(&mut self, step: &Step) -> Result<(), DeviceError> {
         self.context.check()?;
         self.checker.forward(step)?;
-        let mut words = Vec::new();
-        wire::encode_spans(step, TILE_TOKENS, &mut words);
-        self.step.write(&self.context, &words)?;
-        for group in submissions(&self.plan.launches, &Extent::of(step, TILE_TOKENS), self.context.submission_flops) {
-            self.context.queue.submit([self.encode(&group).finish()]);
-        }
-        self.context.check()
+        self.write_spans(step)?;
+        self.start(&self.plan.launches, step)
     }
 
     fn sample(&mut self, step: &Step) -> Result<(), DeviceError> {
@@ -146,5 +154,19 @@ impl Executor for GpuExecutor {
         self.context.check()?;
         self.checker.restore(&pages)?;
         swap::restore(&self.context, &self.plan.cache, &pages)
+    }
+
+    fn profile(&mut self, step: &Step) -> Result<Vec<Instant>, DeviceError> {
+        self.checker.alone(step)?;
+        self.write_spans(step)?;
+        let mut instants = vec![Instant::now()];
+        for launches in &self.plan.nodes {
+            self.start(&self.plan.launches[launches.clone()], step)?;
+            self.context.wait(None)?;
+            instants.push(Instant::now());
+        }
+        self.sample(step).and_then(|()| self.wait())?;
+        instants.push(Instant::now());
+        Ok(instants)
     }
 }

@@ -46,6 +46,11 @@ impl Spec {
         self
     }
 
+    pub fn uniform(mut self, buffer: &Buffer) -> Self {
+        self.buffers.push((buffer.clone(), BufferBindingType::Uniform));
+        self
+    }
+
     pub fn writes(mut self, buffer: &Buffer) -> Self {
         self.buffers.push((buffer.clone(), BufferBindingType::Storage { read_only: false }));
         self
@@ -87,7 +92,7 @@ fn compile(device: &Device, step_layout: &BindGroupLayout, spec: &Spec) -> (Comp
     // SAFETY: every loop in these shaders counts up to a constant, or to a size that `Checker` has bounded.
     let module = unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
 
-    let buffers = bind_group_layout(device, spec.buffers.iter().map(|&(_, kind)| kind));
+    let buffers = bind_group_layout(device, spec.buffers.iter().map(|&(_, kind)| kind), false);
     let bind_group_layouts = &[Some(step_layout), Some(&buffers)];
     let layout =
         device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor { label, bind_group_layouts, immediate_size: 0 });
@@ -105,14 +110,18 @@ fn compile(device: &Device, step_layout: &BindGroupLayout, spec: &Spec) -> (Comp
     (pipeline, buffers)
 }
 
-/// A uniform binding takes a dynamic offset.
-pub fn bind_group_layout(device: &Device, kinds: impl IntoIterator<Item = BufferBindingType>) -> BindGroupLayout {
+/// A uniform binding takes a dynamic offset if it is `movable`.
+pub fn bind_group_layout(
+    device: &Device,
+    kinds: impl IntoIterator<Item = BufferBindingType>,
+    movable: bool,
+) -> BindGroupLayout {
     let entry = |(binding, ty)| wgpu::BindGroupLayoutEntry {
         binding,
         visibility: wgpu::ShaderStages::COMPUTE,
         ty: wgpu::BindingType::Buffer {
             ty,
-            has_dynamic_offset: ty == BufferBindingType::Uniform,
+            has_dynamic_offset: movable && ty == BufferBindingType::Uniform,
             min_binding_size: None,
         },
         count: None,

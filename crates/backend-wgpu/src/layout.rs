@@ -1,7 +1,7 @@
 //! The sizes of buffers, and the limits that follow from fitting each in one binding.
 
 use lockstep_core::{
-    Heads, Limits, PAGE_TOKENS, Program, Rows,
+    Heads, KvFormat, Limits, PAGE_TOKENS, Program, Rows,
     arithmetic::{CHUNK, SPLITS},
 };
 
@@ -25,13 +25,18 @@ pub fn partial_bytes(heads: &Heads) -> u64 {
 }
 
 /// One page of one layer.
-pub fn page_bytes(heads: &Heads) -> u64 {
-    (heads.kv * PAGE_TOKENS * (stride(heads.key_width) + stride(heads.value_width)) * 2) as u64
+pub fn page_bytes(heads: &Heads, format: KvFormat) -> u64 {
+    let record = |width| format.bytes(stride(width)).next_multiple_of(size_of::<u32>());
+    (heads.kv * PAGE_TOKENS * (record(heads.key_width) + record(heads.value_width))) as u64
+}
+
+fn layer_page_bytes(program: &Program) -> impl Iterator<Item = u64> {
+    program.layers().iter().map(|heads| page_bytes(heads, program.kv_format()))
 }
 
 /// One page of all layers.
 pub fn whole_page_bytes(program: &Program) -> u64 {
-    program.layers().iter().map(page_bytes).sum()
+    layer_page_bytes(program).sum()
 }
 
 pub fn ceiling(program: &Program, binding_bytes: u64) -> Limits {
@@ -43,6 +48,6 @@ pub fn ceiling(program: &Program, binding_bytes: u64) -> Limits {
         step_tokens: fitting(widest(Rows::Tokens).max(partials)).min(MOST_STEP_TOKENS),
         step_draws: fitting(widest(Rows::Draws)).min(MOST_STEP_TOKENS),
         context: fitting(program.rotaries().iter().map(|rotary| (rotary.width() * size_of::<f32>()) as u64).max()),
-        pages: fitting(program.layers().iter().map(page_bytes).max()).saturating_mul(BANKS),
+        pages: fitting(layer_page_bytes(program).max()).saturating_mul(BANKS),
     }
 }

@@ -1,11 +1,17 @@
 //! From a program's nodes to kernels bound to their buffers. Attention is two dispatches and every other node one, so
-//! a dense layer is nine.
+//! a dense layer is nine. A quantised product takes one more, to quantise its input.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    ops::Range,
+};
 
 use lockstep_core::{
-    Buffer, CacheLayer, DeviceError, Epilogue, Limits, Map, Node, Op, Program, RotaryId, RowOrder, Rows, Weight,
+    Buffer, CacheLayer, DeviceError, Dtype, Epilogue, KvFormat, Limits, Map, Node, Op, Program, RotaryId, RowOrder,
+    Rows, Weight,
     arithmetic::CHUNK,
+    kv::GROUP,
+    quant::BLOCK_TERMS,
     wire::{FED, RESULT_WORDS},
 };
 use lockstep_shaders as shaders;
@@ -21,10 +27,16 @@ use crate::{
 
 /// Threads in a workgroup of the row-wise kernels.
 const ROWWISE_THREADS: usize = 64;
+/// A quantised block of a product's input.
+const OPERAND_BYTES: usize = 48;
+/// Rows for each thread of the quantised kernel, when it works in tiles.
+const QUANTISED_TILE_ROWS: usize = 16;
 
 pub struct Plan {
     /// The forward pass.
     pub launches: Vec<Launch>,
+    /// Which of them belong to each node.
+    pub nodes: Vec<Range<usize>>,
     pub sample: Launch,
     pub logits: wgpu::Buffer,
     /// Sampling writes them, and the next step's embedding reads its fed tokens from them.
@@ -40,6 +52,7 @@ struct Planner<'a> {
     tables: Vec<wgpu::Buffer>,
     cache: Vec<CacheBanks>,
     partials: wgpu::Buffer,
+    operands: wgpu::Buffer,
     results: wgpu::Buffer,
     /// Fills the bindings that a kernel's constants switch off.
     unused: wgpu::Buffer,
@@ -60,7 +73,14 @@ pub fn plan(
         rotary.extend_table(&mut table, limits.context);
         context.upload("a rotary table", &table)
     });
-    let cache = program.layers().iter().map(|&heads| CacheBanks::new(context, heads, limits.pages));
+    let cache =
+        program.layers().iter().map(|&heads| CacheBanks::new(context, heads, program.kv_format(), limits.pages));
+    let operands = program.nodes().iter().filter_map(|node| match node.op {
+        Op::Linear { input, matrix, .. } if matches!(program[matrix].dtype(), Dtype::Quant(_)) => {
+            Some(program[input].rows.limit(limits) * (program[input].width / BLOCK_TERMS))
+        }
+        _ => None,
+    });
     let mut planner = Planner {
         context,
         program,
@@ -69,12 +89,17 @@ pub fn plan(
         tables: tables.collect::<Result<_, _>>()?,
         cache: cache.collect::<Result<_, _>>()?,
         partials: scratch(limits.step_tokens, program.layers().iter().map(partial_bytes).max().unwrap_or(0))?,
+        operands: scratch(operands.max().unwrap_or(0), OPERAND_BYTES as u64)?,
         results: scratch(limits.step_draws, (RESULT_WORDS * size_of::<u32>()) as u64)?,
         unused: scratch(0, 0)?,
         matrices: HashMap::new(),
         launches: Vec::new(),
     };
-    program.nodes().iter().try_for_each(|&node| planner.node(node))?;
+    let nodes = program.nodes().iter().map(|&node| {
+        let start = planner.launches.len();
+        planner.node(node).map(|()| start..planner.launches.len())
+    });
+    let nodes = nodes.collect::<Result<_, _>>()?;
 
     let (logits, vocabulary) = (planner.buffer(program.logits()).clone(), program[program.logits()].width);
     let sample = Spec::new(shaders::SAMPLE)
@@ -86,7 +111,7 @@ pub fn plan(
         .writes(&planner.results);
     let sample = Launch::Rowwise { kernel: planner.compiler.kernel(sample), rows: Rows::Draws, groups: 1 };
     let Planner { launches, results, cache, .. } = planner;
-    context.check().map(|()| Plan { launches, sample, logits, results, cache })
+    context.check().map(|()| Plan { launches, nodes, sample, logits, results, cache })
 }
 
 impl Planner<'_> {
@@ -96,6 +121,10 @@ impl Planner<'_> {
 
     fn stride(&self, buffer: Buffer) -> usize {
         stride(self.program[buffer].width)
+    }
+
+    fn is_quantised(&self, weight: Weight) -> bool {
+        matches!(self.program[weight].dtype(), Dtype::Quant(_))
     }
 
     fn matrix(&mut self, weight: Weight, order: RowOrder) -> Result<Vec<Piece>, DeviceError> {
@@ -121,9 +150,10 @@ impl Planner<'_> {
         let sized = |shader| Spec::new(shader).size("WIDTH", width).size("STRIDE", stride);
         match op {
             Op::Embed { table } => {
+                let shader = if self.is_quantised(table) { shaders::EMBED_QUANTISED } else { shaders::EMBED };
                 for piece in self.matrix(table, RowOrder::Stored)? {
                     let spec = piece
-                        .bind(Spec::new(shaders::EMBED))
+                        .bind(Spec::new(shader))
                         .size("FED", FED as usize)
                         .size("RESULT_WORDS", RESULT_WORDS)
                         .size("LAST_TOKEN", self.program.vocabulary() - 1);
@@ -137,14 +167,24 @@ impl Planner<'_> {
                 let spec = sized(shaders::NORM).float("EPSILON", epsilon).reads(self.buffer(input));
                 self.rowwise(spec.reads(&self.vector(gain, RowOrder::Stored)?).writes(target), output, 1);
             }
-            Op::Map(map @ (Map::Add(a, b) | Map::SiluGate(a @ b))) => {
+            Op::Map(Map::Hadamard(input)) => {
+                self.rowwise(sized(shaders::HADAMARD).reads(self.buffer(input)).writes(target), output, width / GROUP);
+            }
+            Op::Map(map @ (Map::Add(a, b) | Map::Join(a, b) | Map::SiluGate(a @ b))) => {
+                let expression = match map {
+                    Map::Add(..) => "ADD",
+                    Map::Join(..) => "JOIN",
+                    _ => "GATE",
+                };
                 let spec = sized(shaders::MAP)
-                    .constant("IS_GATE", matches!(map, Map::SiluGate(_)))
-                    .size("INPUT_STRIDE", self.stride(a));
+                    .constant("EXPRESSION", expression)
+                    .size("A_WIDTH", self.program[a].width)
+                    .size("A_STRIDE", self.stride(a))
+                    .size("B_STRIDE", self.stride(b));
                 self.rowwise(spec.reads(self.buffer(a)).reads(self.buffer(b)).writes(target), output, width);
             }
             Op::Linear { input, matrix, bias, epilogue } => self.linear(input, matrix, bias, epilogue, output)?,
-            Op::Rope { input, rotary, layer } => self.rope(input, rotary, layer, output),
+            Op::Rope { input, rotary, layer, gains } => self.rope(input, rotary, layer, gains, output)?,
             Op::Attention { queries, layer, scale } => self.attention(queries, layer, scale, output),
         }
         Ok(())
@@ -164,16 +204,25 @@ impl Planner<'_> {
             Epilogue::SiluGate => ("GATE", RowOrder::Paired(PANEL / 2), self.unused.clone()),
         };
         let (bias, rows) = (bias.map(|bias| self.vector(bias, order)).transpose()?, self.program[output].rows);
+        let (kernels, operands) = if self.is_quantised(matrix) {
+            let blocks = self.program[input].width / BLOCK_TERMS;
+            let spec = Spec::new(shaders::QUANTISE).size("BLOCKS", blocks).reads(self.buffer(input));
+            self.rowwise(spec.writes(&self.operands), input, blocks);
+            let split = |split: bool| Spec::new(shaders::LINEAR_QUANTISED).constant("SPLIT", split);
+            ([split(true), split(false).size("ROWS", QUANTISED_TILE_ROWS)], self.operands.clone())
+        } else {
+            ([shaders::LINEAR_DECODE, shaders::LINEAR_TILED].map(Spec::new), self.buffer(input).clone())
+        };
         for piece in self.matrix(matrix, order)? {
-            let [decode, tiled] = [shaders::LINEAR_DECODE, shaders::LINEAR_TILED].map(|shader| {
+            let [decode, tiled] = kernels.clone().map(|spec| {
                 piece
-                    .bind(Spec::new(shader))
+                    .bind(spec)
                     .constant("FOR_DRAWS", rows == Rows::Draws)
                     .size("OUTPUT_WIDTH", self.program[output].width)
                     .size("OUTPUT_STRIDE", self.stride(output))
                     .constant("BIASED", bias.is_some())
                     .constant("EPILOGUE", name)
-                    .reads(self.buffer(input))
+                    .reads(&operands)
                     .reads(bias.as_ref().unwrap_or(&self.unused))
                     .reads(&addend)
                     .writes(self.buffer(output))
@@ -185,23 +234,39 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn rope(&mut self, input: Buffer, rotary: RotaryId, layer: CacheLayer, output: Buffer) {
+    fn rope(
+        &mut self,
+        input: Buffer,
+        rotary: RotaryId,
+        layer: CacheLayer,
+        gains: Option<Weight>,
+        output: Buffer,
+    ) -> Result<(), DeviceError> {
         let heads = self.program[layer];
-        let spec = self.cache[layer.index()]
-            .bind(Spec::new(shaders::ROPE))
+        let (shader, run) = if gains.is_some() { (shaders::ROPE_QUANTISED, 4 * GROUP) } else { (shaders::ROPE, CHUNK) };
+        let mut spec = self.cache[layer.index()]
+            .bind(Spec::new(shader))
             .size("INPUT_STRIDE", self.stride(input))
             .size("OUTPUT_STRIDE", self.stride(output))
             .reads(self.buffer(input))
             .reads(&self.tables[rotary.index()])
             .writes(self.buffer(output));
-        let numbers = (heads.queries + heads.kv) * stride(heads.key_width) + heads.kv * stride(heads.value_width);
-        self.rowwise(spec, output, numbers / CHUNK);
+        if let Some(gains) = gains {
+            let exponents: Vec<_> =
+                self.program[gains].to_f32().iter().map(|gain| (gain.to_bits() >> 23) as u8).collect();
+            spec = spec.uniform(&self.context.uniform("the keys' gains", &exponents)?);
+        }
+        let runs =
+            (heads.queries + heads.kv) * heads.key_width.div_ceil(run) + heads.kv * heads.value_width.div_ceil(run);
+        self.rowwise(spec, output, runs);
+        Ok(())
     }
 
     fn attention(&mut self, queries: Buffer, layer: CacheLayer, scale: f32, output: Buffer) {
         let heads = self.program[layer];
+        let is_f16 = self.program.kv_format() == KvFormat::F16;
         let splits = self.cache[layer.index()]
-            .bind(Spec::new(shaders::ATTENTION))
+            .bind(Spec::new(if is_f16 { shaders::ATTENTION } else { shaders::ATTENTION_QUANTISED }))
             .size("QUERY_STRIDE", self.stride(queries))
             .float("SCALE", scale)
             .reads(self.buffer(queries))

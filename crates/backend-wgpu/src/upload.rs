@@ -26,7 +26,7 @@ pub struct StepBinding {
 impl StepBinding {
     pub fn new(context: &Context, most_rows: usize) -> Result<Self, DeviceError> {
         let kinds = [BufferBindingType::Storage { read_only: true }, BufferBindingType::Uniform];
-        let layout = bind_group_layout(&context.device, kinds);
+        let layout = bind_group_layout(&context.device, kinds, true);
         let starts: Vec<_> = (0..most_rows as u32).map(|y| [y; SLICE_ALIGNMENT as usize / 4]).collect();
         let usage = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
         let slice_starts = context.buffer("slice starts", size_of_val(&starts[..]) as u64, usage)?;

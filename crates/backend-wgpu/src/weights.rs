@@ -1,6 +1,6 @@
-//! Matrices packed into panels. shaders/shared/panels.wgsl has the layout.
+//! Matrices packed into panels. shaders/shared/panels.wgsl and quantised.wgsl have the layouts.
 
-use lockstep_core::{DeviceError, Dtype, Matrix, RowOrder, arithmetic::CHUNK};
+use lockstep_core::{DeviceError, Dtype, Matrix, RowOrder, arithmetic::CHUNK, quant::PackedRow};
 use wgpu::Buffer;
 
 use crate::{context::Context, kernel::Spec};
@@ -23,13 +23,13 @@ pub struct Piece {
 
 impl Piece {
     pub fn bind(&self, spec: Spec) -> Spec {
-        let format = match self.dtype {
-            Dtype::F32 => "F32",
-            Dtype::F16 => "F16",
-            Dtype::Bf16 => "BF16",
+        let spec = match self.dtype {
+            Dtype::Quant(quant) => {
+                quant.scheme().constants().into_iter().fold(spec, |spec, (name, n)| spec.size(name, n))
+            }
+            float => spec.constant("FORMAT", format_args!("{float:?}")),
         };
-        spec.constant("FORMAT", format)
-            .size("DEPTH", self.depth)
+        spec.size("DEPTH", self.depth)
             .size("FIRST_COLUMN", self.first_column)
             .size("COLUMNS", self.columns)
             .reads(&self.buffer)
@@ -42,17 +42,24 @@ pub fn packed_columns(rows: usize, order: RowOrder) -> usize {
 
 pub fn upload(context: &Context, matrix: &Matrix, order: RowOrder) -> Result<Vec<Piece>, DeviceError> {
     let (dtype, depth, total) = (matrix.dtype(), matrix.columns(), packed_columns(matrix.rows(), order));
-    let column_bytes = depth.next_multiple_of(CHUNK) * dtype.size();
+    let column_bytes = dtype.bytes(depth.next_multiple_of(CHUNK)).next_multiple_of(size_of::<u32>());
     // A dispatch can be cut between rows of tiles, so one such row must also fit a submission.
     let in_budget = (context.submission_flops / (2 * TILE * depth) as f64) as usize;
     let widest = ((context.binding_bytes as usize / column_bytes).min(in_budget) / TILE).max(1) * TILE;
     let pieces = (0..total).step_by(widest).map(|first_column| {
         let columns = widest.min(total - first_column);
-        let mut packed = vec![[0; LOAD_BYTES]; columns * column_bytes / LOAD_BYTES];
+        let (mut packed, mut words) = (vec![0u32; columns * column_bytes / size_of::<u32>()], PackedRow::default());
         for column in 0..columns {
             let Some(row) = order.source(matrix.rows(), first_column + column) else { continue };
-            let start = column / PANEL * PANEL * column_bytes / LOAD_BYTES + column % PANEL;
-            for (load, bytes) in packed[start..].iter_mut().step_by(PANEL).zip(matrix.row(row).chunks(LOAD_BYTES)) {
+            let (panel, lane) =
+                (&mut packed[column / PANEL * PANEL * column_bytes / size_of::<u32>()..], column % PANEL);
+            if let Dtype::Quant(quant) = dtype {
+                words.fill(quant, &matrix.row(row));
+                words.interleave(panel, lane % (PANEL / 2) * 2 + lane / (PANEL / 2), PANEL);
+                continue;
+            }
+            let loads = bytemuck::cast_slice_mut::<_, [u8; LOAD_BYTES]>(panel)[lane..].iter_mut().step_by(PANEL);
+            for (load, bytes) in loads.zip(matrix.row(row).chunks(LOAD_BYTES)) {
                 load[..bytes.len()].copy_from_slice(bytes);
             }
         }

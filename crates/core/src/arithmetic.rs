@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use crate::quant::SPAN_BLOCKS;
+
 /// Consecutive terms of a matrix product that are stored, and loaded, together.
 pub const CHUNK: usize = 8;
 
@@ -26,6 +28,23 @@ pub fn segment_chunks(depth: usize, segment: usize) -> Range<usize> {
     let chunks = depth.div_ceil(CHUNK);
     let length = chunks.div_ceil(SEGMENTS);
     (segment * length).min(chunks)..((segment + 1) * length).min(chunks)
+}
+
+/// Blocks in each segment of a product with quantised weights: whole spans. Late segments may be short or empty.
+#[inline]
+pub fn segment_blocks(blocks: usize) -> usize {
+    blocks.div_ceil(SPAN_BLOCKS * SEGMENTS) * SPAN_BLOCKS
+}
+
+/// `1 / x` to within two units in the last place, for a positive `x` whose inverse is normal. Unlike a division, it
+/// has the same bits on every GPU.
+#[inline(always)]
+pub fn reciprocal(x: f32) -> f32 {
+    let mut inverse = f32::from_bits(0x7ef3_11c7_u32.wrapping_sub(x.to_bits()));
+    for _ in 0..3 {
+        inverse *= 2.0 - x * inverse;
+    }
+    inverse
 }
 
 /// How many splits hold a position up to and including `position`.

@@ -115,6 +115,12 @@ impl Checker {
         Ok(())
     }
 
+    /// The same as [`forward`](Self::forward), for a step that must have the device to itself.
+    pub fn alone(&mut self, step: &Step) -> Result<(), DeviceError> {
+        require(self.sampled == 0, "a step is in flight")?;
+        self.forward(step)
+    }
+
     /// Checks that the pages exist.
     pub fn save(&mut self, pages: &[PageId]) -> Result<(), DeviceError> {
         self.bounds.check_pages(pages.iter().copied())?;

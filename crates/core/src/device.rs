@@ -1,5 +1,7 @@
 //! What a backend provides. Queues, bind groups, threads and packed layouts never leave it.
 
+use std::time::Instant;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Fusion, Outcome, PAGE_TOKENS, PageId, Program, Step};
@@ -68,6 +70,12 @@ pub trait Executor: Send {
 
     /// Starts filling pages with what was saved from these or any others.
     fn restore(&mut self, pages: Vec<(PageId, Vec<u8>)>) -> Result<(), DeviceError>;
+
+    /// Runs a step with nothing else in flight, a node at a time. Returns when each node and then the draws began, and
+    /// when those ended.
+    fn profile(&mut self, _step: &Step) -> Result<Vec<Instant>, DeviceError> {
+        Err(DeviceError::Unsupported("a profile".into()))
+    }
 
     /// Starts a step whose draws are final.
     fn submit(&mut self, step: &Step) -> Result<(), DeviceError> {

@@ -8,11 +8,14 @@ mod check;
 mod device;
 mod graph;
 mod ids;
+pub mod kv;
 mod mask;
 mod matrix;
+pub mod quant;
 mod rotary;
 pub mod scheduler;
 mod step;
+mod tensor;
 pub mod wire;
 
 pub use check::{Bounds, Checker};
@@ -22,7 +25,9 @@ pub use graph::{
     Value, Weight,
 };
 pub use ids::{PAGE_TOKENS, PageId, Position, SequenceId, TokenId};
+pub use kv::KvFormat;
 pub use mask::Mask;
-pub use matrix::{Bytes, Dtype, Matrix, RowOrder, Tensor};
+pub use matrix::{Matrix, RowOrder};
 pub use rotary::Rotary;
 pub use step::{Adjustment, Choice, Draw, Drawn, Filters, Logprobs, MAX_TOP_LOGPROBS, NotFinite, Outcome, Span, Step};
+pub use tensor::{Bytes, Dtype, Tensor};

@@ -1,90 +1,8 @@
-//! Weights as a checkpoint stores them, before a backend packs them.
+//! The matrix of a product, and the orders that backends pack its rows in.
 
-use std::{fmt, sync::Arc};
+use std::borrow::Cow;
 
-use half::{bf16, f16};
-
-/// How one number of a tensor is stored, in little-endian order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Dtype {
-    /// IEEE single precision.
-    F32,
-    /// IEEE half precision.
-    F16,
-    /// The upper half of an f32.
-    Bf16,
-}
-
-impl Dtype {
-    /// Bytes in one number.
-    pub const fn size(self) -> usize {
-        match self {
-            Dtype::F32 => 4,
-            Dtype::F16 | Dtype::Bf16 => 2,
-        }
-    }
-
-    fn decode(self, bytes: &[u8]) -> f32 {
-        match self {
-            Dtype::F32 => f32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]),
-            Dtype::F16 => f16::from_le_bytes([bytes[0], bytes[1]]).to_f32(),
-            Dtype::Bf16 => bf16::from_le_bytes([bytes[0], bytes[1]]).to_f32(),
-        }
-    }
-}
-
-/// Where a tensor's bytes live: usually a range of a mapped file.
-pub trait Bytes: Send + Sync {
-    /// The bytes, at any alignment.
-    fn bytes(&self) -> &[u8];
-
-    /// A hint that the bytes have been copied and need not stay resident. They remain readable.
-    fn release(&self) {}
-}
-
-impl Bytes for Vec<u8> {
-    fn bytes(&self) -> &[u8] {
-        self
-    }
-}
-
-/// A row-major tensor. A vector is a tensor of one column.
-#[derive(Clone)]
-pub struct Tensor {
-    dtype: Dtype,
-    rows: usize,
-    columns: usize,
-    data: Arc<dyn Bytes>,
-}
-
-impl Tensor {
-    /// # Panics
-    /// If `data` is not exactly the size of the shape. Checkpoint readers check that first.
-    pub fn new(dtype: Dtype, [rows, columns]: [usize; 2], data: Arc<dyn Bytes>) -> Self {
-        assert_eq!(data.bytes().len(), rows * columns * dtype.size(), "a tensor's bytes must fill its shape");
-        Tensor { dtype, rows, columns, data }
-    }
-
-    /// A tensor in memory that holds `values`, rounded to `dtype`.
-    pub fn from_values(dtype: Dtype, shape: [usize; 2], values: &[f32]) -> Self {
-        let bytes: Vec<u8> = match dtype {
-            Dtype::F32 => values.iter().flat_map(|x| x.to_le_bytes()).collect(),
-            Dtype::F16 => values.iter().flat_map(|&x| f16::from_f32(x).to_le_bytes()).collect(),
-            Dtype::Bf16 => values.iter().flat_map(|&x| bf16::from_f32(x).to_le_bytes()).collect(),
-        };
-        Tensor::new(dtype, shape, Arc::new(bytes))
-    }
-
-    fn values(&self) -> impl Iterator<Item = f32> {
-        self.data.bytes().chunks_exact(self.dtype.size()).map(|bytes| self.dtype.decode(bytes))
-    }
-}
-
-impl fmt::Debug for Tensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}[{}, {}]", self.dtype, self.rows, self.columns)
-    }
-}
+use crate::{Dtype, Tensor};
 
 /// Tensors stacked row-wise, so that one product computes several projections. Row `i` makes output `i`.
 #[derive(Clone, Debug)]
@@ -104,11 +22,11 @@ impl Matrix {
     /// # Panics
     /// If there are none, or their columns differ.
     pub fn stack(mut parts: Vec<Tensor>) -> Self {
-        let (dtype, columns) = (parts[0].dtype, parts[0].columns);
-        assert!(parts.iter().all(|part| part.columns == columns), "stacked tensors must have the same columns");
-        if parts.iter().any(|part| part.dtype != dtype) {
+        let (dtype, columns) = (parts[0].dtype(), parts[0].shape()[1]);
+        assert!(parts.iter().all(|part| part.shape()[1] == columns), "stacked tensors must have the same columns");
+        if parts.iter().any(|part| part.dtype() != dtype) {
             for part in &mut parts {
-                *part = Tensor::from_values(Dtype::F32, [part.rows, columns], &part.values().collect::<Vec<_>>());
+                *part = Tensor::from_values(Dtype::F32, part.shape(), &part.to_f32());
             }
         }
         Matrix { parts }
@@ -116,47 +34,46 @@ impl Matrix {
 
     /// The type of every number.
     pub fn dtype(&self) -> Dtype {
-        self.parts[0].dtype
+        self.parts[0].dtype()
     }
 
     /// Rows in all parts together.
     pub fn rows(&self) -> usize {
-        self.parts.iter().map(|part| part.rows).sum()
+        self.parts.iter().map(|part| part.shape()[0]).sum()
     }
 
     /// Numbers in a row.
     pub fn columns(&self) -> usize {
-        self.parts[0].columns
+        self.parts[0].shape()[1]
     }
 
     /// The size as stored.
     pub fn size(&self) -> u64 {
-        (self.rows() * self.columns() * self.dtype().size()) as u64
+        (self.rows() * self.dtype().bytes(self.columns())) as u64
     }
 
     /// The bytes of one row.
     ///
     /// # Panics
     /// If there is no such row.
-    pub fn row(&self, mut index: usize) -> &[u8] {
+    pub fn row(&self, mut index: usize) -> Cow<'_, [u8]> {
         for part in &self.parts {
-            if index < part.rows {
-                let length = part.columns * part.dtype.size();
-                return &part.data.bytes()[index * length..][..length];
+            match index.checked_sub(part.shape()[0]) {
+                Some(rest) => index = rest,
+                None => return part.row(index),
             }
-            index -= part.rows;
         }
         panic!("a row past the end of a matrix was read")
     }
 
     /// Every number, row by row.
     pub fn to_f32(&self) -> Vec<f32> {
-        self.parts.iter().flat_map(Tensor::values).collect()
+        self.parts.iter().flat_map(Tensor::to_f32).collect()
     }
 
     /// Tells the parts that a backend now has its own copy.
     pub fn release(&self) {
-        self.parts.iter().for_each(|part| part.data.release());
+        self.parts.iter().for_each(Tensor::release);
     }
 }
 
@@ -198,6 +115,8 @@ impl RowOrder {
 
 #[cfg(test)]
 mod tests {
+    use half::bf16;
+
     use super::*;
 
     #[test]

@@ -11,13 +11,15 @@ use std::{
     time::Duration,
 };
 
-use lockstep_core::{PAGE_TOKENS, TokenId, scheduler};
+use lockstep_core::{Capacity, Limits, PAGE_TOKENS, Program, TokenId, scheduler};
 use lockstep_models::Generation;
 use lockstep_text::{Chat, Grammars};
 
 use crate::{
-    Device, Download, Engine, EngineInfo, Error, Sampling, Scheduler, device,
+    Device, Download, Engine, EngineInfo, Error, KvCacheDtype, Profiler, Quantization, Sampling, Scheduler,
+    device::{self, Chosen},
     limits::{self, Needs, Wanted},
+    precision::precision,
     prepare::Preparer,
     queue::Queue,
     scheduling::{Scheduling, spare_memory},
@@ -37,6 +39,8 @@ pub struct EngineBuilder {
     device: Device,
     threads: Option<usize>,
     gpu_memory_utilization: Option<f64>,
+    quantization: Option<Quantization>,
+    kv_cache_dtype: KvCacheDtype,
     wanted: Wanted,
     scheduling: Scheduling,
     swap: swap::Wanted,
@@ -54,6 +58,8 @@ impl EngineBuilder {
             device: Device::Auto,
             threads: None,
             gpu_memory_utilization: None,
+            quantization: None,
+            kv_cache_dtype: KvCacheDtype::default(),
             wanted: Wanted::default(),
             scheduling: Scheduling::default(),
             swap: swap::Wanted::default(),
@@ -79,6 +85,16 @@ impl EngineBuilder {
     /// weights and scratch leave of it. The default is 0.9.
     pub fn gpu_memory_utilization(self, share: f64) -> Self {
         EngineBuilder { gpu_memory_utilization: Some(share), ..self }
+    }
+
+    /// Rounds the weights as they load. A GGUF file that is quantised already is refused.
+    pub fn quantization(self, quantization: Quantization) -> Self {
+        EngineBuilder { quantization: Some(quantization), ..self }
+    }
+
+    /// What the KV cache keeps its numbers in. The default is f16.
+    pub fn kv_cache_dtype(self, kv_cache_dtype: KvCacheDtype) -> Self {
+        EngineBuilder { kv_cache_dtype, ..self }
     }
 
     /// The most tokens in a prompt and its reply together. The default is the model's own limit, or what the KV cache
@@ -185,28 +201,21 @@ impl EngineBuilder {
         EngineBuilder { on_download: Box::new(report), ..self }
     }
 
-    /// Downloads the model unless it is a folder or already cached, and loads it.
+    /// Downloads the model unless it is on disk or already cached, and loads it.
     pub fn load(mut self) -> Result<Engine, Error> {
         self.sampling.check().map_err(Error::in_settings)?;
         self.scheduling.check()?;
         if self.request_timeout.is_some_and(|timeout| timeout.is_zero()) {
             return Err(Error::settings("the request timeout is 0, which would end every request at once"));
         }
-        let threads = self.threads.map(checked_threads).transpose()?;
-        let utilization = self.gpu_memory_utilization.map(checked_utilization).transpose()?;
-        let chosen = device::choose(self.device, device::Settings { threads, utilization })?;
-        let source = Source::find(&self.model, &mut self.on_download)?;
-        let model = source.model().map_err(Error::model)?;
-        let sampling = self.sampling.or(suggested_sampling(&model.generation));
-        sampling.check().map_err(|cause| Error::model(format!("in the model's generation_config.json, {cause}")))?;
-
-        let program = model.graph.lower(chosen.backend.fusions()).map_err(Error::model)?;
-        let (vocabulary, weight_bytes, capacity) =
-            (program.vocabulary(), program.weight_bytes(), chosen.backend.capacity(&program));
-        let logits = program[program.logits()].width;
-        let scratch_bytes = &|limits: &_| chosen.backend.scratch_bytes(&program, limits);
-        let needs = Needs { context: model.context, scratch_bytes };
-        let (limits, sequences) = limits::fit(self.wanted, &needs, &capacity)?;
+        let path = self.model.clone();
+        let Fitted { chosen, source, generation, program, capacity, limits, sequences } = self.fit(&path)?;
+        let sampling = self.sampling.or(suggested_sampling(&generation));
+        sampling
+            .check()
+            .map_err(|cause| Error::model(format!("in the model's generation_config.json or its keys, {cause}")))?;
+        let (vocabulary, weight_bytes, logits) =
+            (program.vocabulary(), program.weight_bytes(), program[program.logits()].width);
         let (work, tiers) = (Work::of(&program), self.swap.open(capacity.page_bytes, lockstep_cpu::free_memory())?);
         let mut settings = self.scheduling.settings(limits, sequences, work.attention_parity());
         settings.swap = tiers.is_some();
@@ -240,6 +249,7 @@ impl EngineBuilder {
             max_num_seqs: sequences,
             max_num_batched_tokens: limits.step_tokens,
             kv_cache_tokens: limits.cache_tokens(),
+            kv_cache_dtype: self.kv_cache_dtype,
             kv_bytes_per_token: capacity.page_bytes / PAGE_TOKENS as u64,
             weight_bytes,
             scheduler: self.scheduling.scheduler(),
@@ -248,7 +258,7 @@ impl EngineBuilder {
             tool_format: chat.as_ref().map(|chat| chat.dialect().tool_format()),
             default_sampling: sampling,
         };
-        let eos = model.generation.eos_tokens.into_iter().chain(tokenizer.eos_token_id());
+        let eos = generation.eos_tokens.into_iter().chain(tokenizer.eos_token_id());
         let eos: Vec<_> = eos.filter(|&token| (token as usize) < vocabulary).collect();
 
         let markers = tokenizer.special_ids(chat.iter().flat_map(|chat| chat.dialect().markers()));
@@ -270,6 +280,37 @@ impl EngineBuilder {
         let queue = Queue::new(sequences.saturating_add(self.max_queued_requests));
         Ok(Engine { info: Arc::new(info), preparer: Arc::new(preparer), queue, work, worker: Arc::new(worker?) })
     }
+
+    /// Loads the model to time its ops, and not to serve requests.
+    pub fn profiler(mut self) -> Result<Profiler, Error> {
+        let Fitted { chosen, program, limits, .. } = self.fit(&self.model.clone())?;
+        Ok(Profiler { executor: chosen.backend.load(&program, limits).map_err(Error::device)?, program, limits })
+    }
+
+    fn fit<'a>(&mut self, model: &'a Path) -> Result<Fitted<'a>, Error> {
+        let threads = self.threads.map(checked_threads).transpose()?;
+        let utilization = self.gpu_memory_utilization.map(checked_utilization).transpose()?;
+        let chosen = device::choose(self.device, device::Settings { threads, utilization })?;
+        let source = Source::find(model, &mut self.on_download)?;
+        let model = source.model(precision(self.quantization, self.kv_cache_dtype)).map_err(Error::model)?;
+        let program = model.graph.lower(chosen.backend.fusions()).map_err(Error::model)?;
+        let capacity = chosen.backend.capacity(&program);
+        let scratch_bytes = &|limits: &_| chosen.backend.scratch_bytes(&program, limits);
+        let (limits, sequences) =
+            limits::fit(self.wanted, &Needs { context: model.context, scratch_bytes }, &capacity)?;
+        Ok(Fitted { chosen, source, generation: model.generation, program, capacity, limits, sequences })
+    }
+}
+
+/// A model and the sizes that it will have on a device, before any weight is packed.
+struct Fitted<'a> {
+    chosen: Chosen,
+    source: Source<'a>,
+    generation: Generation,
+    program: Program,
+    capacity: Capacity,
+    limits: Limits,
+    sequences: usize,
 }
 
 pub(crate) fn checked_threads(threads: usize) -> Result<NonZeroUsize, Error> {

@@ -5,7 +5,7 @@ use std::{fmt, path::Path, sync::Arc, time::Duration};
 use lockstep_text::Decoder;
 
 use crate::{
-    DeviceInfo, EngineBuilder, Error, Reply, Request, Sampling, Scheduler, Stats,
+    DeviceInfo, EngineBuilder, Error, KvCacheDtype, Reply, Request, Sampling, Scheduler, Stats,
     prepare::{Prepared, Preparer, reply_count},
     queue::{Place, Queue},
     stream::Stream,
@@ -43,6 +43,8 @@ pub struct EngineInfo {
     pub max_num_batched_tokens: usize,
     /// Tokens that the KV cache holds, over all requests.
     pub kv_cache_tokens: usize,
+    /// What it keeps them in.
+    pub kv_cache_dtype: KvCacheDtype,
     /// The KV cache's size for each token.
     pub kv_bytes_per_token: u64,
     /// The size of the weights.
@@ -60,7 +62,8 @@ pub struct EngineInfo {
 }
 
 impl Engine {
-    /// Starts loading `model`: a folder in transformers' format, or a Hugging Face id such as `owner/name`.
+    /// Starts loading `model`: a folder in transformers' format, a GGUF file, or a Hugging Face id such as `owner/name`
+    /// or, for one of a repository's GGUF files, `owner/name:Q4_K_M`.
     ///
     /// For measuring speed with no download, `random:llama-3.1-8b`, `random:llama-3.2-1b` and `random:tiny` name
     /// shapes with seeded random weights.

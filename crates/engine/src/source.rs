@@ -6,7 +6,7 @@ use std::{
 };
 
 use lockstep_hub::{Hub, Progress, Stored, is_repo_id};
-use lockstep_models::{Model, RANDOM_PREFIX};
+use lockstep_models::{Model, Precision, RANDOM_PREFIX};
 use lockstep_text::{ChatTemplate, Tokenizer};
 
 use crate::{Error, ErrorKind};
@@ -25,10 +25,10 @@ pub struct Download<'a> {
 
 pub(crate) type OnDownload<'a> = dyn FnMut(Download<'_>) -> ControlFlow<()> + Send + 'a;
 
-/// Downloads the latest version of a model into the Hugging Face cache, and returns its folder.
+/// Downloads the latest version of a model into the Hugging Face cache, and returns its folder or its GGUF file.
 ///
-/// `id` is `owner/name` or `owner/name@revision`. Returning `Break` from `on_download` stops the download, which the
-/// next call resumes.
+/// `id` is `owner/name` or `owner/name:QUANT`, and may end in `@revision`. Returning `Break` from `on_download` stops
+/// the download, which the next call resumes.
 pub fn pull(id: &str, mut on_download: impl FnMut(Download<'_>) -> ControlFlow<()> + Send) -> Result<PathBuf, Error> {
     if id.starts_with(RANDOM_PREFIX) {
         return Err(Error::new(ErrorKind::Download, format!("a {RANDOM_PREFIX} model needs no download; just run it")));
@@ -54,14 +54,21 @@ pub fn cached_models() -> Result<Vec<CachedModel>, Error> {
     Ok(runnable.map(|Stored { id, bytes, complete, .. }| CachedModel { id, bytes, complete }).collect())
 }
 
-/// Deletes every revision of a model from the Hugging Face cache, which other programs share.
+/// Says whether Lockstep runs the model in a folder or a GGUF file, as far as its config or its header shows.
+pub fn check_model(path: impl AsRef<Path>) -> Result<(), Error> {
+    Model::vet(path.as_ref()).map_err(Error::model)
+}
+
+/// Deletes a model from the Hugging Face cache, which other programs share: every revision of a repository, or for
+/// `owner/name:QUANT` those GGUF files alone.
 pub fn delete_cached_model(id: &str) -> Result<(), Error> {
     hub()?.remove(id).map_err(|cause| Error::new(ErrorKind::Download, cause))
 }
 
 /// Where a model comes from.
 pub(crate) enum Source<'a> {
-    Folder(PathBuf),
+    /// A folder or a GGUF file.
+    Stored(PathBuf),
     Random(&'a str),
 }
 
@@ -69,41 +76,53 @@ impl<'a> Source<'a> {
     pub fn find(model: &'a Path, on_download: &mut OnDownload<'_>) -> Result<Self, Error> {
         match model.to_str().filter(|name| name.starts_with(RANDOM_PREFIX)) {
             Some(name) => Ok(Source::Random(name)),
-            None => locate(model, on_download).map(Source::Folder),
+            None => locate(model, on_download).map(Source::Stored),
         }
     }
 
-    pub fn model(&self) -> Result<Model, lockstep_models::Error> {
+    pub fn model(&self, precision: Precision) -> Result<Model, lockstep_models::Error> {
         match self {
-            Source::Folder(folder) => Model::open(folder),
-            Source::Random(name) => Model::random(name),
+            Source::Stored(path) => Model::open_at(path, precision),
+            Source::Random(name) => Model::random(name, precision),
         }
     }
 
     pub fn text(&self, vocabulary: usize) -> Result<(Tokenizer, Option<ChatTemplate>), lockstep_text::Error> {
         match self {
-            Source::Folder(folder) => Ok((Tokenizer::from_dir(folder)?, ChatTemplate::from_dir(folder)?)),
+            Source::Stored(path) => lockstep_text::open(path),
             Source::Random(_) => Ok((Tokenizer::of_bytes(vocabulary)?, None)),
         }
     }
 }
 
-/// A folder as it is, or else a model from the cache, or else from the hub.
+/// A folder or a file as it is, or else a model from the cache, or else from the hub.
 fn locate(model: &Path, on_download: &mut OnDownload<'_>) -> Result<PathBuf, Error> {
-    if model.is_dir() {
-        return Ok(model.into());
-    }
     if model.exists() {
-        return Err(Error::model(format!(
-            "{} is a file; give a folder with config.json and safetensors weights",
-            model.display()
-        )));
+        return if model.is_dir() {
+            only_gguf(model).map(|file| file.unwrap_or(model.into()))
+        } else {
+            Ok(model.into())
+        };
+    }
+    if model.extension().is_some_and(|extension| extension == "gguf") && !model.to_string_lossy().contains(':') {
+        return Err(Error::model(format!("there is no file {}", model.display())));
     }
     let Some(id) = model.to_str().filter(|id| is_repo_id(id)) else {
-        return Err(Error::model(format!("{model:?} is neither a folder nor a Hugging Face id such as owner/name")));
+        return Err(Error::model(format!("{model:?} is not a folder, a file or a Hugging Face id such as owner/name")));
     };
     let hub = hub()?;
     hub.cached(id).map_or_else(|| download(&hub, id, on_download), Ok)
+}
+
+/// The GGUF model in a folder that has nothing else to load.
+fn only_gguf(folder: &Path) -> Result<Option<PathBuf>, Error> {
+    let models = if folder.join("config.json").exists() { Vec::new() } else { lockstep_hub::gguf_models(folder) };
+    match &models[..] {
+        [_, _, ..] => {
+            Err(Error::model(format!("{} has {} GGUF models; give the file of one", folder.display(), models.len())))
+        }
+        one => Ok(one.first().cloned()),
+    }
 }
 
 fn hub() -> Result<Hub, Error> {

@@ -2,7 +2,7 @@
 //!
 //! Padding, activations, norms and the lookup of embeddings are left out, so the counts never flatter a device.
 
-use lockstep_core::{Op, PAGE_TOKENS, Program, Rows};
+use lockstep_core::{Node, Op, Program, Rows, Step};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Work {
@@ -16,8 +16,12 @@ pub(crate) struct Work {
 
 impl Work {
     pub fn of(program: &Program) -> Self {
-        let mut work = Work { kv_bytes_per_token: program.page_bytes() as f64 / PAGE_TOKENS as f64, ..Work::default() };
-        for node in program.nodes() {
+        Work::of_nodes(program, program.nodes())
+    }
+
+    pub fn of_nodes(program: &Program, nodes: &[Node]) -> Self {
+        let mut work = Work::default();
+        for node in nodes {
             match node.op {
                 Op::Linear { matrix, .. } => {
                     let matrix = &program[matrix];
@@ -30,6 +34,8 @@ impl Work {
                 }
                 Op::Attention { layer, .. } => {
                     let heads = program[layer];
+                    work.kv_bytes_per_token +=
+                        program.kv_format().bytes(heads.kv * (heads.key_width + heads.value_width)) as f64;
                     work.flops_per_pair += 2.0 * (heads.queries * (heads.key_width + heads.value_width)) as f64;
                 }
                 Op::Embed { .. } | Op::Select { .. } | Op::Norm { .. } | Op::Map(_) | Op::Rope { .. } => {}
@@ -40,6 +46,15 @@ impl Work {
 
     pub fn decode_bytes(&self, sequences: usize, context: usize) -> f64 {
         self.matrix_bytes + sequences as f64 * context as f64 * self.kv_bytes_per_token
+    }
+
+    /// The bytes and the operations of a step.
+    pub fn of_step(&self, step: &Step) -> (f64, f64) {
+        let (tokens, draws) = (step.token_count() as f64, step.draws().count() as f64);
+        let context: usize = step.spans.iter().map(|span| span.end()).sum();
+        let pairs: usize = step.spans.iter().flat_map(|span| span.start.index() + 1..=span.end()).sum();
+        let flops = tokens * self.flops_per_token + draws * self.flops_per_draw + pairs as f64 * self.flops_per_pair;
+        (if flops > 0.0 { self.decode_bytes(1, context) } else { 0.0 }, flops)
     }
 
     /// The position at which attention costs a token as much as everything else does.
@@ -64,7 +79,8 @@ mod tests {
     fn only_the_work_that_is_done_is_counted_with_or_without_fusion() {
         let (qkv, rest, head) = (128.0 * 256.0, 128.0 * 128.0 + 3.0 * 128.0 * 256.0, 512.0 * 128.0);
         for fusions in [&[], Fusion::ALL] {
-            let work = Work::of(&Model::random("random:tiny").unwrap().graph.lower(fusions).unwrap());
+            let work =
+                Work::of(&Model::random("random:tiny", Default::default()).unwrap().graph.lower(fusions).unwrap());
             // The embedding table is not read, and each of two layers has a key and a value of 64 numbers.
             assert_eq!(work.decode_bytes(3, 10), 2.0 * (2.0 * (qkv + rest) + head + 30.0 * 2.0 * 128.0));
             // After the last attention one row is left, and ten tokens make 55 pairs in each of four heads.

@@ -1,4 +1,4 @@
-//! The two questions put to the hub: which commit a revision is, and which files lie at its top level.
+//! The two questions put to the hub: which commit a revision is, and which files it has.
 //! Commits and hashes are checked here, before they can become paths.
 
 use std::collections::BTreeMap;
@@ -23,7 +23,7 @@ pub(crate) struct Entry {
     pub digest: Option<Digest>,
 }
 
-/// Files by name. Those with unsafe names are left out.
+/// Files by name: those at the top level and, for a GGUF model, those one folder down. Those with unsafe names are left out.
 pub(crate) type Listing = BTreeMap<String, Entry>;
 
 pub(crate) fn commit(client: &Client, id: &RepoId) -> Result<Commit, Error> {
@@ -57,11 +57,14 @@ struct Object {
 
 pub(crate) fn listing(client: &Client, id: &RepoId, commit: &Commit) -> Result<Listing, Error> {
     let first = format!("api/models/{}/tree/{}", id.repo(), commit.as_str());
-    let mut path = first.clone();
+    let (mut path, depth) =
+        if id.quant().is_some() { (format!("{first}?recursive=true"), 2) } else { (first.clone(), 1) };
     let mut listing = Listing::new();
     for _ in 0..MAX_PAGES {
         let (items, link): (Vec<TreeItem>, _) = get_json(client, id, &path)?;
-        for item in items.into_iter().filter(|item| item.r#type == "file" && is_file_name(&item.path)) {
+        for item in
+            items.into_iter().filter(|item| item.r#type == "file" && item.path.splitn(depth, '/').all(is_file_name))
+        {
             let entry = match item.lfs {
                 Some(lfs) => Entry { size: lfs.size, digest: Digest::lfs(&lfs.oid) },
                 None => Entry { size: item.git.size, digest: Digest::git(&item.git.oid) },

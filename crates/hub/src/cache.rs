@@ -101,7 +101,7 @@ impl RepoCache {
 
     /// Makes a blob appear in a snapshot as `name`.
     pub fn link(&self, commit: &Commit, name: &str, digest: &Digest) -> Result<(), Error> {
-        let target: PathBuf = ["..", "..", "blobs", digest.as_str()].iter().collect();
+        let target: PathBuf = name.split('/').map(|_| "..").chain(["..", "blobs", digest.as_str()]).collect();
         publish(&self.snapshot(commit).join(name), |temporary| {
             // Windows allows symbolic links only to some accounts, and some file systems have no links at all.
             symlink(&target, temporary).or_else(|_| link_or_copy(&self.blob(digest), temporary))

@@ -11,6 +11,7 @@ use serde::de::IgnoredAny;
 
 use crate::cache::{RepoCache, Sizes, file_len};
 use crate::files::{self, CONFIG, GENERATION_CONFIG, INDEX, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS};
+use crate::gguf::Models;
 use crate::names::RepoId;
 
 /// The safetensors format's own limit.
@@ -19,6 +20,9 @@ const MAX_HEADER_BYTES: u64 = 100_000_000;
 pub(crate) fn snapshot(cache: &RepoCache, id: &RepoId) -> Option<PathBuf> {
     let commit = cache.commit(id)?;
     let folder = cache.snapshot(&commit);
+    if let Some(quant) = id.quant() {
+        return Some(folder.join(&Models::in_folder(&folder).find(quant)?[0]));
+    }
     let complete = match cache.sizes(&commit) {
         Some(sizes) => matches_listing(&folder, &sizes),
         None => looks_complete(&folder, |name| cache.is_marked_absent(&commit, name)),

@@ -95,7 +95,8 @@ impl Download<'_> {
     }
 
     fn attempt(&self, partial: &mut Partial<'_>, report: Report<'_>) -> Result<(), Error> {
-        let path = format!("{}/resolve/{}/{}", self.id.repo(), self.commit.as_str(), segment(self.name));
+        let name = Vec::from_iter(self.name.split('/').map(segment)).join("/");
+        let path = format!("{}/resolve/{}/{name}", self.id.repo(), self.commit.as_str());
         let response = self.client.get(self.id, &path, partial.len)?;
         let mut position = match response.status().as_u16() {
             206 => header_text(&response, "content-range")

@@ -14,7 +14,7 @@ pub enum Error {
         /// The repository.
         id: String,
     },
-    #[error("{id:?} is not a model id; write it as owner/name or owner/name@revision")]
+    #[error("{id:?} is not a model id; write it as owner/name or owner/name:QUANT, with @revision after it if need be")]
     MalformedId { id: String },
     #[error("{name} is not usable; {remedy}")]
     Setting { name: &'static str, remedy: &'static str },
@@ -40,6 +40,10 @@ pub enum Error {
     Io { path: PathBuf, cause: io::Error },
     #[error("{id} has no model.safetensors, whole or sharded; choose a repository with safetensors weights")]
     NoWeights { id: String },
+    #[error("{repo} has no GGUF files; leave out the colon and what follows it, or choose a repository that has")]
+    NoGguf { repo: String },
+    #[error("{id} names none of that repository's GGUF files; write {repo}:QUANT, where QUANT is one of {choices}")]
+    NoQuant { id: String, repo: String, choices: String },
     #[error("{id} has no config.json; choose a repository in the transformers format")]
     NoConfig { id: String },
     #[error("model.safetensors.index.json of {id} {fault}; choose another revision or repository")]

@@ -11,6 +11,7 @@ mod digest;
 mod download;
 mod error;
 mod files;
+mod gguf;
 mod http;
 mod inventory;
 mod lock;
@@ -43,9 +44,14 @@ pub struct Progress<'a> {
     pub total: u64,
 }
 
-/// Whether `text` is `name` or `owner/name`, optionally followed by `@revision`.
+/// Whether `text` is `name` or `owner/name`, optionally followed by `:QUANT` and then by `@revision`.
 pub fn is_repo_id(text: &str) -> bool {
     RepoId::parse(text).is_ok()
+}
+
+/// The first file of each whole GGUF model in a folder, or one folder down.
+pub fn gguf_models(folder: &Path) -> Vec<PathBuf> {
+    gguf::Models::in_folder(folder).tagged().map(|(_, files)| folder.join(&files[0])).collect()
 }
 
 /// A model hub and the local cache of its files.
@@ -67,15 +73,17 @@ impl Hub {
         Ok(Hub { client: Client::new(&settings)?, cache: settings.cache, offline: settings.offline })
     }
 
-    /// The snapshot folder, if everything needed to run the model is in the cache. Never uses the network.
+    /// The snapshot folder, or with `:QUANT` the first GGUF file, if everything needed to run the model is in the cache.
+    /// Never uses the network.
     pub fn cached(&self, id: &str) -> Option<PathBuf> {
         let id = RepoId::parse(id).ok()?;
         complete::snapshot(&RepoCache::new(&self.cache, &id), &id)
     }
 
-    /// Resolves the revision to a commit, downloads what is missing and returns the snapshot folder.
+    /// Resolves the revision to a commit, downloads what is missing and returns what [`Hub::cached`] then does.
     ///
-    /// `vet` sees the folder once it holds `config.json`; if it returns false nothing more is fetched.
+    /// `vet` sees the folder once it holds `config.json`; if it returns false nothing more is fetched. It does not
+    /// see GGUF files.
     /// `progress` cancels by returning `Break`, and the next pull resumes. In offline mode this is [`Hub::cached`].
     pub fn pull(
         &self,

@@ -5,19 +5,22 @@ use std::fmt;
 
 use crate::Error;
 
-/// A repository and a revision in it.
+/// A repository, a revision in it, and perhaps one of its GGUF models.
 #[derive(Debug, PartialEq)]
 pub(crate) struct RepoId {
     repo: String,
     revision: String,
+    quant: Option<String>,
 }
 
 impl RepoId {
     pub fn parse(text: &str) -> Result<RepoId, Error> {
         let (repo, revision) = text.split_once('@').unwrap_or((text, "main"));
-        let repo_ok = repo.splitn(2, '/').all(is_repo_part) && !repo.ends_with(".git");
+        let (repo, quant) = repo.split_once(':').map_or((repo, None), |(repo, quant)| (repo, Some(quant)));
+        let repo_ok =
+            quant.is_none_or(is_file_name) && repo.splitn(2, '/').all(is_repo_part) && !repo.ends_with(".git");
         if repo_ok && revision.len() <= 200 && revision.split('/').all(is_file_name) {
-            Ok(RepoId { repo: repo.into(), revision: revision.into() })
+            Ok(RepoId { repo: repo.into(), revision: revision.into(), quant: quant.map(String::from) })
         } else {
             Err(Error::MalformedId { id: text.into() })
         }
@@ -29,6 +32,10 @@ impl RepoId {
 
     pub fn revision(&self) -> &str {
         &self.revision
+    }
+
+    pub fn quant(&self) -> Option<&str> {
+        self.quant.as_deref()
     }
 
     /// The commit, if the revision is one and so needs no resolving.
@@ -44,10 +51,9 @@ impl RepoId {
 
 impl fmt::Display for RepoId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.revision() {
-            "main" => f.write_str(&self.repo),
-            revision => write!(f, "{}@{revision}", self.repo),
-        }
+        f.write_str(&self.repo)?;
+        self.quant().map_or(Ok(()), |quant| write!(f, ":{quant}"))?;
+        if self.revision == "main" { Ok(()) } else { write!(f, "@{}", self.revision) }
     }
 }
 

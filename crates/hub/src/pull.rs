@@ -10,6 +10,7 @@ use crate::cache::{RepoCache, discard, file_len, private_name};
 use crate::download::Download;
 use crate::error::{Error, at};
 use crate::files::{self, CONFIG, INDEX, WEIGHTS};
+use crate::gguf::Models;
 use crate::http::Client;
 use crate::names::{Commit, RepoId};
 use crate::{Progress, lock};
@@ -23,9 +24,21 @@ pub(crate) fn run(
 ) -> Result<PathBuf, Error> {
     let commit = api::commit(client, id)?;
     let listing = api::listing(client, id, &commit)?;
+    let (snapshot, models) = (cache.snapshot(&commit), Models::among(listing.keys()));
+    let mut pull = Pull { client, cache, id, commit: &commit, listing: &listing, progress, done: 0, total: 0 };
+    let absent = || match (id.repo().into(), models.choices(), id.quant()) {
+        (_, choices, None) if choices.is_empty() => Error::NoWeights { id: id.to_string() },
+        (repo, choices, _) if choices.is_empty() => Error::NoGguf { repo },
+        (repo, choices, _) => Error::NoQuant { id: id.to_string(), repo, choices },
+    };
+    if let Some(quant) = id.quant() {
+        let files = models.find(quant).ok_or_else(absent)?;
+        pull.fetch_all(&Vec::from_iter(files.iter().map(String::as_str)), &[])?;
+        return cache.save_commit(id, &commit).map(|()| snapshot.join(&files[0]));
+    }
     let sharded = !listing.contains_key(WEIGHTS);
     if sharded && !listing.contains_key(INDEX) {
-        return Err(Error::NoWeights { id: id.to_string() });
+        return Err(absent());
     }
     if !listing.contains_key(CONFIG) {
         return Err(Error::NoConfig { id: id.to_string() });
@@ -39,8 +52,6 @@ pub(crate) fn run(
         likely_weights = names.filter(|name| name.starts_with("model") && name.ends_with(".safetensors")).collect();
     }
 
-    let snapshot = cache.snapshot(&commit);
-    let mut pull = Pull { client, cache, id, commit: &commit, listing: &listing, progress, done: 0, total: 0 };
     pull.fetch_all(&[CONFIG], &[&small[..], &likely_weights].concat())?;
     if !vet(&snapshot) {
         return Err(Error::Declined { id: id.to_string() });

@@ -1,94 +1,85 @@
-//! The tensors of a safetensors checkpoint, whole or sharded, or random ones in their place.
+//! A model's tensors under the names that transformers gives them, wherever they come from.
 //!
 //! An architecture takes each tensor by name and expected shape, and none may be left over. So a config and weights
 //! from different models never load together.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use lockstep_core::{Bytes, Dtype, Tensor};
-use safetensors::{SafeTensorError, SafeTensors};
+use lockstep_gguf::Mapped;
 
-use crate::{
-    Error,
-    config::Config,
-    mapped::{self, Mapped},
-    random,
-};
-
-const WHOLE: &str = "model.safetensors";
-const INDEX: &str = "model.safetensors.index.json";
+use crate::{Error, Precision, fp8, gguf, random};
 
 pub struct Checkpoint {
-    folder: PathBuf,
+    path: PathBuf,
+    origin: Origin,
+    /// By the names in the files.
     entries: BTreeMap<String, Entry>,
-    /// Makes whatever is asked for, in place of the entries.
-    random: Option<random::Tensors>,
+    pub precision: Precision,
 }
 
-struct Entry {
-    dtype: safetensors::Dtype,
-    shape: Vec<usize>,
-    data: Mapped,
+pub enum Origin {
+    Transformers,
+    Gguf(gguf::Naming),
+    /// Makes whatever is asked for, in place of the entries.
+    Random(random::Tensors),
+}
+
+pub struct Entry {
+    pub kind: Kind,
+    pub shape: Vec<usize>,
+    pub data: Mapped,
+}
+
+#[derive(PartialEq)]
+pub enum Kind {
+    Usable(Dtype),
+    /// With a scale for each block of this shape, in another tensor.
+    Fp8([usize; 2]),
+    /// By name.
+    Other(String),
 }
 
 impl Checkpoint {
-    pub fn open(folder: &Path) -> Result<Self, Error> {
-        let mut checkpoint = Checkpoint { folder: folder.into(), entries: BTreeMap::new(), random: None };
-        for file in weight_files(folder)? {
-            checkpoint.add_file(&folder.join(file))?;
-        }
-        // Older checkpoints store the rotary frequencies, which follow from the config.
-        checkpoint.entries.retain(|name, _| !name.ends_with("rotary_emb.inv_freq"));
-        Ok(checkpoint)
+    pub fn new(path: &Path, origin: Origin, entries: BTreeMap<String, Entry>, precision: Precision) -> Self {
+        Checkpoint { path: path.into(), origin, entries, precision }
     }
 
-    pub fn random() -> Self {
-        Checkpoint { folder: PathBuf::new(), entries: BTreeMap::new(), random: Some(random::Tensors::default()) }
-    }
-
-    fn add_file(&mut self, path: &Path) -> Result<(), Error> {
-        let file = mapped::map(path).map_err(|cause| Error::opening(path, cause))?;
-        let (header, metadata) = SafeTensors::read_metadata(&file).map_err(|cause| unreadable(path, &file, &cause))?;
-        for (name, info) in metadata.tensors() {
-            let start = size_of::<u64>() + header;
-            let data = Mapped { file: file.clone(), range: start + info.data_offsets.0..start + info.data_offsets.1 };
-            if self.entries.insert(name.clone(), Entry { dtype: info.dtype, shape: info.shape.clone(), data }).is_some()
-            {
-                return Err(self.mismatch(format!("tensor {name:?} is in two shards")));
-            }
-        }
-        Ok(())
+    pub fn random(precision: Precision) -> Self {
+        Checkpoint::new(Path::new(""), Origin::Random(random::Tensors::default()), BTreeMap::new(), precision)
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.entries.contains_key(name)
+        self.entries.contains_key(&self.stored_name(name))
     }
 
+    /// Rounded as the precision asks.
     pub fn matrix(&mut self, name: &str, rows: usize, columns: usize) -> Result<Tensor, Error> {
-        match &mut self.random {
-            Some(random) => Ok(random.matrix(rows, columns)),
-            None => self.take(name, &[rows, columns]),
-        }
+        self.take(name, &[rows, columns], self.precision)
+    }
+
+    /// The same for a matrix with a row for each token, which suffers most from few bits.
+    pub fn table(&mut self, name: &str, rows: usize, columns: usize) -> Result<Tensor, Error> {
+        self.take(name, &[rows, columns], self.precision.at_least_8_bits())
     }
 
     pub fn vector(&mut self, name: &str, length: usize) -> Result<Tensor, Error> {
-        match &mut self.random {
-            Some(random) => Ok(random.vector(length)),
-            None => self.take(name, &[length]),
-        }
+        self.take(name, &[length], Precision::default())
     }
 
     /// Forgets tensor `copy` if it has the same contents as `original`.
     pub fn drop_if_copy(&mut self, copy: &str, original: &str) {
-        if let (Some(a), Some(b)) = (self.entries.get(copy), self.entries.get(original))
-            && (a.dtype, &a.shape, a.data.bytes()) == (b.dtype, &b.shape, b.data.bytes())
+        let [copy, original] = [copy, original].map(|name| self.stored_name(name));
+        if let (Some(a), Some(b)) = (self.entries.get(&copy), self.entries.get(&original))
+            && (&a.kind, &a.shape, a.data.bytes()) == (&b.kind, &b.shape, b.data.bytes())
+            && matches!(a.kind, Kind::Usable(_))
         {
             a.data.release();
-            self.entries.remove(copy);
+            self.entries.remove(&copy);
         }
     }
 
@@ -100,61 +91,50 @@ impl Checkpoint {
         }
     }
 
-    fn take(&mut self, name: &str, shape: &[usize]) -> Result<Tensor, Error> {
-        let entry = self.entries.remove(name).ok_or_else(|| self.mismatch(format!("tensor {name:?} is missing")))?;
-        let dtype = match entry.dtype {
-            safetensors::Dtype::F32 => Dtype::F32,
-            safetensors::Dtype::F16 => Dtype::F16,
-            safetensors::Dtype::BF16 => Dtype::Bf16,
-            other => {
-                let what = format!("type {other} of tensor {name:?}");
-                return Err(Error::Unsupported {
-                    path: self.folder.clone(),
-                    what,
-                    supported: "BF16, F16 and F32".into(),
-                });
+    fn stored_name(&self, name: &str) -> String {
+        if let Origin::Gguf(naming) = &self.origin { naming.name(name) } else { name.into() }
+    }
+
+    fn take(&mut self, asked: &str, shape: &[usize], precision: Precision) -> Result<Tensor, Error> {
+        if let Origin::Random(random) = &mut self.origin {
+            return Ok(precision.round(if let &[rows, columns] = shape {
+                random.matrix(rows, columns)
+            } else {
+                random.vector(shape[0])
+            }));
+        }
+        let name = self.stored_name(asked);
+        let entry = self.entries.remove(&name).ok_or_else(|| self.mismatch(format!("tensor {name:?} is missing")))?;
+        let (data, sides) = (Arc::new(entry.data), [shape[0], shape.get(1).copied().unwrap_or(1)]);
+        let unsupported = |kind: &str, supported: &str| {
+            let what = format!("type {kind} of tensor {name:?}");
+            Err(Error::Unsupported { path: self.path.clone(), what, supported: supported.into() })
+        };
+        let tensor = match entry.kind {
+            Kind::Other(kind) => return unsupported(&kind, "BF16, F16, F32 and block-scaled F8_E4M3"),
+            _ if entry.shape != shape => {
+                return Err(self.mismatch(format!("tensor {name:?} has shape {:?}, not {shape:?}", entry.shape)));
+            }
+            Kind::Usable(Dtype::Quant(quant)) if shape.len() == 1 => {
+                return unsupported(&format!("{quant:?}"), "only BF16, F16 and F32 for a vector");
+            }
+            Kind::Usable(Dtype::Quant(_)) if self.precision.weights.is_some() => {
+                return Err(Error::AlreadyQuantised { path: self.path.clone() });
+            }
+            Kind::Usable(dtype) => precision.round(Tensor::new(dtype, sides, data)),
+            Kind::Fp8(block) => {
+                let blocks = [0, 1].map(|side| sides[side].div_ceil(block[side]));
+                let scales = self.take(&format!("{name}_scale_inv"), &blocks, Precision::default())?;
+                precision.at_most_8_bits().round(fp8::widen(data, sides, block, scales.to_f32()))
             }
         };
-        if entry.shape != shape {
-            return Err(self.mismatch(format!("tensor {name:?} has shape {:?}, not {shape:?}", entry.shape)));
-        }
-        Ok(Tensor::new(dtype, [shape[0], shape.get(1).copied().unwrap_or(1)], Arc::new(entry.data)))
+        Ok(if let Origin::Gguf(naming) = &self.origin { naming.in_order(&name, tensor) } else { tensor })
     }
 
     fn mismatch(&self, fault: String) -> Error {
-        Error::Mismatch { folder: self.folder.clone(), fault }
-    }
-}
-
-fn weight_files(folder: &Path) -> Result<BTreeSet<String>, Error> {
-    if folder.join(WHOLE).exists() {
-        return Ok([WHOLE.into()].into());
-    }
-    let remedy =
-        "Lockstep reads safetensors weights, whole or sharded, so download or convert the model in that format";
-    let index =
-        Config::read_if_present(&folder.join(INDEX))?.ok_or(Error::Missing { path: folder.join(WHOLE), remedy })?;
-    let shards: BTreeMap<String, String> = index.required("weight_map", Config::optional)?;
-    match shards.values().find(|file| Path::new(file).file_name() != Some(file.as_ref())) {
-        Some(file) => Err(index.fault(format!("shard {file:?} is not a file beside the index"))),
-        None => Ok(shards.into_values().collect()),
-    }
-}
-
-fn unreadable(path: &Path, file: &[u8], cause: &SafeTensorError) -> Error {
-    use SafeTensorError::{HeaderTooSmall, InvalidHeaderLength, MetadataIncompleteBuffer};
-    let fault = match cause {
-        _ if file.starts_with(b"version https://git-lfs") => {
-            return Error::Missing {
-                path: path.into(),
-                remedy: "only its Git LFS pointer is there, so run `git lfs pull`",
-            };
+        match self.origin {
+            Origin::Gguf(_) => Error::Damaged { path: self.path.clone(), fault },
+            _ => Error::Mismatch { folder: self.path.clone(), fault },
         }
-        HeaderTooSmall | InvalidHeaderLength => format!("it is cut short inside its header, at {} bytes", file.len()),
-        MetadataIncompleteBuffer => {
-            format!("it is cut short or padded: its header does not add up to its {} bytes", file.len())
-        }
-        _ => format!("it is not a valid safetensors file ({cause})"),
-    };
-    Error::Damaged { path: path.into(), fault }
+    }
 }

@@ -10,7 +10,7 @@ use crate::Error;
 pub const FILE: &str = "config.json";
 
 /// No size in a real model comes near this, and products of two such sizes cannot overflow.
-const LARGEST_SIZE: usize = 1 << 24;
+pub const LARGEST_SIZE: usize = 1 << 24;
 
 #[derive(Clone, Debug)]
 pub struct Config {

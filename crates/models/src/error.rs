@@ -22,8 +22,20 @@ pub enum Error {
     Mismatch { folder: PathBuf, fault: String },
     #[error("there is no model {name:?}; those with random weights are {known}")]
     UnknownRandom { name: String, known: String },
-    #[error("config.json describes a model that cannot be built ({0}); correct the file or download it again")]
-    Graph(#[from] GraphError),
+    #[error("{path} is quantised already; leave out --quantization, or give a model with 16-bit weights")]
+    AlreadyQuantised { path: PathBuf },
+    #[error("the config describes a model that cannot be built ({0}); correct the file or download it again")]
+    Graph(GraphError),
+    #[error("{0}; leave out --kv-cache-dtype")]
+    Cache(GraphError),
+    #[error(transparent)]
+    Gguf(#[from] lockstep_gguf::Error),
+}
+
+impl From<GraphError> for Error {
+    fn from(cause: GraphError) -> Self {
+        if matches!(cause, GraphError::Unquantisable(_)) { Error::Cache(cause) } else { Error::Graph(cause) }
+    }
 }
 
 impl Error {

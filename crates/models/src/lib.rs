@@ -4,20 +4,26 @@ mod architectures;
 mod checkpoint;
 mod config;
 mod error;
+mod fp8;
 mod generation;
-mod mapped;
+mod gguf;
+mod precision;
 mod random;
 mod rope;
 #[cfg(test)]
 mod tests;
+mod transformers;
 
 use std::path::Path;
 
+use architectures::Architecture;
 use checkpoint::Checkpoint;
 use config::Config;
 pub use error::Error;
 pub use generation::Generation;
 use lockstep_core::Graph;
+use lockstep_gguf::Gguf;
+pub use precision::{Precision, Rounding};
 pub use random::PREFIX as RANDOM_PREFIX;
 
 /// A checkpoint, ready to lower. Its weights are mapped and not yet read.
@@ -32,25 +38,50 @@ pub struct Model {
 }
 
 impl Model {
-    /// Opens a folder in transformers' format.
-    pub fn open(folder: &Path) -> Result<Model, Error> {
-        let config = Config::read(&folder.join(config::FILE))?;
+    /// Opens a folder in transformers' format or a GGUF file, as it is stored.
+    pub fn open(path: &Path) -> Result<Model, Error> {
+        Model::open_at(path, Precision::default())
+    }
+
+    /// The same, with weights or a cache of fewer bits.
+    pub fn open_at(path: &Path, precision: Precision) -> Result<Model, Error> {
+        if !path.is_dir() {
+            let file = Gguf::open(path)?;
+            let (architecture, generation) = (architectures::find(&gguf::config(&file)?)?, gguf::generation(&file)?);
+            return Model::build(&*architecture, gguf::checkpoint(file, precision)?, generation);
+        }
+        let config = Config::read(&path.join(config::FILE))?;
         let architecture = architectures::find(&config)?;
-        let mut checkpoint = Checkpoint::open(folder)?;
-        let graph = architecture.graph(&mut checkpoint)?;
-        checkpoint.finish()?;
-        Ok(Model { graph, context: architecture.context(), generation: Generation::read(folder, &config)? })
+        Model::build(
+            &*architecture,
+            transformers::checkpoint(path, &config, precision)?,
+            Generation::read(path, &config)?,
+        )
     }
 
     /// Makes a model with a built-in shape and seeded random weights, by a name such as `random:tiny`.
-    pub fn random(name: &str) -> Result<Model, Error> {
-        let architecture = architectures::find(&random::config(name)?)?;
-        let graph = architecture.graph(&mut Checkpoint::random())?;
-        Ok(Model { graph, context: architecture.context(), generation: Generation::default() })
+    pub fn random(name: &str, precision: Precision) -> Result<Model, Error> {
+        Model::build(
+            &*architectures::find(&random::config(name)?)?,
+            Checkpoint::random(precision),
+            Generation::default(),
+        )
     }
 
-    /// Says whether the model is supported, from its `config.json` alone, so that no weights need be downloaded.
-    pub fn vet(folder: &Path) -> Result<(), Error> {
-        architectures::find(&Config::read(&folder.join(config::FILE))?).map(drop)
+    /// Says whether the model is supported. Of a folder it needs only `config.json`, so no weights need be downloaded.
+    pub fn vet(path: &Path) -> Result<(), Error> {
+        let config =
+            if path.is_dir() { Config::read(&path.join(config::FILE))? } else { gguf::config(&Gguf::open(path)?)? };
+        architectures::find(&config).map(drop)
+    }
+
+    fn build(
+        architecture: &dyn Architecture,
+        mut checkpoint: Checkpoint,
+        generation: Generation,
+    ) -> Result<Model, Error> {
+        let graph = architecture.graph(&mut checkpoint)?;
+        checkpoint.finish()?;
+        Ok(Model { graph, context: architecture.context(), generation })
     }
 }

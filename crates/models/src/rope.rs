@@ -3,7 +3,7 @@
 //! Frequencies are rounded to f32 where transformers rounds them, since far along a context one unit in their last
 //! place is a visible angle.
 
-use std::f64::consts::TAU;
+use std::{f64::consts::TAU, iter::repeat};
 
 use lockstep_core::Rotary;
 
@@ -26,7 +26,10 @@ pub fn read(config: &Config, head_width: usize) -> Result<Rope, Error> {
     }
     let base = either("rope_theta")?.unwrap_or(10_000.0);
     let exponents = (0..head_width / 2).map(|pair| (2 * pair) as f32 / head_width as f32);
-    let plain = exponents.map(|exponent| 1.0 / libm::pow(base, exponent.into()) as f32);
+    // Only a GGUF file has these.
+    let divisors = scaling.optional::<Vec<f32>>("frequency_divisors")?.into_iter().flatten().chain(repeat(1.0));
+    let plain =
+        exponents.zip(divisors).map(|(exponent, divisor)| 1.0 / libm::pow(base, exponent.into()) as f32 / divisor);
     let trained = either("original_max_position_embeddings")?.unwrap_or(context as f64);
 
     let kind: Option<String> = match &section {

@@ -31,6 +31,9 @@ pub enum Error {
         /// What is wrong with it.
         cause: String,
     },
+    /// A GGUF file is damaged, or has a tokenizer of an unknown kind.
+    #[error(transparent)]
+    Gguf(#[from] lockstep_gguf::Error),
     /// The tokenizer turns tokens into text in a way that is not implemented.
     #[error("{path} has an unsupported decoder step, {step}; use a model with a byte-level or SentencePiece tokenizer")]
     UnsupportedDecoder {
@@ -46,7 +49,9 @@ pub enum Error {
         cause: String,
     },
     /// The chat template does not compile.
-    #[error("the chat template in {path} is not valid: {cause}; put a corrected one in chat_template.jinja")]
+    #[error(
+        "the chat template in {path} is not valid: {cause}; put a corrected one in chat_template.jinja, or in the GGUF file"
+    )]
     TemplateSyntax {
         /// The template's file.
         path: PathBuf,

@@ -8,6 +8,7 @@ mod chat;
 mod config;
 mod decoder;
 mod error;
+mod gguf;
 mod grammar;
 mod reply;
 mod stop;
@@ -22,3 +23,8 @@ pub use reply::{Part, ReplyParser, Start};
 pub use stop::{Scanned, StopMatcher};
 pub use template::ChatTemplate;
 pub use tokenizer::Tokenizer;
+
+/// The tokenizer and the chat template of a folder in transformers' format, or of a GGUF file.
+pub fn open(path: &std::path::Path) -> Result<(Tokenizer, Option<ChatTemplate>), Error> {
+    if path.is_dir() { Ok((Tokenizer::from_dir(path)?, ChatTemplate::from_dir(path)?)) } else { gguf::open(path) }
+}

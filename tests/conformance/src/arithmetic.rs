@@ -4,7 +4,10 @@
 
 use lockstep_core::{Dtype, Op, Program};
 
-use crate::{Tolerance, ops::Case};
+use crate::{
+    Tolerance,
+    ops::{Case, Tail},
+};
 
 /// A class of arithmetic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +26,11 @@ impl Arithmetic {
         match (self, case) {
             (Arithmetic::Reference, Case::Linear { dtype: Dtype::F32, .. }) => Tolerance::F32,
             (Arithmetic::Reference, _) | (Arithmetic::Rounded, Case::Embed(..)) => Tolerance::NONE,
+            // Integer sums and unfused scaling leave a device nothing to do in its own way, but for a gate's exponential.
+            (_, Case::Linear { dtype: Dtype::Quant(_), tail: Tail::BiasGate, .. }) => Tolerance::F32,
+            (_, Case::Linear { dtype: Dtype::Quant(_), .. } | Case::Embed(Dtype::Quant(_), _) | Case::Join(..)) => {
+                Tolerance::NONE
+            }
             (Arithmetic::Rounded, Case::Attention(..) | Case::Chain(_)) => Tolerance::F16,
             (Arithmetic::MatrixUnits, Case::Linear { dtype: Dtype::Bf16 | Dtype::F32, .. }) => Tolerance::BF16_UNITS,
             (Arithmetic::MatrixUnits, Case::Linear { .. } | Case::Attention(..) | Case::Chain(_)) => {
@@ -33,7 +41,15 @@ impl Arithmetic {
     }
 
     /// Promise 1's bound for a whole model.
+    ///
+    /// The promise does not cover quantised weights. Their operands are rounded four times as coarsely as bf16's, and a
+    /// last-place difference between two devices soon has them rounding independently, so they get four times its bound.
     pub fn bound(self, program: &Program) -> Bound {
+        let is_quantised =
+            |op| matches!(op, Op::Linear { matrix, .. } if matches!(program[matrix].dtype(), Dtype::Quant(_)));
+        if program.nodes().iter().any(|node| is_quantised(node.op)) {
+            return Bound { mean_error: 0.12 };
+        }
         let in_bf16 = |op| matches!(op, Op::Linear { matrix, .. } if program[matrix].dtype() != Dtype::F16);
         let uses_bf16 = self == Arithmetic::MatrixUnits && program.nodes().iter().any(|node| in_bf16(node.op));
         Bound { mean_error: if uses_bf16 { 0.03 } else { 0.01 } }

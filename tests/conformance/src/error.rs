@@ -10,7 +10,7 @@ pub enum Error {
     UnknownDevice { name: String, known: String },
     #[error("there is no device {name}: {reason}")]
     AbsentDevice { name: String, reason: String },
-    #[error("{0:?} is neither a folder nor a Hugging Face id such as owner/name")]
+    #[error("{0:?} is not a folder, a file or a Hugging Face id such as owner/name")]
     NoModel(std::path::PathBuf),
     #[error("--tokens must be from {least} to {most} for this model, not {given}")]
     Tokens { given: usize, least: usize, most: usize },

@@ -5,7 +5,9 @@
 //! and values, before and after, and must give the same bits. Steps overlap, so an intruder's rows must also leave
 //! alone the results of the step before.
 
-use lockstep_core::{Choice, Device, Draw, Heads, PAGE_TOKENS, PageId, Position, SequenceId, Span, Step, TokenId};
+use lockstep_core::{
+    Choice, Device, Draw, Heads, KvFormat, PAGE_TOKENS, PageId, Position, SequenceId, Span, Step, TokenId,
+};
 
 use crate::{
     Failure,
@@ -26,7 +28,7 @@ const BYSTANDERS: [(usize, &[u32]); 3] = [(37, &[0, 10, 2]), (15, &[4]), (17, &[
 const INTRUDERS: [u32; 5] = [1, 3, 5, 7, 9];
 
 /// Runs the case for one layout of heads.
-pub fn check(device: &dyn Device, heads: Heads) -> Result<(), Failure> {
+pub fn check(device: &dyn Device, heads: Heads, format: KvFormat) -> Result<(), Failure> {
     let bystanders =
         |span: fn(usize, &[u32]) -> Span| Step { spans: BYSTANDERS.map(|(n, pages)| span(n, pages)).into() };
     let intruders = |count: usize, start, length| Step {
@@ -45,7 +47,7 @@ pub fn check(device: &dyn Device, heads: Heads) -> Result<(), Failure> {
         read,
     ]);
 
-    let program = Case::Attention(heads, &[]).graph(&mut Random::new(1))?.lower(device.fusions())?;
+    let program = Case::Attention(heads, &[], format).graph(&mut Random::new(1))?.lower(device.fusions())?;
     let mut outcomes = Vec::new();
     overlap(&mut *device.load(&program, plan.limits)?, &plan.steps, |_, step| outcomes.push(step))?;
     if let Some(draw) = outcomes[1].iter().position(Result::is_err) {

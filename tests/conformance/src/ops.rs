@@ -5,8 +5,10 @@
 //! padding, a stale row or an unused slot of a page fails.
 
 use lockstep_core::{
-    Adjustment, Choice, Device, Draw, Dtype, Filters, Graph, GraphError, Heads, Mask, Matrix, PAGE_TOKENS, PageId,
-    Position, SequenceId, Span, Step, Tensor, TokenId, Value, arithmetic::LOWEST,
+    Adjustment, Choice, Device, Draw, Dtype, Filters, Graph, GraphError, Heads, KvFormat, Mask, Matrix, PAGE_TOKENS,
+    PageId, Position, SequenceId, Span, Step, Tensor, TokenId, Value,
+    arithmetic::LOWEST,
+    quant::Quant::{self, *},
 };
 use lockstep_cpu::Reference;
 
@@ -30,6 +32,8 @@ pub enum Case {
     Norm(usize),
     /// An addition and a gate with no product to fuse into.
     Map(usize),
+    /// Of values of these widths.
+    Join(usize, usize),
     /// A product, with what follows it.
     Linear {
         /// Of the weights.
@@ -44,7 +48,7 @@ pub enum Case {
     /// Norms and products in turn at this width, so that each reads padding that another has filled with NaNs.
     Chain(usize),
     /// RoPE, the cache and attention, over sequences of these lengths.
-    Attention(Heads, &'static [usize]),
+    Attention(Heads, &'static [usize], KvFormat),
     /// Every kind of draw, from a vocabulary of this size.
     Sample(usize),
 }
@@ -64,8 +68,20 @@ const fn linear(dtype: Dtype, depth: usize, outputs: usize, tail: Tail) -> Case 
     Case::Linear { dtype, depth, outputs, tail }
 }
 
-const fn attention([queries, kv, key_width, value_width]: [usize; 4], lengths: &'static [usize]) -> Case {
-    Case::Attention(Heads { queries, kv, key_width, value_width }, lengths)
+const fn quantised(quant: Quant, depth: usize, outputs: usize, tail: Tail) -> Case {
+    linear(Dtype::Quant(quant), depth, outputs, tail)
+}
+
+const fn attention(heads: [usize; 4], lengths: &'static [usize]) -> Case {
+    cached(KvFormat::F16, heads, lengths)
+}
+
+const fn cached(
+    format: KvFormat,
+    [queries, kv, key_width, value_width]: [usize; 4],
+    lengths: &'static [usize],
+) -> Case {
+    Case::Attention(Heads { queries, kv, key_width, value_width }, lengths, format)
 }
 
 /// Every case. Sizes sit on, just under and just over the edges of chunks, panels, tiles, pages, blocks and splits.
@@ -77,6 +93,7 @@ pub const CASES: &[Case] = &[
     Case::Norm(576),
     Case::Norm(1027),
     Case::Map(75),
+    Case::Join(37, 270),
     linear(Dtype::Bf16, 1, 1, Tail::Plain),
     linear(Dtype::Bf16, 576, 192, Tail::Plain),
     linear(Dtype::Bf16, 67, 67, Tail::BiasAdd),
@@ -87,6 +104,19 @@ pub const CASES: &[Case] = &[
     linear(Dtype::F16, 24, 34, Tail::BiasGate),
     linear(Dtype::F32, 131, 131, Tail::BiasAdd),
     linear(Dtype::F32, 72, 66, Tail::BiasGate),
+    quantised(Q8_0, 96, 96, Tail::BiasAdd),
+    quantised(Q4_0, 2336, 19, Tail::Plain),
+    quantised(Q4_1, 32, 131, Tail::Plain),
+    quantised(Q5_0, 576, 33, Tail::Plain),
+    quantised(Q5_1, 288, 17, Tail::Plain),
+    quantised(Q2_K, 512, 21, Tail::Plain),
+    quantised(Q3_K, 768, 20, Tail::Plain),
+    quantised(Q4_K, 512, 70, Tail::BiasGate),
+    quantised(Q5_K, 256, 35, Tail::Plain),
+    quantised(Q6_K, 2304, 18, Tail::Plain),
+    quantised(IQ4_NL, 160, 23, Tail::Plain),
+    quantised(IQ4_XS, 512, 22, Tail::Plain),
+    quantised(MXFP4, 352, 25, Tail::Plain),
     Case::Chain(21),
     attention([1, 1, 2, 2], &[1, 15, 16, 17]),
     attention([9, 3, 64, 64], &[63, 64, 65, 130]),
@@ -94,6 +124,10 @@ pub const CASES: &[Case] = &[
     attention([11, 1, 128, 128], &[70, 9]),
     attention([2, 1, 256, 256], &[80]),
     attention([4, 2, 32, 16], &[1100]),
+    cached(KvFormat::Q8, [6, 2, 64, 64], &[17, 130]),
+    cached(KvFormat::Q8, [1, 1, 16, 80], &[530]),
+    cached(KvFormat::Q4, [3, 1, 128, 128], &[65, 9]),
+    cached(KvFormat::Q4, [3, 3, 80, 16], &[70]),
     Case::Sample(3),
     Case::Sample(257),
     Case::Sample(5003),
@@ -109,9 +143,10 @@ impl Case {
             Case::Embed(dtype, width) => format!("embed {dtype:?} {width}"),
             Case::Norm(width) => format!("norm {width}"),
             Case::Map(width) => format!("map {width}"),
+            Case::Join(a, b) => format!("join {a} and {b}"),
             Case::Linear { dtype, depth, outputs, tail } => format!("linear {dtype:?} {depth}x{outputs} {tail:?}"),
-            Case::Attention(Heads { queries, kv, key_width, value_width }, lengths) => {
-                format!("attention {queries}/{kv}x{key_width}/{value_width} {lengths:?}")
+            Case::Attention(Heads { queries, kv, key_width, value_width }, lengths, format) => {
+                format!("attention {format:?} {queries}/{kv}x{key_width}/{value_width} {lengths:?}")
             }
             Case::Chain(width) => format!("chain {width}"),
             Case::Sample(vocabulary) => format!("sample {vocabulary}"),
@@ -136,8 +171,16 @@ impl Case {
     }
 
     pub(crate) fn graph(&self, random: &mut Random) -> Result<Graph, GraphError> {
-        let mut g = Graph::default();
+        let mut g = if let Case::Attention(_, _, format) = *self { Graph::new(format) } else { Graph::default() };
         match *self {
+            Case::Join(a, b) => {
+                let [a, b] = [a, b].map(|width| input(&mut g, random, Dtype::F32, width, 1.0));
+                g.join(a, b)
+            }
+            Case::Embed(dtype @ Dtype::Quant(_), width) => {
+                let table = g.weight(random.tensor(dtype, [INPUT_ROWS, width], 1.0));
+                g.embed(table)
+            }
             Case::Embed(dtype, width) => input(&mut g, random, dtype, width, 1.0),
             Case::Norm(width) => {
                 let (x, gain) = (input(&mut g, random, Dtype::F32, width, 30.0), g.weight(random.gain(width)));
@@ -152,7 +195,9 @@ impl Case {
                 let x = input(&mut g, random, Dtype::F32, depth, 1.0);
                 let parts = [outputs / 3, outputs - outputs / 3].map(|rows| random.matrix(dtype, rows, depth));
                 let matrix = g.weight(Matrix::stack(parts.into()));
-                let bias = (tail != Tail::Plain).then(|| g.weight(random.tensor(dtype, [outputs, 1], 1.0)));
+                let bias = (tail != Tail::Plain).then(|| {
+                    g.weight(random.tensor(if dtype.unit() == 1 { dtype } else { Dtype::F32 }, [outputs, 1], 1.0))
+                });
                 let product = g.linear(x, matrix, bias)?;
                 match tail {
                     Tail::Plain => product,
@@ -170,9 +215,16 @@ impl Case {
                 }
                 x
             }
-            Case::Attention(heads, _) => {
-                let (qkv, rotary) =
-                    (input(&mut g, random, Dtype::F32, heads.joined_width(), 1.0), g.rotary(rotary(heads.key_width)));
+            Case::Attention(heads, _, format) => {
+                let qkv = if format == KvFormat::F16 {
+                    input(&mut g, random, Dtype::F32, heads.joined_width(), 1.0)
+                } else {
+                    // Rows of uneven sizes give the keys gains, and this product has the same bits on every device.
+                    let x = input(&mut g, random, Dtype::F32, Q8_0.unit(), 1.0);
+                    let matrix = g.weight(random.matrix(Dtype::Quant(Q8_0), heads.joined_width(), Q8_0.unit()));
+                    g.linear(x, matrix, None)?
+                };
+                let rotary = g.rotary(rotary(heads.key_width));
                 g.attention(qkv, heads, rotary, 1.5 / (heads.key_width as f32).sqrt())?
             }
             // In bf16, many logits tie.
@@ -185,7 +237,7 @@ impl Case {
         let mut tokens = |length: usize| (0..length).map(|_| TokenId(random.0.u32(1..INPUT_ROWS as u32))).collect();
         let report = &|_, _| Draw { logits: true, ..Choice::Given(TokenId(0)).into() };
         match *self {
-            Case::Attention(_, lengths) => {
+            Case::Attention(_, lengths, _) => {
                 let mut sequences: Vec<Vec<_>> = lengths.iter().copied().map(&mut tokens).collect();
                 // A NaN must not reach the tokens before it, even those that share its step.
                 sequences.extend([5, 6, 7].map(|length| [tokens(length), vec![POISON]].concat()));

@@ -1,5 +1,7 @@
 //! Seeded weights.
 
+use std::sync::Arc;
+
 use lockstep_core::{Dtype, Rotary, Tensor};
 
 pub struct Random(pub fastrand::Rng);
@@ -14,8 +16,21 @@ impl Random {
         (0..count).map(|_| (self.0.f32() + self.0.f32() + self.0.f32() - 1.5) * 2.0 * spread).collect()
     }
 
+    /// A quantised one is random bits, in blocks whose largest weights are anywhere from a sixteenth of `spread` to four
+    /// times it.
     pub fn tensor(&mut self, dtype: Dtype, shape: [usize; 2], spread: f32) -> Tensor {
-        Tensor::from_values(dtype, shape, &self.numbers(shape[0] * shape[1], spread))
+        if dtype.unit() == 1 {
+            return Tensor::from_values(dtype, shape, &self.numbers(shape[0] * shape[1], spread));
+        }
+        let (mut bytes, mut unit) = (Vec::new(), vec![0; dtype.bytes(dtype.unit())]);
+        while bytes.len() < dtype.bytes(shape[0] * shape[1]) {
+            self.0.fill(&mut unit);
+            let peak = dtype.decode(&unit).iter().map(|x| x.abs().to_bits()).fold(0, u32::max);
+            if (spread / 16.0..4.0 * spread).contains(&f32::from_bits(peak)) {
+                bytes.extend(&unit);
+            }
+        }
+        Tensor::new(dtype, shape, Arc::new(bytes))
     }
 
     /// A matrix that keeps its input's scale.

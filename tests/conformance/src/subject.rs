@@ -12,7 +12,6 @@ use lockstep_core::{
 };
 use lockstep_hub::{Hub, is_repo_id};
 use lockstep_models::Model;
-use lockstep_text::Tokenizer;
 
 use crate::{Error, built_in};
 
@@ -50,17 +49,15 @@ impl Subject {
         })
     }
 
-    /// A folder or a Hugging Face id, which is downloaded only if it is not in the cache.
+    /// A folder, a GGUF file or a Hugging Face id, which is downloaded only if it is not in the cache.
     pub fn open(model: &Path, on_download: impl FnMut(Download<'_>) -> ControlFlow<()> + Send) -> Result<Self, Error> {
-        let folder: PathBuf = match model.to_str().filter(|id| is_repo_id(id)) {
-            _ if model.is_dir() => model.into(),
-            Some(id) if !model.exists() => {
-                Hub::from_env()?.cached(id).map_or_else(|| lockstep::pull(id, on_download), Ok)?
-            }
-            _ => return Err(Error::NoModel(model.into())),
+        let path: PathBuf = match model.to_str().filter(|id| is_repo_id(id)) {
+            _ if model.exists() => model.into(),
+            Some(id) => Hub::from_env()?.cached(id).map_or_else(|| lockstep::pull(id, on_download), Ok)?,
+            None => return Err(Error::NoModel(model.into())),
         };
-        let Model { graph, context, .. } = Model::open(&folder)?;
-        let text: Vec<_> = Tokenizer::from_dir(&folder)?.encode(PASSAGE, true)?.into_iter().map(TokenId).collect();
+        let Model { graph, context, .. } = Model::open(&path)?;
+        let text: Vec<_> = lockstep_text::open(&path)?.0.encode(PASSAGE, true)?.into_iter().map(TokenId).collect();
         if text.len() < 2 {
             return Err(Error::NoPrompt);
         }

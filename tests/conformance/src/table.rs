@@ -1,7 +1,7 @@
 //! Every check that needs no model, as one list: each op case, each fusion against its parts, the guard regions and
 //! the flows.
 
-use lockstep_core::{Device, Heads};
+use lockstep_core::{Device, Dtype, Heads, KvFormat, quant::Quant};
 
 use crate::{
     Arithmetic, Failure,
@@ -19,7 +19,7 @@ pub enum Check {
     /// Against the same device with no fusions, bit for bit.
     Fusion(Case),
     /// See [`guard`].
-    Guard(Heads),
+    Guard(Heads, KvFormat),
     /// Against the same device running one plain step at a time, bit for bit.
     Flow(Flow),
 }
@@ -28,8 +28,10 @@ impl Check {
     /// The whole table.
     pub fn all() -> impl Iterator<Item = Check> {
         let fusable = CASES.iter().filter(|case| matches!(case, Case::Linear { tail, .. } if *tail != Tail::Plain));
-        let ops = CASES.iter().copied().map(Check::Op);
-        let (guards, flows) = (guard::HEADS.map(Check::Guard), Flow::ALL.map(Check::Flow));
+        let tables = Quant::ALL.map(|quant| Case::Embed(Dtype::Quant(quant), 3 * quant.unit()));
+        let (ops, flows) = (CASES.iter().copied().chain(tables).map(Check::Op), Flow::ALL.map(Check::Flow));
+        let guards = guard::HEADS.map(|heads| Check::Guard(heads, KvFormat::F16));
+        let guards = guards.into_iter().chain([Check::Guard(guard::HEADS[1], KvFormat::Q4)]);
         ops.chain(fusable.copied().map(Check::Fusion)).chain(guards).chain(flows)
     }
 
@@ -38,8 +40,8 @@ impl Check {
         match self {
             Check::Op(case) => case.name(),
             Check::Fusion(case) => format!("fused against unfused {}", case.name()),
-            Check::Guard(Heads { queries, kv, key_width, value_width }) => {
-                format!("guard regions {queries}/{kv}x{key_width}/{value_width}")
+            Check::Guard(Heads { queries, kv, key_width, value_width }, format) => {
+                format!("guard regions {format:?} {queries}/{kv}x{key_width}/{value_width}")
             }
             Check::Flow(flow) => flow.name().into(),
         }
@@ -50,7 +52,7 @@ impl Check {
         match self {
             Check::Op(case) => case.check(device, arithmetic.tolerance(case)),
             Check::Fusion(case) => case.check_fusion(device),
-            Check::Guard(heads) => guard::check(device, *heads),
+            Check::Guard(heads, format) => guard::check(device, *heads, *format),
             Check::Flow(flow) => flow.check(device),
         }
     }

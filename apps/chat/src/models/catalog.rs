@@ -2,6 +2,8 @@
 
 use lockstep::DeviceInfo;
 
+use super::elsewhere::shard_stem;
+
 pub struct Offer {
     pub id: &'static str,
     pub name: &'static str,
@@ -65,6 +67,12 @@ pub fn recommended(device: Option<&DeviceInfo>) -> &'static Offer {
 
 /// Short enough for a button.
 pub fn display_name(model: &str) -> &str {
-    let last = || model.rsplit(['/', '\\']).find(|part| !part.is_empty()).unwrap_or(model);
-    CATALOG.iter().find(|offer| offer.id == model).map_or_else(last, |offer| offer.name)
+    let is_separator = ['/', '\\'];
+    let last = model.rsplit(is_separator).find(|part| !part.is_empty()).unwrap_or(model);
+    match (CATALOG.iter().find(|offer| offer.id == model), model.rmatch_indices(is_separator).nth(1)) {
+        (Some(offer), _) => offer.name,
+        // Ollama's path ends in a name and then a tag.
+        (_, Some((at, _))) if model.rsplit(is_separator).nth(4) == Some("manifests") => &model[at + 1..],
+        _ => shard_stem(last).or(last.strip_suffix(".gguf")).unwrap_or(last),
+    }
 }

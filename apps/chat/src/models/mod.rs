@@ -2,6 +2,7 @@
 
 pub mod catalog;
 mod download;
+mod elsewhere;
 
 use std::{
     collections::BTreeMap,
@@ -14,6 +15,7 @@ use std::{
 };
 
 pub use download::{Download, Progress};
+use elsewhere::Found;
 use lockstep::{CachedModel, Device, DeviceInfo, Devices, Engine, ErrorKind};
 
 use crate::task::{Task, Wake, lock, or_else_on_panic};
@@ -26,12 +28,15 @@ pub struct Models {
     pub chosen: Option<String>,
     pub status: Status,
     pub cached: Vec<CachedModel>,
+    /// Those of other apps.
+    pub elsewhere: Vec<Found>,
     pub downloads: BTreeMap<String, Download>,
     /// Until they have been listed, there are none.
     pub devices: Option<Devices>,
     device: Device,
     listing_devices: Option<Task<Devices>>,
     listing_cache: Option<Task<Result<Vec<CachedModel>, lockstep::Error>>>,
+    listing_elsewhere: Option<Task<Vec<Found>>>,
     deleting: Vec<Task<Result<(), lockstep::Error>>>,
     /// Counts choices, so that a load whose turn comes too late is skipped.
     choices: Arc<AtomicU64>,
@@ -75,6 +80,8 @@ impl Models {
             device,
             listing_devices: Some(Task::start(&wake, lockstep::devices)),
             listing_cache: Some(Task::start(&wake, lockstep::cached_models)),
+            elsewhere: Vec::new(),
+            listing_elsewhere: Some(Task::start(&wake, elsewhere::find)),
             loading: Arc::default(),
             deleting: Vec::new(),
             choices: Arc::default(),
@@ -113,7 +120,9 @@ impl Models {
             if is_coming || choices.load(Relaxed) != choice || is_missing(&model) {
                 return Err(Failure { kind: ErrorKind::Cancelled, message: String::new() });
             }
-            let builder = Engine::builder(model).device(device).gpu_memory_utilization(GPU_MEMORY_UTILIZATION);
+            let builder = Engine::builder(elsewhere::weights(model.as_ref()))
+                .device(device)
+                .gpu_memory_utilization(GPU_MEMORY_UTILIZATION);
             // A download has its own task, which outlives this choice.
             Failure::of(|| builder.on_download(|_| std::ops::ControlFlow::Break(())).load())
         });
@@ -140,6 +149,7 @@ impl Models {
 
     pub fn refresh(&mut self) {
         self.listing_cache = Some(Task::start(&self.wake, lockstep::cached_models));
+        self.listing_elsewhere = Some(Task::start(&self.wake, elsewhere::find));
     }
 
     /// Takes in what the tasks have done, and returns the failures that are not the chosen model's.
@@ -153,6 +163,9 @@ impl Models {
         }
         if let Some(devices) = Task::take(&mut self.listing_devices) {
             self.devices = Some(devices);
+        }
+        if let Some(found) = Task::take(&mut self.listing_elsewhere) {
+            self.elsewhere = found;
         }
         match Task::take(&mut self.listing_cache) {
             Some(Ok(cached)) => self.cached = cached,
@@ -207,19 +220,26 @@ fn free(status: Status) {
 fn is_missing(model: &str) -> bool {
     let lacks = |cached: Vec<CachedModel>| !cached.iter().any(|known| known.complete && known.id == model);
     let path = Path::new(model);
-    !path.exists() && path.is_relative() && !model.contains(['@', ':']) && lockstep::cached_models().is_ok_and(lacks)
+    !path.exists()
+        && path.is_relative()
+        && !elsewhere::is_gguf(path)
+        && !model.contains(['@', ':'])
+        && lockstep::cached_models().is_ok_and(lacks)
 }
 
 /// Whether a file or a folder is a model, or part of one.
 pub fn is_model(path: &Path) -> bool {
-    Path::new(&normalised(&path.display().to_string())).join("config.json").is_file()
+    elsewhere::is_gguf(path) || Path::new(&normalised(&path.display().to_string())).join("config.json").is_file()
 }
 
 /// Takes a model's web address for its id, and one of a checkpoint's files for its folder.
 fn normalised(given: &str) -> String {
     let given = given.trim().trim_matches('"');
     if let Some(path) = given.strip_prefix("https://huggingface.co/") {
-        return path.split(['/', '?', '#']).take(2).collect::<Vec<_>>().join("/");
+        let parts = Vec::from_iter(path.split(['?', '#']).take(1).flat_map(|path| path.split('/')));
+        let file = parts.last().filter(|file| parts.len() > 2 && elsewhere::is_gguf(file.as_ref()));
+        let quant = file.map(|file| format!(":{}", catalog::display_name(file)));
+        return parts[..parts.len().min(2)].join("/") + &quant.unwrap_or_default();
     }
     let at_home = given.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
     let path = at_home.as_deref().unwrap_or(Path::new(given));

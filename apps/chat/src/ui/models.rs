@@ -34,6 +34,8 @@ struct Entry {
     /// In all, or so far if that is all that is known.
     bytes: u64,
     is_recommended: bool,
+    /// It belongs to another app.
+    is_local: bool,
 }
 
 impl ModelsScreen {
@@ -77,7 +79,8 @@ impl ModelsScreen {
     /// Returns whether it was chosen.
     fn entry(&mut self, ui: &mut Ui, state: &State, entry: &Entry) -> bool {
         let (palette, name) = (Palette::of(ui), display_name(&entry.id));
-        let complete = state.models.cached.iter().find(|model| model.id == entry.id).map(|model| model.complete);
+        let cached = state.models.cached.iter().find(|model| model.id == entry.id).map(|model| model.complete);
+        let complete = cached.or(entry.is_local.then_some(true));
         let is_loaded = state.models.chosen.as_ref() == Some(&entry.id)
             && matches!(state.models.status, Status::Ready(_) | Status::Loading(_));
         let download = state.models.downloads.get(&entry.id);
@@ -122,7 +125,7 @@ impl ModelsScreen {
             };
             let button = if entry.is_recommended { primary(ui, verb) } else { ui.button(verb) };
             is_chosen = button.accessible_name(format!("{verb}: {name}")).clicked();
-            if complete.is_some()
+            if cached.is_some()
                 && download.is_none()
                 && icon_button(ui, Icon::Trash2, &format!("Delete {name}")).clicked()
             {
@@ -134,7 +137,7 @@ impl ModelsScreen {
     }
 
     fn another(&mut self, ui: &mut Ui, state: &State) -> Option<String> {
-        note(ui, "Give a Hugging Face name or link, or a folder or file. You can also drop one on this window.");
+        note(ui, "Give a Hugging Face name or link, or a folder or GGUF file. You can also drop one on this window.");
         let opened =
             ui.allocate_ui_with_layout(vec2(ui.available_width(), 30.0), Layout::right_to_left(Align::Center), |ui| {
                 let dialogs: [(_, _, fn(_) -> _); 2] = [
@@ -171,7 +174,7 @@ impl ModelsScreen {
     }
 }
 
-/// The catalog, and then what else is in the cache or on its way there.
+/// The catalog, and then what other apps have, and what else is in the cache or on its way there.
 fn entries(State { models, .. }: &State) -> (Vec<Entry>, Vec<Entry>) {
     let best = models.devices.is_some().then(|| recommended(models.device()).id);
     let offered = CATALOG.iter().map(|offer| Entry {
@@ -179,13 +182,20 @@ fn entries(State { models, .. }: &State) -> (Vec<Entry>, Vec<Entry>) {
         about: offer.about.into(),
         bytes: offer.bytes,
         is_recommended: best == Some(offer.id),
+        is_local: false,
     });
     let cached = models.cached.iter().map(|model| (&model.id, if model.complete { model.bytes } else { 0 }));
     let loaded = models.chosen.iter().filter(|_| models.engine().is_some());
-    let mut others = Vec::<Entry>::new();
+    let mut others = Vec::from_iter(models.elsewhere.iter().map(|found| Entry {
+        id: found.path.clone(),
+        about: format!("From {}", found.app),
+        bytes: found.bytes,
+        is_recommended: false,
+        is_local: true,
+    }));
     for (id, bytes) in cached.chain(models.downloads.keys().chain(loaded).map(|id| (id, 0))) {
         if CATALOG.iter().all(|offer| offer.id != id) && others.iter().all(|entry| entry.id != *id) {
-            others.push(Entry { id: id.clone(), about: id.clone(), bytes, is_recommended: false });
+            others.push(Entry { id: id.clone(), about: id.clone(), bytes, is_recommended: false, is_local: false });
         }
     }
     (offered.collect(), others)

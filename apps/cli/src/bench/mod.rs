@@ -2,6 +2,7 @@
 
 mod latency;
 mod measure;
+mod profile;
 mod report;
 mod roofline;
 mod workload;
@@ -14,6 +15,7 @@ use lockstep::Sampling;
 use crate::{Error, flags::EngineFlags, output};
 use latency::Latency;
 use measure::Meter;
+use profile::Profile;
 use report::Report;
 use workload::Workload;
 
@@ -31,6 +33,9 @@ pub struct Bench {
     /// Instead of speeds, time a 2,000-token prompt alone, repeated and beside a stream, and that stream's gaps
     #[arg(long, conflicts_with = "only")]
     latency: bool,
+    /// Also show the time that each kind of op takes in each workload
+    #[arg(long, conflicts_with = "latency")]
+    profile: bool,
     /// Do not measure the device's bandwidth and matrix rate, nor report shares of them
     #[arg(long)]
     no_ceilings: bool,
@@ -47,6 +52,14 @@ impl Bench {
         }
         // Measuring takes memory of its own, so it waits until the peak has been read and the engine is gone.
         let mut report = self.time_workloads(started)?;
+        if self.profile {
+            let profiler = &mut self.engine.builder(&self.engine.model).profiler()?;
+            for (workload, _) in
+                report.outcomes.iter().filter(|(_, outcome)| matches!(outcome, measure::Outcome::Measured(..)))
+            {
+                report.profiles.push((*workload, Profile::of(*workload, profiler)?));
+            }
+        }
         if !self.no_ceilings {
             match lockstep::ceilings(report.info.device.device, self.engine.threads) {
                 Ok(ceilings) => report.ceilings = Some(ceilings),
@@ -77,6 +90,7 @@ impl Bench {
         Ok(Report {
             info: engine.info().clone(),
             ceilings: None,
+            profiles: Vec::new(),
             outcomes,
             load,
             first_token,

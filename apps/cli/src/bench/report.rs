@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     measure::Outcome,
+    profile::Profile,
     roofline::{Demand, Resource},
     workload::Workload,
 };
@@ -18,6 +19,7 @@ pub struct Report {
     pub info: EngineInfo,
     pub ceilings: Option<Ceilings>,
     pub outcomes: Vec<(Workload, Outcome)>,
+    pub profiles: Vec<(Workload, Profile)>,
     pub load: Duration,
     /// From the start of the process.
     pub first_token: Duration,
@@ -28,10 +30,13 @@ pub struct Report {
 impl Report {
     pub fn json(&self) -> String {
         let workloads = self.outcomes.iter().map(|(workload, outcome)| {
-            let result = match outcome {
+            let mut result = match outcome {
                 Outcome::Measured(rates, demand) => self.speed_json(rates, *demand),
                 Outcome::Skipped(reason) => json!({"skipped": reason}),
             };
+            if let Some((_, profile)) = self.profiles.iter().find(|(profiled, _)| profiled == workload) {
+                result["ops"] = profile.json();
+            }
             (workload.name.to_owned(), result)
         });
         let ceilings = self.ceilings.map(|ceilings| {
@@ -80,7 +85,16 @@ impl Report {
             });
             rows.concat() + "\n"
         });
-        format!("{} on {}\n\n{speeds}\n{ceilings}{costs}", self.info.model, self.info.device.name)
+        let profile = |(workload, profile): &(Workload, Profile)| {
+            format!(
+                "{}{}\n{}\n",
+                workload.name,
+                if workload.steps == 0 { "" } else { ", one step" },
+                profile.table(self.ceilings.as_ref())
+            )
+        };
+        let profiles: String = self.profiles.iter().map(profile).collect();
+        format!("{} on {}\n\n{speeds}\n{profiles}{ceilings}{costs}", self.info.model, self.info.device.name)
     }
 
     fn speed_json(&self, rates: &[f64], Demand { resource, per_token }: Demand) -> Value {

@@ -18,7 +18,7 @@ use crate::{output, progress::Progress};
 
 #[derive(Args)]
 pub struct Conform {
-    /// A Hugging Face id or a folder to replay plans on [default: a small built-in model]
+    /// A Hugging Face id, a folder or a GGUF file to replay plans on [default: a small built-in model]
     model: Option<PathBuf>,
     /// The devices to test, such as cpu,wgpu,cuda:1 [default: every usable one]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]

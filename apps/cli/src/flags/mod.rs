@@ -6,7 +6,7 @@ mod scheduling;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use lockstep::{Device, Engine, EngineBuilder, Request, Sampling};
+use lockstep::{Device, Engine, EngineBuilder, KvCacheDtype, Quantization, Request, Sampling};
 pub use sampling::SamplingFlags;
 use scheduling::SchedulingFlags;
 
@@ -15,7 +15,7 @@ use crate::{Error, output, progress::Progress};
 #[derive(Args)]
 #[command(next_help_heading = "Engine")]
 pub struct EngineFlags {
-    /// A Hugging Face id (owner/name or owner/name@revision), a folder, or a shape such as random:llama-3.1-8b
+    /// A Hugging Face id (owner/name or owner/name:QUANT), a folder, a GGUF file, or a shape such as random:llama-3.1-8b
     #[arg(help_heading = None)]
     pub model: PathBuf,
     /// Where to run: auto, cpu, wgpu[:N] or cuda[:N]
@@ -24,6 +24,12 @@ pub struct EngineFlags {
     /// Threads on the CPU [default: one for each physical core]
     #[arg(long, value_name = "N")]
     pub threads: Option<usize>,
+    /// Round the weights as they load: q8_0 or q4_0 [default: keep them as they are stored]
+    #[arg(long, short = 'q', value_name = "FORMAT")]
+    quantization: Option<Quantization>,
+    /// What the KV cache is kept in: f16, q8 or q4
+    #[arg(long, value_name = "TYPE", default_value_t)]
+    kv_cache_dtype: KvCacheDtype,
     /// The most tokens in a prompt and its reply together [default: the model's limit, or what the KV cache holds]
     #[arg(long, value_name = "N")]
     max_model_len: Option<usize>,
@@ -57,6 +63,8 @@ impl EngineFlags {
         let builder = Engine::builder(model)
             .device(self.device)
             .on_download(move |download| progress.download(download))
+            .kv_cache_dtype(self.kv_cache_dtype)
+            .given(self.quantization, EngineBuilder::quantization)
             .given(self.threads, EngineBuilder::threads)
             .given(self.max_model_len, EngineBuilder::max_model_len)
             .given(self.max_num_seqs, EngineBuilder::max_num_seqs)

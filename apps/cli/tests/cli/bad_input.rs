@@ -8,8 +8,8 @@ use crate::support::{Finish, altered, configured, fixture, lockstep, on_cpu, tin
 
 #[test]
 fn a_missing_model() {
-    on_cpu("run", "/no/such/folder", "Hi").finish().refused("neither a folder nor a Hugging Face id");
-    on_cpu("run", fixture("llama.json"), "Hi").finish().refused("is a file");
+    on_cpu("run", "/no/such/folder", "Hi").finish().refused("not a folder, a file or a Hugging Face id");
+    on_cpu("run", fixture("llama.json"), "Hi").finish().refused("is not a GGUF file");
     on_cpu("run", "nobody/nothing", "Hi").finish().refused("HF_HUB_OFFLINE");
     lockstep("pull nobody/nothing").finish().refused("HF_HUB_OFFLINE");
     lockstep("pull a/b/c").finish().refused("not a model id");

@@ -35,7 +35,7 @@ fn what_cannot_be_tested_is_refused() {
         ("--devices tpu", "\"tpu\" is not a device"),
         ("--devices cpu,", "\"\" is not a device"),
         ("--devices cpu --tokens 3", "--tokens must be from 18"),
-        ("--devices cpu ./no/such/folder", "neither a folder nor"),
+        ("--devices cpu ./no/such/folder", "not a folder, a file or"),
         ("--devices cpu --only ops some/model", "leave out MODEL"),
         ("--devices cpu tiny/absent", "tiny/absent"),
     ] {

@@ -7,6 +7,7 @@ mod cuda;
 #[cfg(unix)]
 mod interrupt;
 mod models;
+mod quantised;
 mod run;
 mod scheduling;
 mod serve;

@@ -4,13 +4,15 @@
 //! once for all of them. With many bundles, a task is a whole bundle. With few, as in decode, a task is one split of a
 //! bundle, and the splits are merged afterwards. The arithmetic is the same either way.
 //!
+//! A quantised block is first widened to f16 in the nearest cache, once for the whole bundle.
+//!
 //! Order: within a split, blocks go in order. A score sums its dimensions in order, and an output its positions.
 
 use std::ops::Range;
 
 use half::f16;
 use lockstep_core::{
-    Heads, PAGE_TOKENS, PageId, Span, Step,
+    Heads, KvFormat, PAGE_TOKENS, PageId, Span, Step,
     arithmetic::{BLOCK, LOWEST, SPLITS, round_operand, splits_at},
 };
 
@@ -30,6 +32,7 @@ const BUNDLE_QUERIES: usize = 24;
 const FEW_BUNDLES: usize = 4;
 const BLOCK_PAGES: usize = BLOCK / PAGE_TOKENS;
 const CACHE_LINE: usize = 64;
+const WIDENED_PAGES: [PageId; BLOCK_PAGES] = [PageId(0), PageId(1), PageId(2), PageId(3)];
 
 /// Vectors of scratch that attention needs for these heads.
 pub fn scratch_length(heads: &Heads, threads: usize) -> usize {
@@ -46,7 +49,7 @@ pub struct Attention<'a> {
     pub queries: Input<'a>,
     pub scale: f32,
     pub layout: Layout,
-    pub cache: &'a [Lanes<f16>],
+    pub cache: &'a [u8],
     pub output: Output<'a>,
 }
 
@@ -133,19 +136,29 @@ impl Attention<'_> {
         let ends: Vec<_> = bundle.queries.clone().map(|query| bundle.position(query) + 1).collect();
         let blocks = bundle.last_position() / BLOCK + 1;
         let pages = |block: usize| bundle.span.pages.chunks(BLOCK_PAGES).nth(block).unwrap_or(&[]);
+        let is_quantised = self.layout.format != KvFormat::F16;
+        let mut widened =
+            vec![[f16::ZERO; LANES]; if is_quantised { BLOCK_PAGES * self.layout.head_length() } else { 0 }];
         for (split, partials) in splits.zip(partials.chunks_mut(BUNDLE_QUERIES * length)) {
             for block in (split..blocks).step_by(SPLITS) {
+                let next = pages(if block + SPLITS < blocks { block + SPLITS } else { split + 1 });
+                let (layout, cache, head, pages, next) = if is_quantised {
+                    self.widen(simd, bundle.head, pages(block), next, &mut widened);
+                    (self.layout.widened(), &widened[..], 0, &WIDENED_PAGES[..], &[][..])
+                } else {
+                    (self.layout, bytemuck::cast_slice(self.cache), bundle.head, pages(block), next)
+                };
                 for (turn, tile) in tiles.iter().enumerate() {
-                    let next = if block + SPLITS < blocks { block + SPLITS } else { split + 1 };
                     let work = BlockOfTile {
                         simd,
-                        attention: self,
-                        head: bundle.head,
+                        layout: &layout,
+                        cache,
+                        head,
                         ends: &ends[tile.clone()],
                         operands: &operands[tile.start * width / 2..tile.end * width / 2],
                         block,
-                        pages: pages(block),
-                        next_pages: if turn == 0 { pages(next) } else { &[] },
+                        pages,
+                        next_pages: if turn == 0 { next } else { &[] },
                         partials: &mut partials[tile.start * length..tile.end * length],
                     };
                     let wide = widest::<S>(tile.len()).min(1 << self.layout.value_panels().trailing_zeros());
@@ -153,6 +166,24 @@ impl Attention<'_> {
                 }
             }
         }
+    }
+
+    /// Prefetches `next` meanwhile.
+    fn widen(&self, simd: impl Simd, head: usize, pages: &[PageId], next: &[PageId], widened: &mut [Lanes<f16>]) {
+        simd.enable(
+            #[inline(always)]
+            || {
+                for (index, (&page, target)) in
+                    pages.iter().zip(widened.chunks_mut(self.layout.head_length())).enumerate()
+                {
+                    let ((start, size), ahead) = (self.layout.bytes(page, head), *next.get(index).unwrap_or(&page));
+                    for line in self.cache[self.layout.bytes(ahead, head).0..][..size].chunks(CACHE_LINE) {
+                        simd.prefetch(line.as_ptr());
+                    }
+                    self.layout.widen(simd, &self.cache[start..][..size], target);
+                }
+            },
+        );
     }
 
     fn merge(&self, simd: impl Simd, bundle: &Bundle<'_>, partials: &[Lanes]) {
@@ -197,7 +228,8 @@ impl Attention<'_> {
 /// One tile of queries against one block of positions.
 struct BlockOfTile<'a, S> {
     simd: S,
-    attention: &'a Attention<'a>,
+    layout: &'a Layout,
+    cache: &'a [Lanes<f16>],
     head: usize,
     /// For each query, the position after its own.
     ends: &'a [usize],
@@ -229,12 +261,12 @@ impl<S: Simd> BlockOfTile<'_, S> {
     #[inline(always)]
     fn ahead(&self, index: usize, locate: impl Fn(PageId) -> usize) -> *const u8 {
         let page = self.next_pages.get(index).unwrap_or(&self.pages[0]);
-        self.attention.cache.as_ptr().wrapping_add(locate(*page)).cast()
+        self.cache.as_ptr().wrapping_add(locate(*page)).cast()
     }
 
     #[inline(always)]
     fn score<const ROWS: usize, const WIDE: usize>(&self, positions: usize) -> [[f32; BLOCK]; ROWS] {
-        let (simd, head, Attention { layout, cache, .. }) = (self.simd, self.head, self.attention);
+        let BlockOfTile { simd, head, layout, cache, .. } = *self;
         // Heads have an even width, and a cache line is two vectors.
         let operands = self.operands.as_chunks::<ROWS>().0;
         let (mut scores, pages) = ([[0.0; BLOCK]; ROWS], positions.div_ceil(PAGE_TOKENS));
@@ -296,7 +328,7 @@ impl<S: Simd> BlockOfTile<'_, S> {
         decay: Lanes,
         positions: usize,
     ) {
-        let (simd, head, Attention { layout, cache, .. }) = (self.simd, self.head, self.attention);
+        let BlockOfTile { simd, head, layout, cache, .. } = *self;
         let length = self.partials.len() / ROWS;
         for first in (0..layout.value_panels()).step_by(WIDE) {
             let mut tile = Tile::<S, ROWS, WIDE>::zero(simd);

@@ -1,4 +1,4 @@
-//! Matrix products.
+//! Matrix products with weights in floats.
 //!
 //! Layout: the input is first rounded and regrouped so that each tile of rows reads it front to back, as
 //! `[chunk][row][term]`. Weights are panels (see `weights`).
@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// Rows in a task. Their operands for one strip fit the second-level cache.
-const BLOCK_ROWS: usize = 96;
+pub const BLOCK_ROWS: usize = 96;
 /// A strip is as many whole segments as fit in this many terms, when there are rows enough to reuse it.
 const STRIP_TERMS: usize = 768;
 /// How many bytes ahead a lone tile prefetches. Further ahead, it would fetch what another thread is about to read.
@@ -36,8 +36,10 @@ const STREAM_LEAD: usize = 384;
 
 type Chunk = [f32; CHUNK];
 
-/// One task's sums, as `[row][panel]`.
-pub type Sums = [[Lanes; GROUP_PANELS]; BLOCK_ROWS];
+/// One row's sums against a group of panels.
+pub type RowSums = [Lanes; GROUP_PANELS];
+/// One task's.
+pub type Sums = [RowSums; BLOCK_ROWS];
 
 pub struct Linear<'a> {
     pub input: Input<'a>,
@@ -75,14 +77,7 @@ fn multiply<S: Simd, N: Number>(machine: &mut Machine<S>, linear: Linear<'_>) {
         // SAFETY: a worker runs one task at a time.
         let sums = unsafe { &mut sums.part(worker, 1)[0][..rows.len()] };
         product.sum(block, panels, sums);
-        simd.enable(
-            #[inline(always)]
-            || {
-                for (row, sums) in rows.zip(sums) {
-                    finish(simd, sums.as_flattened_mut(), bias, &epilogue, &output, row, first_panel * LANES);
-                }
-            },
-        );
+        finish(simd, sums, bias, &epilogue, &output, rows.start, first_panel * LANES);
     });
 }
 
@@ -121,7 +116,7 @@ struct Product<'a, S, N> {
 
 impl<S: Simd, N: Number> Product<'_, S, N> {
     /// Fills `sums` for a block of tiles against a group of panels.
-    fn sum(&self, tiles: &[Range<usize>], panels: Range<usize>, sums: &mut [[Lanes; GROUP_PANELS]]) {
+    fn sum(&self, tiles: &[Range<usize>], panels: Range<usize>, sums: &mut [RowSums]) {
         let (chunks, segment_chunks) = (self.depth.div_ceil(CHUNK), segment_chunks(self.depth, 0).len());
         let (wide, first_row) = (self.wide, tiles[0].start);
         let strip_chunks = match tiles.len() {
@@ -165,7 +160,7 @@ struct Strip<'a, S, N> {
     segment_chunks: usize,
     /// Whether this is the product's first strip, so that `sums` holds nothing yet.
     opens: bool,
-    sums: &'a mut [[Lanes; GROUP_PANELS]],
+    sums: &'a mut [RowSums],
     /// The first panel's place in its group.
     column: usize,
     /// This tile's part of the next strip, and how many bytes of it to prefetch for every two terms.
@@ -209,9 +204,28 @@ impl<S: Simd, N: Number> Shaped for Strip<'_, S, N> {
     }
 }
 
-/// Applies the bias and the epilogue to one row of a task's sums, which begin at packed column `start`.
+/// Applies the bias and the epilogue to a task's sums, which begin at `first_row` and at packed column `start`.
+pub fn finish(
+    simd: impl Simd,
+    sums: &mut [RowSums],
+    bias: Option<&[f32]>,
+    epilogue: &Epilogue<Input<'_>>,
+    output: &Output<'_>,
+    first_row: usize,
+    start: usize,
+) {
+    simd.enable(
+        #[inline(always)]
+        || {
+            for (row, sums) in (first_row..).zip(sums) {
+                finish_row(simd, sums.as_flattened_mut(), bias, epilogue, output, row, start);
+            }
+        },
+    );
+}
+
 #[inline(always)]
-fn finish(
+fn finish_row(
     simd: impl Simd,
     sums: &mut [f32],
     bias: Option<&[f32]>,

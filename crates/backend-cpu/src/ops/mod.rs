@@ -2,6 +2,7 @@
 
 pub mod attention;
 pub mod linear;
+pub mod quantised;
 pub mod rope;
 pub mod rowwise;
 pub mod sample;

@@ -1,7 +1,7 @@
 //! Rotates queries and keys, and writes keys and values into their pages.
 
 use half::{f16, slice::HalfFloatSliceExt};
-use lockstep_core::{Heads, PAGE_TOKENS, PageId};
+use lockstep_core::{Heads, PAGE_TOKENS, PageId, kv::hadamard};
 
 use super::{Input, Machine, Output};
 use crate::{cache::Layout, math::LANES, memory::Shared, simd::Simd};
@@ -18,10 +18,10 @@ pub fn run(
     input: Input<'_>,
     table: &[f32],
     places: &[Place],
-    (layout, cache): (Layout, &mut [f16]),
+    (layout, cache): (Layout, &mut [u8]),
     output: Output<'_>,
 ) {
-    let (heads, cache) = (layout.heads, Shared::new(cache));
+    let (heads, cache) = (layout.heads, Shared::new(bytemuck::cast_slice_mut::<_, f16>(cache)));
     let width = heads.key_width;
     machine.fill_rows(
         output,
@@ -36,12 +36,7 @@ pub fn run(
             for head in 0..heads.kv {
                 let values = &mut wide[..heads.value_width];
                 values.copy_from_slice(&source[heads.values_start() + head * heads.value_width..][..heads.value_width]);
-                // Attention gives later positions of a tile a weight of zero, which would not stop a NaN. So a NaN
-                // moves from the value to the key, whose score is masked by selection.
-                let poisoned = values.iter().fold(false, |any, x| any | x.is_nan());
-                if poisoned {
-                    values.fill(0.0);
-                }
+                let poisoned = clear_nans(values);
                 for (panel, values) in saturate(values, &mut narrow).chunks(LANES).enumerate() {
                     // SAFETY: this vector is the token's own.
                     unsafe { cache.part((layout.values(page, head, panel) + slot) * LANES, values.len()) }
@@ -58,6 +53,58 @@ pub fn run(
             }
         },
     );
+}
+
+/// The same for a quantised cache, with a gain for each column of the queries and keys.
+pub fn run_quantised(
+    machine: &mut Machine<impl Simd>,
+    input: Input<'_>,
+    (table, gains): (&[f32], &[f32]),
+    places: &[Place],
+    (layout, cache): (Layout, &mut [u8]),
+    output: Output<'_>,
+) {
+    let (heads, cache) = (layout.heads, Shared::new(cache));
+    let width = heads.key_width;
+    machine.fill_rows(
+        output,
+        #[inline(always)]
+        |row, queries| {
+            let (source, Place { position, page }) = (input.row(row), places[row]);
+            let mut numbers = [0.0; 2 * Heads::MAX_WIDTH];
+            for head in 0..heads.queries + heads.kv {
+                let (rotated, values) = numbers[..width + heads.value_width].split_at_mut(width);
+                rotate(&source[head * width..][..width], &table[position * width..][..width], rotated);
+                rotated.iter_mut().zip(&gains[head * width..]).for_each(|(x, gain)| *x *= gain);
+                let Some(head) = head.checked_sub(heads.queries) else {
+                    let groups = queries[head * width..].as_chunks_mut().0.iter_mut().zip(rotated.as_chunks().0);
+                    for (target, &group) in groups {
+                        *target = hadamard(group);
+                    }
+                    continue;
+                };
+                values.copy_from_slice(&source[heads.values_start() + head * heads.value_width..][..heads.value_width]);
+                if clear_nans(values) {
+                    rotated[0] = f32::NAN;
+                }
+                for (group, numbers) in numbers[..width + heads.value_width].as_chunks().0.iter().enumerate() {
+                    // SAFETY: the slot is the token's own.
+                    unsafe { layout.store(&cache, (page, position % PAGE_TOKENS), head, group, numbers) };
+                }
+            }
+        },
+    );
+}
+
+/// Attention gives later positions of a tile a weight of zero, which would not stop a NaN. So a NaN moves from the value
+/// to the key, whose score is masked by selection. Returns whether there was one.
+#[inline(always)]
+fn clear_nans(values: &mut [f32]) -> bool {
+    let poisoned = values.iter().fold(false, |any, x| any | x.is_nan());
+    if poisoned {
+        values.fill(0.0);
+    }
+    poisoned
 }
 
 #[inline(always)]

@@ -7,8 +7,8 @@ use std::collections::{HashMap, VecDeque};
 
 use half::f16;
 use lockstep_core::{
-    CacheLayer, Capacity, Ceilings, Checker, Device, DeviceError, Epilogue, Executor, Fusion, Heads, Limits, Map, Op,
-    Outcome, PAGE_TOKENS, PageId, Program, Span, Step, TokenId,
+    CacheLayer, Capacity, Ceilings, Checker, Device, DeviceError, Dtype, Epilogue, Executor, Fusion, Heads, Limits,
+    Map, Op, Outcome, PAGE_TOKENS, PageId, Program, Span, Step, TokenId,
 };
 use ops::KeyValue;
 
@@ -33,7 +33,7 @@ impl Device for Reference {
     }
 
     fn capacity(&self, program: &Program) -> Capacity {
-        crate::host_capacity(program)
+        Capacity { page_bytes: page_bytes(program), ..crate::host_capacity(program) }
     }
 
     fn measure(&self) -> Result<Ceilings, DeviceError> {
@@ -47,7 +47,7 @@ impl Device for Reference {
             table
         });
         Ok(Box::new(Interpreter {
-            checker: Checker::new(program, limits, program.page_bytes()),
+            checker: Checker::new(program, limits, page_bytes(program)),
             tables: tables.collect(),
             program: program.clone(),
             cache: HashMap::new(),
@@ -71,6 +71,11 @@ struct Interpreter {
     chosen: Vec<TokenId>,
     finished: VecDeque<Vec<Outcome>>,
     saves: VecDeque<Vec<Vec<u8>>>,
+}
+
+/// Pages are saved in f16, which holds what any format does.
+fn page_bytes(program: &Program) -> u64 {
+    (program.page_numbers() * size_of::<f16>()) as u64
 }
 
 fn slot(layer: CacheLayer, span: &Span, position: usize) -> Slot {
@@ -123,16 +128,26 @@ impl Interpreter {
                 input.iter().map(|row| ops::norm(row, &program[gain].to_f32(), epsilon)).collect()
             }
             Op::Linear { input, matrix, bias, epilogue: Epilogue::None } => {
-                let (matrix, bias) = (program[matrix].to_f32(), bias.map(|bias| program[bias].to_f32()));
-                input.iter().map(|row| ops::linear(row, &matrix, bias.as_deref())).collect()
+                let (matrix, bias) = (&program[matrix], bias.map(|bias| program[bias].to_f32()));
+                let sums: Vec<Row> = if let Dtype::Quant(quant) = matrix.dtype() {
+                    input.iter().map(|row| ops::linear_quantised(row, matrix, quant)).collect()
+                } else {
+                    let numbers = matrix.to_f32();
+                    input.iter().map(|row| ops::linear(row, &numbers)).collect()
+                };
+                sums.into_iter().map(|sums| bias.as_ref().map(|bias| ops::add(&sums, bias)).unwrap_or(sums)).collect()
             }
             Op::Linear { .. } => return Err(DeviceError::Unsupported("a fused matrix product".into())),
             Op::Map(Map::Add(a, b)) => a.iter().zip(b).map(|(a, b)| ops::add(a, b)).collect(),
             Op::Map(Map::SiluGate(input)) => input.iter().map(|row| ops::silu_gate(row)).collect(),
-            Op::Rope { input, rotary, layer } => {
+            Op::Map(Map::Join(a, b)) => a.iter().zip(b).map(|(a, b)| [&a[..], b].concat()).collect(),
+            Op::Map(Map::Hadamard(input)) => input.iter().map(|row| ops::rotate_groups(row)).collect(),
+            Op::Rope { input, rotary, layer, gains } => {
+                let gains = gains.map(|gains| program[gains].to_f32());
                 let (heads, table) = (program[layer], &self.tables[rotary.index()]);
                 let rotate = |((span, position), row): (_, &Row)| {
-                    let (queries, entry) = ops::rope(row, &heads, &table[position * heads.key_width..]);
+                    let angles = &table[position * heads.key_width..];
+                    let (queries, entry) = ops::rope(row, &heads, angles, program.kv_format(), gains.as_deref());
                     self.cache.insert(slot(layer, span, position), entry);
                     queries
                 };

@@ -2,8 +2,10 @@
 
 use half::f16;
 use lockstep_core::{
-    Heads,
-    arithmetic::{BLOCK, CHUNK, LOWEST, SEGMENTS, SPLITS, round_operand, segment_chunks, splits_at},
+    Heads, KvFormat, Matrix,
+    arithmetic::{BLOCK, CHUNK, LOWEST, SEGMENTS, SPLITS, round_operand, segment_blocks, segment_chunks, splits_at},
+    kv::hadamard,
+    quant::{Operands, Quant},
 };
 
 use crate::math::{self, LANES, exp, fold_lanes, larger};
@@ -30,7 +32,7 @@ pub fn norm(row: &[f32], gain: &[f32], epsilon: f32) -> Vec<f32> {
     row.iter().zip(gain).map(|(x, gain)| x * scale * gain).collect()
 }
 
-pub fn linear(row: &[f32], matrix: &[f32], bias: Option<&[f32]>) -> Vec<f32> {
+pub fn linear(row: &[f32], matrix: &[f32]) -> Vec<f32> {
     let depth = row.len();
     let product = |weights: &[f32]| {
         sum_in_order((0..SEGMENTS).map(|segment| {
@@ -40,8 +42,32 @@ pub fn linear(row: &[f32], matrix: &[f32], bias: Option<&[f32]>) -> Vec<f32> {
             )
         }))
     };
-    let sums: Vec<f32> = matrix.chunks(depth).map(product).collect();
-    bias.map(|bias| add(&sums, bias)).unwrap_or(sums)
+    matrix.chunks(depth).map(product).collect()
+}
+
+pub fn linear_quantised(row: &[f32], matrix: &Matrix, quant: Quant) -> Vec<f32> {
+    let (scheme, operands): (_, Vec<_>) = (quant.scheme(), row.as_chunks().0.iter().map(Operands::of).collect());
+    let product = |output: usize| {
+        let stored = matrix.row(output);
+        let term = |(index, Operands { levels, scale }): (usize, &Operands)| {
+            let (block, mut stepped, mut mins) = (quant.read(&stored, index), 0, 0);
+            for (term, operand) in levels.map(i32::from).into_iter().enumerate() {
+                let [step, min] = scheme.step_and_min(&block, term);
+                stepped += step * scheme.level(block.codes[term]) * operand;
+                mins += min * operand;
+            }
+            let [factor, min_factor] = scheme.factors(&block);
+            let sum = stepped as f32 * factor;
+            (if scheme.mins { sum + mins as f32 * min_factor } else { sum }) * scale
+        };
+        let terms: Vec<f32> = operands.iter().enumerate().map(term).collect();
+        sum_in_order(terms.chunks(segment_blocks(terms.len())).map(|segment| sum_in_order(segment.iter().copied())))
+    };
+    (0..matrix.rows()).map(product).collect()
+}
+
+pub fn rotate_groups(row: &[f32]) -> Vec<f32> {
+    row.as_chunks().0.iter().copied().flat_map(hadamard).collect()
 }
 
 pub fn add(a: &[f32], b: &[f32]) -> Vec<f32> {
@@ -53,18 +79,32 @@ pub fn silu_gate(row: &[f32]) -> Vec<f32> {
     gates.iter().zip(values).map(|(&gate, &value)| math::silu_gate(gate, value)).collect()
 }
 
-/// `angles` starts at the token's row of the rotary table.
-pub fn rope(row: &[f32], heads: &Heads, angles: &[f32]) -> (Vec<f32>, KeyValue) {
+/// `angles` starts at the token's row of the rotary table. There are `gains` if the cache is quantised.
+pub fn rope(
+    row: &[f32],
+    heads: &Heads,
+    angles: &[f32],
+    format: KvFormat,
+    gains: Option<&[f32]>,
+) -> (Vec<f32>, KeyValue) {
     let half = heads.key_width / 2;
     let rotated = |column: usize| {
         let (cosine, sine) = (angles[column % half], angles[half + column % half]);
         let partner = if column % heads.key_width < half { -row[column + half] } else { row[column - half] };
-        row[column] * cosine + partner * sine
+        (row[column] * cosine + partner * sine) * gains.map_or(1.0, |gains| gains[column])
     };
-    let cached = |x: f32| f16::from_f32(x.clamp(f16::MIN.to_f32(), f16::MAX.to_f32())).to_f32();
-    let keys = (heads.keys_start()..heads.values_start()).map(rotated).map(cached).collect();
-    let values = row[heads.values_start()..].iter().copied().map(cached).collect();
-    ((0..heads.keys_start()).map(rotated).collect(), KeyValue { keys, values })
+    let half_precision = |&x: &f32| f16::from_f32(x.clamp(f16::MIN.to_f32(), f16::MAX.to_f32())).to_f32();
+    let quantised = |group| {
+        let (codes, scale) = format.encode(group);
+        codes.map(|code| format.decode(code, scale))
+    };
+    let rotated: Vec<f32> = (0..heads.values_start()).map(rotated).collect();
+    let ((queries, keys), values) = (rotated.split_at(heads.keys_start()), &row[heads.values_start()..]);
+    let [keys, values] = [keys, values].map(|numbers| match format {
+        KvFormat::F16 => numbers.iter().map(half_precision).collect(),
+        _ => numbers.as_chunks().0.iter().flat_map(quantised).collect(),
+    });
+    (if format == KvFormat::F16 { queries.to_vec() } else { rotate_groups(queries) }, KeyValue { keys, values })
 }
 
 /// `context` is every position up to and including the query's own.

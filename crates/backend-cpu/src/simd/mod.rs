@@ -5,13 +5,18 @@
 
 #[cfg(target_arch = "aarch64")]
 mod neon;
+#[cfg(target_arch = "aarch64")]
+mod neon_words;
 mod portable;
+mod words;
 #[cfg(target_arch = "x86_64")]
 mod x86;
+#[cfg(target_arch = "x86_64")]
+mod x86_words;
 
-use half::{bf16, f16};
-
+use half::{bf16, f16, slice::HalfFloatSliceExt};
 use portable::Portable;
+pub use words::{WithWords, Words};
 
 use crate::math::{LANES, fold_lanes, larger};
 
@@ -30,6 +35,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Runs `body` with this instruction set enabled. Mark the closure, and all that it calls, `#[inline(always)]`.
     fn enable<T>(self, body: impl FnOnce() -> T) -> T;
 
+    /// Runs `work` with the best integer instructions that go with this set.
+    fn with_words(self, work: impl WithWords);
+
     fn splat(self, x: f32) -> Self::Vector;
     fn load(self, from: &Lanes) -> Self::Vector;
     fn load_f16(self, from: &Lanes<f16>) -> Self::Vector;
@@ -40,6 +48,24 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `a * b + c`, fused or not. For a rounded operand and a 16-bit number the two are the same.
     fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+
+    /// Each byte as a number from 0 to 255.
+    #[inline(always)]
+    fn load_bytes(self, from: &Lanes<u8>) -> Self::Vector {
+        let mut lanes = [0.0; LANES];
+        for (lane, &byte) in lanes.iter_mut().zip(from) {
+            *lane = byte.into();
+        }
+        self.load(&lanes)
+    }
+
+    /// Rounds to nearest.
+    #[inline(always)]
+    fn store_f16(self, vector: Self::Vector) -> Lanes<f16> {
+        let mut narrow = [f16::ZERO; LANES];
+        narrow.convert_from_f32_slice(&self.store(vector));
+        narrow
+    }
 
     /// [`larger`], lane by lane.
     #[inline(always)]
@@ -138,11 +164,17 @@ impl Isa {
     pub fn available() -> Vec<Isa> {
         let kinds = [
             #[cfg(target_arch = "x86_64")]
-            x86::Avx512::detect().map(Kind::Avx512),
+            x86::Avx512::detect(true).map(Kind::Avx512),
             #[cfg(target_arch = "x86_64")]
-            x86::Avx2::detect().map(Kind::Avx2),
+            x86::Avx512::detect(false).map(Kind::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            x86::Avx2::detect(true).map(Kind::Avx2),
+            #[cfg(target_arch = "x86_64")]
+            x86::Avx2::detect(false).map(Kind::Avx2),
             #[cfg(target_arch = "aarch64")]
-            Some(Kind::Neon(neon::Neon)),
+            neon_words::Words128::detect().map(|words| Kind::Neon(neon::Neon(Some(words)))),
+            #[cfg(target_arch = "aarch64")]
+            Some(Kind::Neon(neon::Neon(None))),
             Some(Kind::Portable(Portable)),
         ];
         kinds.into_iter().flatten().map(Isa).collect()
@@ -156,11 +188,29 @@ impl Isa {
     pub fn name(self) -> &'static str {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx512(_) => "AVX-512",
+            Kind::Avx512(simd) => {
+                if simd.has_vnni() {
+                    "AVX-512 with VNNI"
+                } else {
+                    "AVX-512"
+                }
+            }
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx2(_) => "AVX2",
+            Kind::Avx2(simd) => {
+                if simd.has_vnni() {
+                    "AVX2 with VNNI"
+                } else {
+                    "AVX2"
+                }
+            }
             #[cfg(target_arch = "aarch64")]
-            Kind::Neon(_) => "NEON",
+            Kind::Neon(simd) => {
+                if simd.0.is_some() {
+                    "NEON with dot products"
+                } else {
+                    "NEON"
+                }
+            }
             Kind::Portable(_) => "portable",
             #[cfg(feature = "wide-tiles")]
             Kind::WideTiles(_) => "portable with wide tiles",

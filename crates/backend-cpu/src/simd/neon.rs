@@ -9,11 +9,11 @@ use std::{arch::aarch64::*, array::from_fn};
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::{Lanes, Simd};
+use super::{Lanes, Simd, WithWords, neon_words::Words128};
 
 /// Thirty-two registers: twenty-four sums, four of weights and the operands.
 #[derive(Clone, Copy, Debug)]
-pub struct Neon;
+pub struct Neon(pub Option<Words128<true>>);
 
 impl Simd for Neon {
     type Vector = [float32x4_t; 4];
@@ -24,6 +24,13 @@ impl Simd for Neon {
     #[inline(never)]
     fn enable<T>(self, body: impl FnOnce() -> T) -> T {
         body()
+    }
+
+    fn with_words(self, work: impl WithWords) {
+        match self.0 {
+            Some(words) => work.run(words),
+            None => work.run(Words128::<false>::detect().expect("it needs only NEON")),
+        }
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use half::{bf16, f16, slice::HalfFloatSliceExt};
 
-use super::{Lanes, Number, Simd};
+use super::{Lanes, Number, Simd, WithWords, words::Arrays};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Portable<const TILE_ROWS: usize, const WIDE_TILE_ROWS: usize>;
@@ -17,6 +17,10 @@ impl<const TILE_ROWS: usize, const WIDE_TILE_ROWS: usize> Simd for Portable<TILE
 
     fn enable<T>(self, body: impl FnOnce() -> T) -> T {
         body()
+    }
+
+    fn with_words(self, work: impl WithWords) {
+        if const { WIDE_TILE_ROWS > 1 } { work.run(Arrays::<true>) } else { work.run(Arrays::<false>) }
     }
 
     #[inline]

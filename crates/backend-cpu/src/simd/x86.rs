@@ -9,7 +9,10 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::{Lanes, Simd};
+use super::{
+    Lanes, Simd, WithWords,
+    x86_words::{Words256, Words512},
+};
 
 /// Sixteen registers: twelve sums, two of weights, an operand and a mask.
 #[derive(Clone, Copy, Debug)]
@@ -17,13 +20,20 @@ pub struct Avx2 {
     /// The upper half of a word. Given a constant, the compiler would blend instead of mask, and a blend takes turns
     /// from the multiply-add units.
     high: i32,
+    vnni: bool,
 }
 
 impl Avx2 {
-    pub fn detect() -> Option<Self> {
-        let present =
-            is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
-        present.then_some(Avx2 { high: std::hint::black_box(!0xffff) })
+    pub fn detect(vnni: bool) -> Option<Self> {
+        let present = (!vnni || is_x86_feature_detected!("avxvnni"))
+            && is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c");
+        present.then_some(Avx2 { high: std::hint::black_box(!0xffff), vnni })
+    }
+
+    pub fn has_vnni(self) -> bool {
+        self.vnni
     }
 }
 
@@ -53,6 +63,20 @@ impl Simd for Avx2 {
             body()
         }
         unsafe { enabled(body) }
+    }
+
+    fn with_words(self, work: impl WithWords) {
+        unsafe { if self.vnni { work.run(Words256::<true>::new()) } else { work.run(Words256::<false>::new()) } }
+    }
+
+    #[inline(always)]
+    fn store_f16(self, [low, high]: Self::Vector) -> Lanes<f16> {
+        unsafe {
+            cast([
+                _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(low),
+                _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(high),
+            ])
+        }
     }
 
     #[inline(always)]
@@ -120,15 +144,20 @@ impl Simd for Avx2 {
 
 /// Thirty-two registers: up to twenty-four sums.
 #[derive(Clone, Copy, Debug)]
-pub struct Avx512(Avx2);
+pub struct Avx512(Avx2, bool);
 
 impl Avx512 {
-    pub fn detect() -> Option<Self> {
-        let present = is_x86_feature_detected!("avx512f")
+    pub fn detect(vnni: bool) -> Option<Self> {
+        let present = (!vnni || is_x86_feature_detected!("avx512vnni"))
+            && is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl");
-        Avx2::detect().filter(|_| present).map(Avx512)
+        Avx2::detect(false).filter(|_| present).map(|avx2| Avx512(avx2, vnni))
+    }
+
+    pub fn has_vnni(self) -> bool {
+        self.1
     }
 }
 
@@ -146,6 +175,15 @@ impl Simd for Avx512 {
             body()
         }
         unsafe { enabled(body) }
+    }
+
+    fn with_words(self, work: impl WithWords) {
+        unsafe { if self.has_vnni() { work.run(Words512::<true>::new()) } else { work.run(Words512::<false>::new()) } }
+    }
+
+    #[inline(always)]
+    fn store_f16(self, vector: __m512) -> Lanes<f16> {
+        unsafe { cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector)) }
     }
 
     #[inline(always)]

@@ -50,9 +50,11 @@ pub enum Op<V> {
         /// A [`Map`] that fusion folded in.
         epilogue: Epilogue<V>,
     },
-    /// An elementwise expression.
+    /// An expression over a few numbers of a row.
     Map(Map<V>),
     /// Rotates queries and keys by their position, writes keys and values to the cache, and yields the queries.
+    ///
+    /// For a quantised cache, all three also go through [`Map::Hadamard`].
     Rope {
         /// All query heads, then all key heads, then all value heads.
         input: V,
@@ -60,6 +62,8 @@ pub enum Op<V> {
         rotary: RotaryId,
         /// Where keys and values go.
         layer: CacheLayer,
+        /// For a quantised cache, a power of two to multiply by for each column of the queries and keys. See `balance.rs`.
+        gains: Option<Weight>,
     },
     /// Causal attention of each token over its own sequence's pages.
     Attention {
@@ -72,13 +76,17 @@ pub enum Op<V> {
     },
 }
 
-/// An elementwise expression.
+/// An expression over a few numbers of a row.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Map<V> {
     /// The sum of two values.
     Add(V, V),
     /// `silu(a) * b`, where `a` and `b` are the halves of a row.
     SiluGate(V),
+    /// The columns of one value, and then those of another.
+    Join(V, V),
+    /// [`hadamard`](crate::kv::hadamard) of each group of columns.
+    Hadamard(V),
 }
 
 /// What a matrix product does with its sums before it stores them.
@@ -173,7 +181,9 @@ impl<V: Copy> Op<V> {
             }
             Op::Map(Map::Add(a, b)) => Op::Map(Map::Add(f(a), f(b))),
             Op::Map(Map::SiluGate(input)) => Op::Map(Map::SiluGate(f(input))),
-            Op::Rope { input, rotary, layer } => Op::Rope { input: f(input), rotary, layer },
+            Op::Map(Map::Join(a, b)) => Op::Map(Map::Join(f(a), f(b))),
+            Op::Map(Map::Hadamard(input)) => Op::Map(Map::Hadamard(f(input))),
+            Op::Rope { input, rotary, layer, gains } => Op::Rope { input: f(input), rotary, layer, gains },
             Op::Attention { queries, layer, scale } => Op::Attention { queries: f(queries), layer, scale },
         }
     }

@@ -3,7 +3,7 @@
 use std::ops::Index;
 
 use super::{CacheLayer, Heads, Op, RotaryId, Weight};
-use crate::{Limits, Matrix, PAGE_TOKENS, Rotary, ids::index_type};
+use crate::{KvFormat, Limits, Matrix, PAGE_TOKENS, Rotary, ids::index_type};
 
 index_type! {
     /// A scratch buffer of a program.
@@ -55,6 +55,7 @@ pub struct Program {
     pub(super) weights: Vec<Matrix>,
     pub(super) rotaries: Vec<Rotary>,
     pub(super) layers: Vec<Heads>,
+    pub(super) kv_format: KvFormat,
     pub(super) vocabulary: usize,
 }
 
@@ -79,6 +80,11 @@ impl Program {
         &self.layers
     }
 
+    /// How every cache layer keeps its numbers.
+    pub fn kv_format(&self) -> KvFormat {
+        self.kv_format
+    }
+
     /// The buffer that ends up with one row of logits for each draw.
     pub fn logits(&self) -> Buffer {
         self.nodes[self.nodes.len() - 1].output
@@ -94,10 +100,14 @@ impl Program {
         self.weights.iter().map(Matrix::size).sum()
     }
 
-    /// The size of one page in all layers, at 16 bits a number.
+    /// The keys and values in one page, over all layers.
+    pub fn page_numbers(&self) -> usize {
+        self.layers.iter().map(|heads| PAGE_TOKENS * heads.kv * (heads.key_width + heads.value_width)).sum()
+    }
+
+    /// Their size, with no padding.
     pub fn page_bytes(&self) -> u64 {
-        let numbers: usize = self.layers.iter().map(|heads| heads.kv * (heads.key_width + heads.value_width)).sum();
-        (2 * PAGE_TOKENS * numbers) as u64
+        self.kv_format.bytes(self.page_numbers()) as u64
     }
 
     /// The size of all buffers under `limits`.

@@ -146,7 +146,7 @@ fn route(files: &Files, request: &Request) -> Reply {
         ["api", "models", "owner", "model", "tree", _] => {
             Reply::ok(files.iter().map(item).collect::<Value>().to_string())
         }
-        ["owner", "model", "resolve", _, name] => match (files.get(name), request.offset) {
+        ["owner", "model", "resolve", _, ref name @ ..] => match (files.get(&name.join("/")), request.offset) {
             (Some(body), None) => Reply::ok(&body[..]),
             (Some(body), Some(start)) => Reply { status: 206, ..Reply::ok(&body[start..]) }
                 .with("content-range", format!("bytes {start}-{}/{}", body.len() - 1, body.len())),

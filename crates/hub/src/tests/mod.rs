@@ -2,6 +2,7 @@
 
 mod cached;
 mod faults;
+mod gguf;
 mod mock;
 mod parsers;
 mod pulling;

@@ -48,7 +48,7 @@ impl Architecture for Llama {
     fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Graph, Error> {
         let Llama { width, mlp_width, heads, epsilon, attention_bias, mlp_bias, .. } = *self;
         let (queries, kv) = (heads.queries * heads.key_width, heads.kv * heads.key_width);
-        let mut m = Builder { graph: Graph::default(), checkpoint, prefix: String::new() };
+        let mut m = Builder::new(checkpoint);
         let rotary = m.graph.rotary(self.rope.rotary.clone());
         let (embedding, head) = m.embedding_and_head(self.vocabulary, width, self.tied)?;
 

@@ -5,7 +5,7 @@ mod llama;
 
 use lockstep_core::Graph;
 
-use crate::{Error, checkpoint::Checkpoint, config::Config};
+use crate::{Error, checkpoint::Checkpoint, config::Config, fp8};
 
 /// A checked config.
 pub trait Architecture {
@@ -27,9 +27,6 @@ pub fn find(config: &Config) -> Result<Box<dyn Architecture>, Error> {
         let names: Vec<&str> = ARCHITECTURES.iter().map(|(name, _)| *name).collect();
         return Err(config.unsupported(format!("architecture {model_type:?}"), names.join(", ")));
     };
-    if let Some(quantization) = config.section("quantization_config")? {
-        let method: String = quantization.optional("quant_method")?.unwrap_or_default();
-        return Err(config.unsupported(format!("quantisation {method:?}"), "unquantised BF16, F16 and F32 weights"));
-    }
+    fp8::block(config)?;
     read(config)
 }

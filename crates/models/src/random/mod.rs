@@ -51,7 +51,7 @@ mod tests {
     #[test]
     fn the_shapes_have_the_published_numbers_of_parameters() {
         for (name, parameters) in [("random:llama-3.1-8b", 8_030_261_248), ("random:llama-3.2-1b", 1_235_814_400)] {
-            let model = Model::random(name).unwrap();
+            let model = Model::random(name, Default::default()).unwrap();
             assert_eq!((model.graph.lower(&[]).unwrap().weight_bytes(), model.context), (2 * parameters, 131_072));
         }
     }

@@ -30,8 +30,8 @@ impl Default for Tensors {
 
 impl Tensors {
     pub fn matrix(&mut self, rows: usize, columns: usize) -> Tensor {
-        let (start, block) = (self.random.usize(..PERIOD) * DTYPE.size(), PERIOD * DTYPE.size());
-        let length = rows * columns * DTYPE.size();
+        let (start, block) = (DTYPE.bytes(self.random.usize(..PERIOD)), DTYPE.bytes(PERIOD));
+        let length = DTYPE.bytes(rows * columns);
         // With a block to spare, any later matrix of this size fits wherever it starts.
         if self.buffer.len() < length + block {
             self.buffer = Arc::new(self.buffer[..block].repeat(length.div_ceil(block) + 1));

@@ -19,7 +19,7 @@ use serde_json::{Map, Value as Json};
 use crate::Error;
 use crate::config::{Config, token_text};
 use environment::Refusal;
-use source::Source;
+use source::{Source, Sources};
 
 /// The name that a template has in its environment, and so in error messages.
 const NAME: &str = "template";
@@ -36,13 +36,21 @@ impl ChatTemplate {
     /// Compiles the first template found in `chat_template.jinja`, `chat_template.json` and `tokenizer_config.json`.
     pub fn from_dir(dir: &Path) -> Result<Option<Self>, Error> {
         let config = Config::from_dir(dir)?;
-        let Some(sources) = source::find(dir, &config)? else { return Ok(None) };
+        source::find(dir, &config)?.map(|sources| Self::new(sources, &config)).transpose()
+    }
+
+    /// Compiles the template that `config` itself has.
+    pub(crate) fn from_config(config: &Config) -> Result<Option<Self>, Error> {
+        source::in_config(config)?.map(|sources| Self::new(sources, config)).transpose()
+    }
+
+    fn new(sources: Sources, config: &Config) -> Result<Self, Error> {
         let tokens = config.named_tokens().filter_map(|(name, token)| Some((name.into(), token_text(token)?.into())));
-        Ok(Some(Self {
+        Ok(Self {
             default: Compiled::new(sources.default)?,
             tool_use: sources.tool_use.map(Compiled::new).transpose()?,
             special_tokens: tokens.collect(),
-        }))
+        })
     }
 
     /// Whether the template's source has `text` in it.

@@ -41,6 +41,10 @@ pub(super) fn find(dir: &Path, config: &Config) -> Result<Option<Sources>, Error
     if let Some(fields) = read_object(&path)? {
         return from_field(&path, fields.get("chat_template").unwrap_or(&Value::Null)).map(Some);
     }
+    in_config(config)
+}
+
+pub(super) fn in_config(config: &Config) -> Result<Option<Sources>, Error> {
     let field = config.fields.get("chat_template").filter(|field| !field.is_null());
     field.map(|field| from_field(&config.path, field)).transpose()
 }

@@ -18,7 +18,7 @@ use crate::Error;
 use crate::config::{Config, read_object, read_text, token_text};
 
 /// Each thread has a cache of its own, which fills and is never emptied.
-const CACHED_WORDS: usize = 512;
+pub(crate) const CACHED_WORDS: usize = 512;
 
 type BpeTokenizer = TokenizerImpl<BPE, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
 

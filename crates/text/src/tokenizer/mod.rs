@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Error;
 use crate::config::{Config, token_text};
+pub(crate) use load::CACHED_WORDS;
 pub(crate) use spelling::Opening;
 use spelling::Spelling;
 
@@ -42,7 +43,7 @@ impl Tokenizer {
         Self::new(path, inner, None)
     }
 
-    fn new(path: PathBuf, inner: tokenizers::Tokenizer, eos_token_id: Option<u32>) -> Result<Self, Error> {
+    pub(crate) fn new(path: PathBuf, inner: tokenizers::Tokenizer, eos_token_id: Option<u32>) -> Result<Self, Error> {
         let spelling = Spelling::of(&inner, &path)?;
         let added = inner.get_added_vocabulary().get_added_tokens_decoder();
         let special = added.iter().filter(|(_, token)| token.special).map(|(&id, token)| (id, token.content.clone()));

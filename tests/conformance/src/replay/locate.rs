@@ -91,6 +91,8 @@ fn name(op: &Op<Value>) -> &'static str {
     match op {
         Op::Map(Map::Add(..)) => "add",
         Op::Map(Map::SiluGate(_)) => "gate",
+        Op::Map(Map::Join(..)) => "join",
+        Op::Map(Map::Hadamard(_)) => "hadamard",
         other => other.name(),
     }
 }

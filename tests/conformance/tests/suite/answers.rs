@@ -5,7 +5,7 @@ use lockstep_conformance::{Arithmetic, Bound};
 use lockstep_models::Model;
 use serde::Deserialize;
 
-use crate::{CUDA, TINY_MODELS, WGPU, fixture, read_fixture, smollm2, tiny};
+use crate::{CUDA, MIXED, TINY_MODELS, WGPU, fixture, read_fixture, smollm2, tiny};
 
 const USUAL: Bound = Bound { mean_error: 0.01 };
 const IN_BF16: Bound = Bound { mean_error: 0.03 };
@@ -92,9 +92,16 @@ fn check(engine: &Engine, cases: &[Case], bound: Bound) {
 }
 
 fn check_tiny_models(device: Device, arithmetic: Arithmetic) {
-    for name in TINY_MODELS {
+    // For a quantised one, transformers was given the numbers that its weights stand for.
+    let others = [
+        ("gguf/llama3-00002-of-00002.gguf", "llama-llama3-sharded"),
+        ("gguf/yarn-biased.gguf", "llama-yarn-biased"),
+        (MIXED, "gguf/mixed"),
+        ("llama-fp8", "llama-fp8"),
+    ];
+    for (name, answers) in TINY_MODELS.map(|name| (name, name)).into_iter().chain(others) {
         let program = Model::open(&fixture(name)).unwrap().graph.lower(&[]).unwrap();
-        check(&tiny(name, device).load().unwrap(), &cases(name), arithmetic.bound(&program));
+        check(&tiny(name, device).load().unwrap(), &cases(answers), arithmetic.bound(&program));
     }
 }
 

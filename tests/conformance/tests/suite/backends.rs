@@ -17,7 +17,7 @@ fn check(device: &dyn Device, checks: impl Iterator<Item = Check>, arithmetic: A
 
 #[test]
 fn every_instruction_set_gives_the_bits_of_the_reference() {
-    for (isa, threads) in Isa::available().into_iter().chain([Isa::WIDE_TILES]).zip([3, 1, 2, 5]) {
+    for (isa, threads) in Isa::available().into_iter().chain([Isa::WIDE_TILES]).zip([3, 1, 2, 5].into_iter().cycle()) {
         let cpu = Cpu::default().with_isa(isa).with_threads(NonZeroUsize::new(threads).unwrap());
         check(&cpu, Check::all(), Arithmetic::Reference);
     }
@@ -36,8 +36,9 @@ fn wgpu_agrees_with_the_reference() {
 /// With a budget of no work at all, every product and attention is cut into its smallest slices.
 #[test]
 fn wgpu_agrees_when_dispatches_are_sliced() {
-    let cases = Check::all()
-        .filter(|check| matches!(check, Check::Op(Case::Linear { depth: 67, .. } | Case::Attention(_, [63, ..]))));
+    let cases = Check::all().filter(|check| {
+        matches!(check, Check::Op(Case::Linear { depth: 67 | 96, .. } | Case::Attention(_, [63, ..], _)))
+    });
     check(&gpu().shrunk(u64::MAX, 1.0), cases, Arithmetic::Rounded);
 }
 
@@ -45,6 +46,13 @@ fn wgpu_agrees_when_dispatches_are_sliced() {
 #[test]
 fn wgpu_passes_the_flows_across_banks() {
     check(&gpu().shrunk(1 << 20, f64::MAX), Flow::ALL.map(Check::Flow).into_iter(), Arithmetic::Rounded);
+}
+
+/// With one multiprocessor to fill, products take their largest blocks.
+#[test]
+fn cuda_agrees_in_the_blocks_of_a_long_prefill() {
+    let cases = Check::all().filter(|check| matches!(check, Check::Op(Case::Linear { depth: 67..=2400, .. })));
+    check(&cuda().shrunk(1), cases, Arithmetic::MatrixUnits);
 }
 
 #[test]

@@ -200,7 +200,7 @@ fn a_stray_write_is_caught() {
             });
         }
     };
-    for check in Check::all().filter(|check| matches!(check, Check::Guard(_))) {
+    for check in Check::all().filter(|check| matches!(check, Check::Guard(..))) {
         let failure = check.run(&Faulty { before, ..SOUND }, Arithmetic::MatrixUnits).unwrap_err();
         assert!(failure.to_string().starts_with("step 7, draw 0"), "{failure}");
     }

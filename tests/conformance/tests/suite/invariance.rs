@@ -7,11 +7,11 @@ use lockstep_conformance::{
     plan::{Plan, Workload},
     run,
 };
-use lockstep_core::{Choice, Draw, Graph, Limits, Outcome, TokenId};
+use lockstep_core::{Choice, Draw, Graph, KvFormat, Limits, Outcome, TokenId};
 use lockstep_cpu::Cpu;
-use lockstep_models::Model;
+use lockstep_models::{Model, Precision};
 
-use crate::{CUDA, TINY_MODELS, WGPU, answers::cases, cuda, fixture, gpu, smollm2, tiny};
+use crate::{CUDA, MIXED, TINY_MODELS, WGPU, answers::cases, cuda, fixture, gpu, smollm2, tiny};
 
 fn sampled(prompt: &[u32]) -> Request {
     let mut sampling = Sampling::default();
@@ -91,22 +91,28 @@ fn by_place(
     plan.places().zip(run(device, graph, limits, &plan.steps).unwrap().concat()).collect()
 }
 
-fn with_workload(name: &str, check: impl FnOnce(&Graph, &Workload<'_>)) {
+/// The tiny models all have the same prompts.
+fn with_workload(name: &str, cache: KvFormat, check: impl FnOnce(&Graph, &Workload<'_>)) {
     let sequences: Vec<Vec<_>> =
-        cases(name).iter().map(|case| case.prompt_ids.iter().map(|&id| TokenId(id)).collect()).collect();
+        cases("llama").iter().map(|case| case.prompt_ids.iter().map(|&id| TokenId(id)).collect()).collect();
     let draw = &|_, _| Draw { logits: true, logprobs: Some(1), ..Choice::Greedy.into() };
-    check(&Model::open(&fixture(name)).unwrap().graph, &Workload { sequences: &sequences, draw });
+    let model = Model::open_at(&fixture(name), Precision { cache, weights: None }).unwrap();
+    check(&model.graph, &Workload { sequences: &sequences, draw });
 }
 
 fn check_random_plans(device: &dyn lockstep_core::Device, plans: u64) {
-    for name in TINY_MODELS {
-        with_workload(name, |graph, workload| {
+    let quantised = [KvFormat::Q8, KvFormat::Q4].map(|cache| (MIXED, cache));
+    for (name, cache) in TINY_MODELS.map(|name| (name, KvFormat::F16)).into_iter().chain(quantised) {
+        with_workload(name, cache, |graph, workload| {
             let whole = workload.chunked(usize::MAX);
             let expected = by_place(device, graph, &whole, whole.limits);
             for seed in 0..plans {
                 let plan = workload.random(seed);
                 for (place, outcome) in by_place(device, graph, &plan, plan.limits) {
-                    assert!(outcome.is_ok() && outcome == expected[&place], "{name}, plan {seed}, {place:?}");
+                    assert!(
+                        outcome.is_ok() && outcome == expected[&place],
+                        "{name}, {cache:?}, plan {seed}, {place:?}"
+                    );
                 }
             }
         });
@@ -131,9 +137,16 @@ fn random_plans_change_no_bit_on_cuda() {
 /// At 24 KiB a binding, the embedding, the head and the gated product are in pieces, and the cache in several banks.
 #[test]
 fn splitting_weights_and_cache_over_bindings_changes_no_bit_on_wgpu() {
-    with_workload("llama", |graph, workload| {
-        let sequences: Vec<_> =
-            workload.sequences.iter().map(|tokens| tokens[..tokens.len().min(480)].to_vec()).collect();
+    [("llama", KvFormat::F16), (MIXED, KvFormat::Q4)].into_iter().for_each(|(name, cache)| check_split(name, cache));
+}
+
+fn check_split(name: &str, cache: KvFormat) {
+    with_workload(name, cache, |graph, workload| {
+        let sequences: Vec<_> = workload
+            .sequences
+            .iter()
+            .map(|tokens| tokens[..tokens.len().min(if cache == KvFormat::F16 { 480 } else { 200 })].to_vec())
+            .collect();
         let plan = Workload { sequences: &sequences, ..*workload }.chunked(2);
         let [whole, split] =
             [gpu(), gpu().shrunk(24 << 10, f64::MAX)].map(|gpu| by_place(&gpu, graph, &plan, plan.limits));

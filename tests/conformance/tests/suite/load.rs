@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use lockstep::{
-    Completion, Device, Engine, EngineBuilder, ErrorKind, Event, FinishReason, Request, Sampling, Scheduler, Token,
+    Completion, Device, Engine, EngineBuilder, ErrorKind, Event, FinishReason, KvCacheDtype, Request, Sampling,
+    Scheduler, Token,
 };
 use tempfile::TempDir;
 
-use crate::{CUDA, WGPU, smollm2, tiny};
+use crate::{CUDA, MIXED, WGPU, smollm2, tiny};
 
 /// Every other request has penalties, which depend on the token that is still on the device.
 fn request(index: u32, prompt: usize, reply: usize) -> Request {
@@ -39,6 +40,28 @@ fn plain(builder: EngineBuilder) -> Engine {
 }
 
 type Variant<'a> = (&'a str, &'a dyn Fn(EngineBuilder) -> EngineBuilder);
+
+fn check_quantised_crowd(device: Device, caches: &[KvCacheDtype]) {
+    for &cache in caches {
+        let swapping: Variant<'_> = ("swap", &|builder| builder.swap_space(0.01).max_num_batched_tokens(40));
+        check_crowd(|| tiny(MIXED, device).kv_cache_dtype(cache), 8, &[swapping]);
+    }
+}
+
+#[test]
+fn a_crowd_changes_no_bit_of_quantised_weights_and_cache_on_the_cpu() {
+    check_quantised_crowd(Device::Cpu, &[KvCacheDtype::F16, KvCacheDtype::Q8, KvCacheDtype::Q4]);
+}
+
+#[test]
+fn a_crowd_changes_no_bit_of_quantised_weights_and_cache_on_wgpu() {
+    check_quantised_crowd(WGPU, &[KvCacheDtype::Q4]);
+}
+
+#[test]
+fn a_crowd_changes_no_bit_of_quantised_weights_and_cache_on_cuda() {
+    check_quantised_crowd(CUDA, &[KvCacheDtype::Q8]);
+}
 
 /// The pool holds four requests at their full length, and admits more while they are short.
 fn check_crowd(builder: impl Fn() -> EngineBuilder, requests: u32, variants: &[Variant<'_>]) {

@@ -10,6 +10,7 @@ mod faults;
 mod guided;
 mod invariance;
 mod load;
+mod quantised;
 mod replay;
 mod requests;
 mod sampling;
@@ -20,6 +21,8 @@ use lockstep::{Device, Engine, EngineBuilder};
 
 const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const TINY_MODELS: [&str; 4] = ["llama", "llama-linear", "llama-llama3-sharded", "llama-yarn-biased"];
+/// Every quantised type in one file, with heads that a quantised cache takes.
+const MIXED: &str = "gguf/mixed.gguf";
 const WGPU: Device = Device::Wgpu(0);
 const CUDA: Device = Device::Cuda(0);
 

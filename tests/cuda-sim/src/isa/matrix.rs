@@ -1,8 +1,9 @@
-//! `ldmatrix` and `mma.m16n8k16`.
+//! `ldmatrix` and `mma`.
 //!
 //! Both see a register as an 8×8 tile of 16-bit numbers: lane `l` holds row `l / 4`, columns `2 (l % 4)` and the next.
 //! A's four registers are its tiles at (row, k) = (0, 0), (8, 0), (0, 8) and (8, 8). B's two are the transposes of its
-//! tiles at k = 0 and 8. Of the sums, lane `l` holds those two columns of rows `l / 4` and `l / 4 + 8`.
+//! tiles at k = 0 and 8. Of the sums, lane `l` holds those two columns of rows `l / 4` and `l / 4 + 8`. With bytes, a
+//! tile is 8×16 and a lane holds four columns, so the same registers reach twice as deep.
 
 use super::{
     Action, Members,
@@ -19,7 +20,16 @@ use crate::{
 
 pub fn decode(d: &mut Decoder) -> Result<Action> {
     d.require(&["sync", "aligned"])?;
-    if d.opcode == "mma" { multiply(d) } else { load(d) }
+    match d.opcode {
+        "mma" => {
+            if d.take("s32") {
+                multiply_bytes(d)
+            } else {
+                multiply(d)
+            }
+        }
+        _ => load(d),
+    }
 }
 
 /// Lane `8 t + r` gives the address of row `r` of tile `t`.
@@ -83,6 +93,38 @@ fn multiply(d: &mut Decoder) -> Result<Action> {
         for (index, &result) in results.iter().enumerate() {
             registers.write(result, mask, each(|lane| truncate(totals[index / 2][lane][index % 2])));
         }
+        if let Some(counters) = &mut warp.counters {
+            counters.mma += 1;
+        }
+        Ok(())
+    });
+    Ok(Action::Collective(Members::All, step))
+}
+
+/// Sums wrap, as they do without `satfinite`.
+fn multiply_bytes(d: &mut Decoder) -> Result<Action> {
+    let depth = d.choose(&[("m16n8k16", 1), ("m16n8k32", 2)]).ok_or_else(unknown)?;
+    d.require(&["row", "col", "s8", "s8", "s32"])?;
+    let (results, a, b, c) =
+        (exactly::<4>(d.destinations()?)?, d.sources()?, d.sources()?, exactly::<4>(d.sources()?)?);
+    if (a.len(), b.len()) != (2 * depth, depth) {
+        return Err(unknown());
+    }
+    let step = step!(|warp, mask| {
+        let registers = &mut warp.registers;
+        let mut sums = c.map(|register| registers.read::<i32>(register));
+        for (index, &left) in a.iter().enumerate() {
+            let tile = |register| -> [[i8; 16]; 8] { bytemuck::cast(registers.read::<u32>(register)) };
+            let (left, right) = (tile(left), tile(b[index / 2]));
+            for (row, left) in left.iter().enumerate() {
+                for (column, right) in right.iter().enumerate() {
+                    let product: i32 = left.iter().zip(right).map(|(&a, &b)| i32::from(a) * i32::from(b)).sum();
+                    let sum = &mut sums[index % 2 * 2 + column % 2][4 * row + column / 2];
+                    *sum = sum.wrapping_add(product);
+                }
+            }
+        }
+        results.iter().zip(sums).for_each(|(&result, sums)| registers.write(result, mask, sums));
         if let Some(counters) = &mut warp.counters {
             counters.mma += 1;
         }

@@ -76,6 +76,33 @@ fn zero_products_change_nothing_and_a_nan_reaches_only_its_row_and_column() {
 }
 
 #[test]
+fn mma_on_bytes_is_exact_at_either_depth() {
+    let source = r#"KERNEL test(int4* out, unsigned* as, unsigned* bs, int4* cs) {
+        unsigned *a = as + 2 * HALVES * threadIdx.x, *b = bs + HALVES * threadIdx.x;
+        int4 c = cs[threadIdx.x];
+        asm("mma.sync.aligned.m16n8kDEPTH.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, OPERANDS, {%0,%1,%2,%3};"
+            : "+r"(c.x), "+r"(c.y), "+r"(c.z), "+r"(c.w)
+            : "r"(a[0]), "r"(a[1]), "r"(a[2 * HALVES - 2]), "r"(a[2 * HALVES - 1]), "r"(b[0]), "r"(b[HALVES - 1]));
+        out[threadIdx.x] = c;
+    }"#;
+    let (gpu, mut rng) = (Gpu::new(), fastrand::Rng::with_seed(6));
+    let (left, right): (Layout, Layout) =
+        (&[(4, 64), (8, 1), (4, 16), (2, 8), (2, 256)], &[(4, 32), (8, 1), (4, 8), (2, 128)]);
+    for (halves, operands) in [(1, "{%4,%5}, {%8}"), (2, "{%4,%5,%6,%7}, {%8,%9}")] {
+        let [a, b] = [256, 128].map(|count| Vec::from_iter((0..count * halves).map(|_| rng.i8(..))));
+        let c = Vec::from_iter((0..128).map(|_| rng.i32(-9999..9999)));
+        let sum = |at: usize| {
+            (0..16 * halves).fold(c[at], |sum, k| sum + i32::from(a[at % 16 + 16 * k]) * i32::from(b[at / 16 + 8 * k]))
+        };
+        let source = source.replace("HALVES", &halves.to_string()).replace("DEPTH", &(16 * halves).to_string());
+        let arguments =
+            [gpu.upload(&fragments(&a, left)), gpu.upload(&fragments(&b, right)), gpu.upload(&fragments(&c, C))];
+        let found = gpu.results::<[i32; 4]>(&source.replace("OPERANDS", operands), shape(1, 32), &arguments).concat();
+        assert_eq!(found, fragments(&Vec::from_iter((0..128).map(sum)), C));
+    }
+}
+
+#[test]
 fn mma_needs_a_whole_warp() {
     let gpu = Gpu::new();
     let result = gpu.run(gpu.kernel(&MULTIPLY.replace("TYPE", "f16")), shape(1, 31), &[gpu.allocate(512); 4]);

@@ -1,0 +1,82 @@
+//! The safetensors weights of a folder in transformers' format, whole or sharded.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
+
+use lockstep_core::{Bytes, Dtype};
+use lockstep_gguf::Mapped;
+use safetensors::{SafeTensorError, SafeTensors};
+
+use crate::{
+    Error, Precision,
+    checkpoint::{Checkpoint, Entry, Kind, Origin},
+    config::Config,
+    fp8,
+};
+
+const WHOLE: &str = "model.safetensors";
+const INDEX: &str = "model.safetensors.index.json";
+
+pub fn checkpoint(folder: &Path, config: &Config, precision: Precision) -> Result<Checkpoint, Error> {
+    let (mut entries, fp8_block) = (BTreeMap::new(), fp8::block(config)?);
+    for name in weight_files(folder)? {
+        let path = folder.join(name);
+        let file = Mapped::open(&path).map_err(|cause| Error::opening(&path, cause))?;
+        let (header, metadata) =
+            SafeTensors::read_metadata(file.bytes()).map_err(|cause| unreadable(&path, file.bytes(), &cause))?;
+        for (name, info) in metadata.tensors() {
+            let kind = match (info.dtype, fp8_block) {
+                (safetensors::Dtype::F32, _) => Kind::Usable(Dtype::F32),
+                (safetensors::Dtype::F16, _) => Kind::Usable(Dtype::F16),
+                (safetensors::Dtype::BF16, _) => Kind::Usable(Dtype::Bf16),
+                (safetensors::Dtype::F8_E4M3, Some(block)) => Kind::Fp8(block),
+                (other, _) => Kind::Other(other.to_string()),
+            };
+            let start = size_of::<u64>() + header;
+            let data = file.part(start + info.data_offsets.0..start + info.data_offsets.1);
+            if entries.insert(name.clone(), Entry { kind, shape: info.shape.clone(), data }).is_some() {
+                return Err(Error::Mismatch {
+                    folder: folder.into(),
+                    fault: format!("tensor {name:?} is in two shards"),
+                });
+            }
+        }
+    }
+    // Older checkpoints store the rotary frequencies, which follow from the config.
+    entries.retain(|name, _| !name.ends_with("rotary_emb.inv_freq"));
+    Ok(Checkpoint::new(folder, Origin::Transformers, entries, precision))
+}
+
+fn weight_files(folder: &Path) -> Result<BTreeSet<String>, Error> {
+    if folder.join(WHOLE).exists() {
+        return Ok([WHOLE.into()].into());
+    }
+    let remedy = "Lockstep reads safetensors weights and GGUF files, so download or convert the model in either format";
+    let index =
+        Config::read_if_present(&folder.join(INDEX))?.ok_or(Error::Missing { path: folder.join(WHOLE), remedy })?;
+    let shards: BTreeMap<String, String> = index.required("weight_map", Config::optional)?;
+    match shards.values().find(|file| Path::new(file).file_name() != Some(file.as_ref())) {
+        Some(file) => Err(index.fault(format!("shard {file:?} is not a file beside the index"))),
+        None => Ok(shards.into_values().collect()),
+    }
+}
+
+fn unreadable(path: &Path, file: &[u8], cause: &SafeTensorError) -> Error {
+    use SafeTensorError::{HeaderTooSmall, InvalidHeaderLength, MetadataIncompleteBuffer};
+    let fault = match cause {
+        _ if file.starts_with(b"version https://git-lfs") => {
+            return Error::Missing {
+                path: path.into(),
+                remedy: "only its Git LFS pointer is there, so run `git lfs pull`",
+            };
+        }
+        HeaderTooSmall | InvalidHeaderLength => format!("it is cut short inside its header, at {} bytes", file.len()),
+        MetadataIncompleteBuffer => {
+            format!("it is cut short or padded: its header does not add up to its {} bytes", file.len())
+        }
+        _ => format!("it is not a valid safetensors file ({cause})"),
+    };
+    Error::Damaged { path: path.into(), fault }
+}
