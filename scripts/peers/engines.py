@@ -58,6 +58,8 @@ class Lockstep(Engine):
 
     def measure(self, names: list[str]) -> dict[str, float]:
         flags = ["--device", self.device, "--threads", self.effort.threads, "--repeats", self.effort.repeats]
+        # The peers keep no old prompts either, so memory is compared like for like.
+        flags.append("--no-enable-prefix-caching")
         report = json.loads(run(self.program, "bench", self.model, "--json", "--no-ceilings", *flags, "--only", *names))
         if report["version"] != BENCH_FORMAT:
             raise Failure(f"{self.program} reports in format {report['version']}; build it from this checkout")

@@ -12,7 +12,9 @@ CHUNKS = 16
 
 def markdown(lockstep: Path, peer: Path, model: Path, text: Path, device: str) -> str:
     say("llama.cpp")
-    printed = run(peer, "-m", model, "-f", text, "-c", 512, "-b", 512, "--chunks", CHUNKS, "-dev", "none", "--no-escape")
+    printed = run(
+        peer, "-m", model, "-f", text, "-c", 512, "-b", 512, "--chunks", CHUNKS, "-dev", "none", "--no-escape"
+    )
     # It prints the figure so far after each chunk.
     running = re.findall(r"\[\d+\]([\d.]+),", printed)
     if not running:
@@ -23,4 +25,6 @@ def markdown(lockstep: Path, peer: Path, model: Path, text: Path, device: str) -
         flags = ["--device", device, "--kv-cache-dtype", cache, "--chunks", len(running), "--json"]
         figures[f"Lockstep, {cache} cache"] = json.loads(run(lockstep, "perplexity", model, text, *flags))["perplexity"]
     rows = (row(name, f"{figure:.3f}", f"{figure / figures['llama.cpp'] - 1:+.2%}") for name, figure in figures.items())
-    return "\n".join([row(f"{len(running)} chunks", "Perplexity", "Against llama.cpp"), row("---", "---:", "---:"), *rows])
+    return "\n".join(
+        [row(f"{len(running)} chunks", "Perplexity", "Against llama.cpp"), row("---", "---:", "---:"), *rows]
+    )

@@ -19,7 +19,6 @@ import llama_cpp as llama
 
 from .workloads import WORKLOADS, Workload
 
-
 STATUS = Path("/proc/self/status")
 
 
@@ -110,7 +109,9 @@ def main(path: str, threads: str, repeats: str, *names: str) -> None:
     peak = max(peak for _, peak in results.values()) - before
     features = llama.llama_print_system_info().decode().replace(" = 1 |", "").replace("CPU : ", "").strip()
     about = f"llama-cpp-python {version('llama-cpp-python')}, with {features}"
-    print(json.dumps({"rates": rates, "about": about + (f"; peak resident memory {peak / 1e6:.0f} MB" if peak else "")}))
+    print(
+        json.dumps({"rates": rates, "about": about + (f"; peak resident memory {peak / 1e6:.0f} MB" if peak else "")})
+    )
 
 
 if __name__ == "__main__":

@@ -30,16 +30,23 @@ def describe_rope(writer: Any, config: Any) -> None:
     writer.add_rope_freq_base(rope["rope_theta"])
     if rope["rope_type"] == "llama3":
         plain = transformers.LlamaConfig(head_dim=config.head_dim, rope_parameters={"rope_theta": rope["rope_theta"]})
-        unscaled, scaled = (transformers.models.llama.modeling_llama.LlamaRotaryEmbedding(c).inv_freq for c in (plain, config))
+        unscaled, scaled = (
+            transformers.models.llama.modeling_llama.LlamaRotaryEmbedding(c).inv_freq for c in (plain, config)
+        )
         writer.add_tensor("rope_freqs.weight", (unscaled / scaled).numpy())
     elif rope["rope_type"] != "default":
         writer.add_rope_scaling_type(gguf.RopeScalingType(rope["rope_type"]))
         writer.add_rope_scaling_factor(rope["factor"])
-        writer.add_rope_scaling_orig_ctx_len(rope.get("original_max_position_embeddings", config.max_position_embeddings))
+        writer.add_rope_scaling_orig_ctx_len(
+            rope.get("original_max_position_embeddings", config.max_position_embeddings)
+        )
 
 
 def describe_tokenizer(writer: Any, folder: Path, size: int) -> None:
-    tokenizer, stored = transformers.AutoTokenizer.from_pretrained(folder), json.loads((folder / "tokenizer.json").read_text("utf-8"))
+    tokenizer, stored = (
+        transformers.AutoTokenizer.from_pretrained(folder),
+        json.loads((folder / "tokenizer.json").read_text("utf-8")),
+    )
     cutting = json.dumps(stored["pre_tokenizer"])
     if "ByteLevel" not in cutting:
         sys.exit("cannot convert this model's tokenizer; give its GGUF file with --gguf")

@@ -68,4 +68,20 @@ impl<'a, T> Shared<'a, T> {
         // SAFETY: in bounds as just checked, and exclusive by the caller's promise.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(start), length) }
     }
+
+    /// Writes `values` at every `stride` elements from `start`.
+    ///
+    /// # Safety
+    /// Nothing else may use those elements meanwhile. Bounds are checked.
+    #[inline(always)]
+    pub unsafe fn scatter(&self, start: usize, stride: usize, values: &[T])
+    where
+        T: Copy,
+    {
+        assert!(start + values.len().saturating_sub(1) * stride < self.length);
+        for (index, &value) in values.iter().enumerate() {
+            // SAFETY: in bounds as just checked, and exclusive by the caller's promise.
+            unsafe { self.start.add(start + index * stride).write(value) };
+        }
+    }
 }

@@ -121,17 +121,24 @@ impl Attention<'_> {
         let (width, length) = (heads.key_width, partial_length(heads));
         // For each tile, `[pair of dimensions][query]`.
         let mut operands = vec![[0.0; 2]; bundle.queries.len() * width / 2];
-        for tile in &tiles {
-            for query in tile.clone() {
-                let (row, head) = bundle.source(bundle.queries.start + query);
-                for (pair, &[even, odd]) in
-                    self.queries.row(row)[head * width..][..width].as_chunks().0.iter().enumerate()
-                {
-                    let rounded = [round_operand(even * self.scale), round_operand(odd * self.scale)];
-                    operands[tile.start * width / 2 + pair * tile.len() + query - tile.start] = rounded;
+        simd.enable(
+            #[inline(always)]
+            || {
+                let rounded = &mut [0.0; Heads::MAX_WIDTH][..width];
+                for tile in &tiles {
+                    let operands = &mut operands[tile.start * width / 2..tile.end * width / 2];
+                    for (index, query) in tile.clone().enumerate() {
+                        let (row, head) = bundle.source(bundle.queries.start + query);
+                        for (rounded, x) in rounded.iter_mut().zip(&self.queries.row(row)[head * width..]) {
+                            *rounded = round_operand(x * self.scale);
+                        }
+                        for (pair, &numbers) in rounded.as_chunks().0.iter().enumerate() {
+                            operands[pair * tile.len() + index] = numbers;
+                        }
+                    }
                 }
-            }
-        }
+            },
+        );
 
         let ends: Vec<_> = bundle.queries.clone().map(|query| bundle.position(query) + 1).collect();
         let blocks = bundle.last_position() / BLOCK + 1;

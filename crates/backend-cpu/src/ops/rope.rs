@@ -1,10 +1,15 @@
 //! Rotates queries and keys, and writes keys and values into their pages.
 
-use half::{f16, slice::HalfFloatSliceExt};
+use half::f16;
 use lockstep_core::{Heads, PAGE_TOKENS, PageId, kv::hadamard};
 
 use super::{Input, Machine, Output};
-use crate::{cache::Layout, math::LANES, memory::Shared, simd::Simd};
+use crate::{
+    cache::Layout,
+    math::LANES,
+    memory::Shared,
+    simd::{Lanes, Simd},
+};
 
 /// Where a token stands in its sequence and in the pool. No two tokens of a step have the same place.
 #[derive(Clone, Copy)]
@@ -22,7 +27,7 @@ pub fn run(
     output: Output<'_>,
 ) {
     let (heads, cache) = (layout.heads, Shared::new(bytemuck::cast_slice_mut::<_, f16>(cache)));
-    let width = heads.key_width;
+    let (simd, width) = (machine.simd, heads.key_width);
     machine.fill_rows(
         output,
         #[inline(always)]
@@ -30,25 +35,31 @@ pub fn run(
             let (source, Place { position, page }) = (input.row(row), places[row]);
             let (angles, slot) = (&table[position * width..][..width], position % PAGE_TOKENS);
             for (query, head) in queries.chunks_exact_mut(width).zip(source.chunks_exact(width)) {
-                rotate(head, angles, query);
+                rotate(simd, head, angles, query);
             }
-            let (mut wide, mut narrow) = ([0.0; Heads::MAX_WIDTH], [f16::ZERO; Heads::MAX_WIDTH]);
+            let mut wide = [0.0; Heads::MAX_WIDTH];
             for head in 0..heads.kv {
                 let values = &mut wide[..heads.value_width];
                 values.copy_from_slice(&source[heads.values_start() + head * heads.value_width..][..heads.value_width]);
                 let poisoned = clear_nans(values);
-                for (panel, values) in saturate(values, &mut narrow).chunks(LANES).enumerate() {
+                for (panel, values) in values.chunks(LANES).enumerate() {
                     // SAFETY: this vector is the token's own.
-                    unsafe { cache.part((layout.values(page, head, panel) + slot) * LANES, values.len()) }
-                        .copy_from_slice(values);
+                    unsafe { cache.part((layout.values(page, head, panel) + slot) * LANES, LANES) }
+                        .copy_from_slice(&saturate(simd, values));
                 }
-                rotate(&source[heads.keys_start() + head * width..][..width], angles, &mut wide[..width]);
+                rotate(simd, &source[heads.keys_start() + head * width..][..width], angles, &mut wide[..width]);
                 if poisoned {
                     wide[0] = f32::NAN;
                 }
-                for (dimension, &key) in saturate(&mut wide[..width], &mut narrow).iter().enumerate() {
-                    // SAFETY: this lane is the token's own.
-                    unsafe { cache.part((layout.keys(page, head) + dimension) * LANES + slot, 1)[0] = key };
+                for (panel, keys) in wide[..width].chunks(LANES).enumerate() {
+                    // SAFETY: other tokens write this square meanwhile, but only in their own lanes.
+                    unsafe {
+                        cache.scatter(
+                            (layout.keys(page, head) + panel * LANES) * LANES + slot,
+                            LANES,
+                            &saturate(simd, keys)[..keys.len()],
+                        )
+                    };
                 }
             }
         },
@@ -65,7 +76,7 @@ pub fn run_quantised(
     output: Output<'_>,
 ) {
     let (heads, cache) = (layout.heads, Shared::new(cache));
-    let width = heads.key_width;
+    let (simd, width) = (machine.simd, heads.key_width);
     machine.fill_rows(
         output,
         #[inline(always)]
@@ -74,7 +85,7 @@ pub fn run_quantised(
             let mut numbers = [0.0; 2 * Heads::MAX_WIDTH];
             for head in 0..heads.queries + heads.kv {
                 let (rotated, values) = numbers[..width + heads.value_width].split_at_mut(width);
-                rotate(&source[head * width..][..width], &table[position * width..][..width], rotated);
+                rotate(simd, &source[head * width..][..width], &table[position * width..][..width], rotated);
                 rotated.iter_mut().zip(&gains[head * width..]).for_each(|(x, gain)| *x *= gain);
                 let Some(head) = head.checked_sub(heads.queries) else {
                     let groups = queries[head * width..].as_chunks_mut().0.iter_mut().zip(rotated.as_chunks().0);
@@ -108,23 +119,32 @@ fn clear_nans(values: &mut [f32]) -> bool {
 }
 
 #[inline(always)]
-fn rotate(head: &[f32], angles: &[f32], target: &mut [f32]) {
+fn rotate(simd: impl Simd, head: &[f32], angles: &[f32], target: &mut [f32]) {
     let half = head.len() / 2;
     let (low, high, cosines, sines) = (&head[..half], &head[half..][..half], &angles[..half], &angles[half..][..half]);
     let (new_low, new_high) = target[..2 * half].split_at_mut(half);
-    for i in 0..half {
+    let whole = half / LANES;
+    for i in 0..whole {
+        let [low, high, cosines, sines] = [low, high, cosines, sines].map(|numbers| &numbers.as_chunks().0[i]);
+        let (low, high, cosines, sines) = (simd.load(low), simd.load(high), simd.load(cosines), simd.load(sines));
+        let less = simd.mul(simd.mul(high, sines), simd.splat(-1.0));
+        new_low.as_chunks_mut().0[i] = simd.store(simd.add(simd.mul(low, cosines), less));
+        new_high.as_chunks_mut().0[i] = simd.store(simd.add(simd.mul(high, cosines), simd.mul(low, sines)));
+    }
+    for i in whole * LANES..half {
         new_low[i] = low[i] * cosines[i] - high[i] * sines[i];
         new_high[i] = high[i] * cosines[i] + low[i] * sines[i];
     }
 }
 
-/// Rounds to f16, stopping at its largest number instead of overflowing.
+/// Rounds up to a vector of numbers to f16, stopping at its largest number instead of overflowing.
 #[inline(always)]
-fn saturate<'a>(wide: &mut [f32], narrow: &'a mut [f16]) -> &'a [f16] {
+fn saturate(simd: impl Simd, numbers: &[f32]) -> Lanes<f16> {
     const LARGEST: f32 = f16::MAX.to_f32_const();
-    for x in wide.iter_mut() {
+    let mut lanes = Lanes::try_from(numbers)
+        .unwrap_or_else(|_| std::array::from_fn(|lane| numbers.get(lane).copied().unwrap_or(0.0)));
+    for x in &mut lanes {
         *x = x.clamp(-LARGEST, LARGEST);
     }
-    narrow[..wide.len()].convert_from_f32_slice(wide);
-    &narrow[..wide.len()]
+    simd.store_f16(simd.load(&lanes))
 }
