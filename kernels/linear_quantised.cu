@@ -10,6 +10,8 @@
 constexpr u32 THREADS = SEGMENTS * WARP;
 constexpr u32 TILES = 2;
 constexpr u32 SPAN_STAGES = SPAN_BLOCKS / 2;
+// Stages whose codes are fetched together. Many rows with two groups of steps leave registers for only half a span.
+constexpr u32 RUN = GROUPS > 1 && STEP_GROUPS > 1 ? SPAN_STAGES / 2 : SPAN_STAGES;
 constexpr u32 SCALE_WORDS = (SPAN_BITS + 31) / 32;
 
 template <u32 count>
@@ -31,14 +33,19 @@ struct Span {
     // For outputs g and g + 8, and with a word to spare.
     u32 scales[2][SCALE_WORDS + 1] = {};
 
-    INLINE void fetch(const QuantisedTile& tile, u32 span) {
+    INLINE void fetch_codes(const QuantisedTile& tile, u32 span, u32 first) {
         const u32 lane = threadIdx.x % WARP;
 #pragma unroll
-        for (u32 i = 0; i < SPAN_STAGES; i++) {
+        for (u32 i = first; i < first + RUN; i++) {
             const u32 stage = min(span * SPAN_STAGES + i, tile.stages - 1);
             load_words<FIRST_WORDS>(codes[i], tile.codes(stage, lane, 0));
             load_words<LATER_WORDS>(codes[i] + FIRST_WORDS, tile.codes(stage, lane, FIRST_WORDS));
         }
+    }
+
+    INLINE void fetch(const QuantisedTile& tile, u32 span) {
+        const u32 lane = threadIdx.x % WARP;
+        fetch_codes(tile, span, 0);
 #pragma unroll
         for (u32 i = 0; i < SCALE_WORDS; i++) {
             const uint2 pair = __ldg(tile.scales(min(span * SPAN_BITS / 32 + i, tile.scale_words() - 1), lane / 4));
@@ -60,8 +67,9 @@ struct Span {
 
 // Sums that start from the bits of 1.5 × 2^23 become floats by a subtraction, which is faster than a conversion. They
 // must stay under 2^22.
-INLINE float4 dot_as_floats(uint4 rows, u32 low, u32 high) {
-    const int4 sums = mma_bytes(0x4b400000, rows, low, high);
+constexpr int START = 0x4b400000;
+
+INLINE float4 as_floats(int4 sums) {
     const auto widen = [](int sum) { return __int_as_float(sum) - 12582912.0f; };
     return {widen(sums.x), widen(sums.y), widen(sums.z), widen(sums.w)};
 }
@@ -84,10 +92,12 @@ struct Unpacked {
     INLINE float4 times(u32 low, u32 high) const {
         float4 term;
         if constexpr (STEP_GROUPS == 1) {
-            term = dot_as_floats(levels, low, high);
+            term = as_floats(mma_bytes(START, levels, low, high));
         } else {
-            const int4 a = mma_bytes_half(levels.x, levels.y, low), b = mma_bytes_half(levels.z, levels.w, high);
-            const auto join = [](const Scales& s, int a, int b) { return float(s.steps[0] * a + s.steps[1] * b); };
+            const float4 a = as_floats(mma_bytes_half(START, levels.x, levels.y, low));
+            const float4 b = as_floats(mma_bytes_half(START, levels.z, levels.w, high));
+            // These are whole numbers up to 2^24, and so exact.
+            const auto join = [](const Scales& s, float a, float b) { return fmaf(s.steps[0], a, s.steps[1] * b); };
             term = {join(upper, a.x, b.x), join(upper, a.y, b.y), join(lower, a.z, b.z), join(lower, a.w, b.w)};
         }
         term = term * float4{upper.factor, upper.factor, lower.factor, lower.factor};
@@ -95,7 +105,7 @@ struct Unpacked {
             const uint4 mins = {upper.mins[0] * BYTES, lower.mins[0] * BYTES, upper.mins[1] * BYTES,
                                 lower.mins[1] * BYTES};
             const float4 factors = {upper.min_factor, upper.min_factor, lower.min_factor, lower.min_factor};
-            term = term + dot_as_floats(mins, low, high) * factors;
+            term = term + as_floats(mma_bytes(START, mins, low, high)) * factors;
         }
         return term;
     }
@@ -128,6 +138,12 @@ struct Patch {
         // Operands past the depth are zeros, and add nothing.
 #pragma unroll
         for (u32 stage = 0; stage < SPAN_STAGES; stage++) {
+            if (stage == RUN) {
+                if (span * SPAN_STAGES + stage >= linear.stages) return;
+#pragma unroll
+                for (u32 tile = 0; tile < TILES; tile++)
+                    weights[tile].fetch_codes({linear.weights, linear.stages, first_tile + tile}, span, stage);
+            }
             uint4 levels[GROUPS];
 #pragma unroll
             for (u32 group = 0; group < GROUPS; group++) {

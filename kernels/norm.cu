@@ -13,7 +13,7 @@ struct Norm {
     float epsilon;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) norm_rows(const Step* step, const Norm norm) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) norm_rows(const Step* step, const Norm norm) {
     const u32 row = blockIdx.y, width = norm.output.width;
     if (row >= norm.output.rows(step)) return;
     const float* x = norm.input.row(row);

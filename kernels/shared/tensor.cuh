@@ -32,11 +32,11 @@ INLINE int4 mma_bytes(int start, uint4 rows, u32 column_low, u32 column_high) {
 }
 
 // Either half of that.
-INLINE int4 mma_bytes_half(u32 upper_rows, u32 lower_rows, u32 column) {
+INLINE int4 mma_bytes_half(int start, u32 upper_rows, u32 lower_rows, u32 column) {
     int4 sums;
     asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%7,%7,%7,%7};"
         : "=r"(sums.x), "=r"(sums.y), "=r"(sums.z), "=r"(sums.w)
-        : "r"(upper_rows), "r"(lower_rows), "r"(column), "r"(0));
+        : "r"(upper_rows), "r"(lower_rows), "r"(column), "r"(start));
     return sums;
 }
 

@@ -55,10 +55,10 @@ struct Object {
     size: u64,
 }
 
-pub(crate) fn listing(client: &Client, id: &RepoId, commit: &Commit) -> Result<Listing, Error> {
+/// The top level, and if `deep` one folder down too.
+pub(crate) fn listing(client: &Client, id: &RepoId, commit: &Commit, deep: bool) -> Result<Listing, Error> {
     let first = format!("api/models/{}/tree/{}", id.repo(), commit.as_str());
-    let (mut path, depth) =
-        if id.quant().is_some() { (format!("{first}?recursive=true"), 2) } else { (first.clone(), 1) };
+    let (mut path, depth) = if deep { (format!("{first}?recursive=true"), 2) } else { (first.clone(), 1) };
     let mut listing = Listing::new();
     for _ in 0..MAX_PAGES {
         let (items, link): (Vec<TreeItem>, _) = get_json(client, id, &path)?;

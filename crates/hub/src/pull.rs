@@ -23,7 +23,11 @@ pub(crate) fn run(
     progress: &mut dyn FnMut(Progress<'_>) -> ControlFlow<()>,
 ) -> Result<PathBuf, Error> {
     let commit = api::commit(client, id)?;
-    let listing = api::listing(client, id, &commit)?;
+    let mut listing = api::listing(client, id, &commit, id.quant().is_some())?;
+    if id.quant().is_none() && !listing.contains_key(WEIGHTS) && !listing.contains_key(INDEX) {
+        // The refusal names the GGUF files that there are.
+        listing = api::listing(client, id, &commit, true)?;
+    }
     let (snapshot, models) = (cache.snapshot(&commit), Models::among(listing.keys()));
     let mut pull = Pull { client, cache, id, commit: &commit, listing: &listing, progress, done: 0, total: 0 };
     let absent = || match (id.repo().into(), models.choices(), id.quant()) {

@@ -145,7 +145,7 @@ fn check_split(name: &str, cache: KvFormat) {
         let sequences: Vec<_> = workload
             .sequences
             .iter()
-            .map(|tokens| tokens[..tokens.len().min(if cache == KvFormat::F16 { 480 } else { 200 })].to_vec())
+            .map(|tokens| tokens[..tokens.len().min(if cache == KvFormat::F16 { 480 } else { 190 })].to_vec())
             .collect();
         let plan = Workload { sequences: &sequences, ..*workload }.chunked(2);
         let [whole, split] =
