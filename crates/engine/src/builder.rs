@@ -211,9 +211,12 @@ impl EngineBuilder {
         let path = self.model.clone();
         let Fitted { chosen, source, generation, program, capacity, limits, sequences } = self.fit(&path)?;
         let sampling = self.sampling.or(suggested_sampling(&generation));
-        sampling
-            .check()
-            .map_err(|cause| Error::model(format!("in the model's generation_config.json or its keys, {cause}")))?;
+        sampling.check().map_err(|cause| {
+            Error::model(format!(
+                "in the generation_config.json or general.sampling keys of {}, {cause}",
+                path.display()
+            ))
+        })?;
         let (vocabulary, weight_bytes, logits) =
             (program.vocabulary(), program.weight_bytes(), program[program.logits()].width);
         let (work, tiers) = (Work::of(&program), self.swap.open(capacity.page_bytes, lockstep_cpu::free_memory())?);

@@ -51,7 +51,7 @@ impl FromStr for Quantization {
             "q8_0" | "q8" => Ok(Quantization::Q8_0),
             "q4_0" | "q4" => Ok(Quantization::Q4_0),
             _ => Err(Error::settings(format!(
-                "{text:?} is not a type to round weights to; use q8_0 or q4_0, or none for a model that is quantised already"
+                "{text:?} is not a type to round weights to; use q8_0 or q4_0, or leave it out for a model that is quantised already"
             ))),
         }
     }

@@ -1,6 +1,7 @@
 //! From a model's name to its weights and its tokenizer.
 
 use std::{
+    fs,
     ops::ControlFlow,
     path::{Path, PathBuf},
 };
@@ -108,7 +109,9 @@ fn locate(model: &Path, on_download: &mut OnDownload<'_>) -> Result<PathBuf, Err
         return Err(Error::model(format!("there is no file {}", model.display())));
     }
     let Some(id) = model.to_str().filter(|id| is_repo_id(id)) else {
-        return Err(Error::model(format!("{model:?} is not a folder, a file or a Hugging Face id such as owner/name")));
+        return Err(Error::model(format!(
+            "{model:?} is not a folder, a file or a Hugging Face id such as owner/name or owner/name:Q4_K_M"
+        )));
     };
     let hub = hub()?;
     hub.cached(id).map_or_else(|| download(&hub, id, on_download), Ok)
@@ -116,12 +119,19 @@ fn locate(model: &Path, on_download: &mut OnDownload<'_>) -> Result<PathBuf, Err
 
 /// The GGUF model in a folder that has nothing else to load.
 fn only_gguf(folder: &Path) -> Result<Option<PathBuf>, Error> {
-    let models = if folder.join("config.json").exists() { Vec::new() } else { lockstep_hub::gguf_models(folder) };
+    let files: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let with =
+        |extension: &str| files.iter().filter(|file| file.extension() == Some(extension.as_ref())).min().cloned();
+    if with("safetensors").is_some() && folder.join("config.json").exists() {
+        return Ok(None);
+    }
+    let models = lockstep_hub::gguf_models(folder);
     match &models[..] {
         [_, _, ..] => {
             Err(Error::model(format!("{} has {} GGUF models; give the file of one", folder.display(), models.len())))
         }
-        one => Ok(one.first().cloned()),
+        // Opening one of an incomplete set of shards names the one that is missing.
+        one => Ok(one.first().cloned().or_else(|| with("gguf"))),
     }
 }
 

@@ -93,7 +93,7 @@ impl Header {
         let mut entries: Vec<_> = entries.into_iter().collect();
         entries.sort_by_key(|(_, entry)| entry.offset);
         let (length, data_start) = (self.file.bytes().len() as u64, table_end.next_multiple_of(alignment));
-        let (mut tensors, mut free) = (BTreeMap::new(), data_start);
+        let (mut tensors, mut free, mut before) = (BTreeMap::new(), data_start, String::new());
         for (name, Entry { dimensions, kind, offset }) in entries {
             let fail = |fault: String| Err(self.damaged(format!("tensor {name:?} {fault}")));
             let unknown = |kind| self.unsupported(format!("type {kind} of tensor {name:?}"), types::supported());
@@ -108,9 +108,13 @@ impl Header {
             if end > length {
                 return fail(format!("runs past the end of the file, at {length} bytes, so it may be cut short"));
             }
-            if start < std::mem::replace(&mut free, end) || !offset.is_multiple_of(alignment) {
-                return fail(format!("is at offset {offset}, which is not aligned or is inside another"));
+            if !offset.is_multiple_of(alignment) {
+                return fail(format!("is at offset {offset}, which is not aligned"));
             }
+            if start < free {
+                return fail(format!("overlaps tensor {before:?}"));
+            }
+            (free, before) = (end, name.clone());
             let shape = dimensions.iter().rev().map(|&size| size as usize).collect();
             tensors.insert(name, Tensor { dtype, shape, data: self.file.part(start as usize..end as usize) });
         }

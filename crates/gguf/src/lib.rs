@@ -36,6 +36,8 @@ pub enum Error {
     Unsupported { path: PathBuf, what: String, supported: String },
     #[error("{path} is missing; a model in shards needs all {count} of them in one folder")]
     MissingShard { path: PathBuf, count: u64 },
+    #[error("{path} is a shard, and the others are found by its name; rename it to end in {suffix}")]
+    RenamedShard { path: PathBuf, suffix: String },
 }
 
 /// A tensor that lies within its file.
@@ -68,8 +70,7 @@ impl Gguf {
         let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
         let own = whole.require::<u64>("split.no")?.saturating_add(1);
         let Some(stem) = name.strip_suffix(&shard_suffix(own, count)) else {
-            let what = format!("shard {own} of {count} under this name");
-            return Err(whole.unsupported(what, format!("one that ends in {}", shard_suffix(own, count))));
+            return Err(Error::RenamedShard { path: path.into(), suffix: shard_suffix(own, count) });
         };
         let shard = |number| {
             let path = path.with_file_name(format!("{stem}{}", shard_suffix(number, count)));

@@ -77,7 +77,7 @@ fn each_fault_is_refused_by_name() {
         (tensor + 12, &[255; 8], "tensor \"Q4_K\" runs past the end"),
         (tensor + 20, &[16], "type IQ2_XXS of tensor \"Q4_K\" is not supported"),
         (tensor + 24, &[255; 8], "tensor \"Q4_K\" runs past the end"),
-        (tensor + 24, &[32], "is inside another"),
+        (tensor + 24, &[32], "overlaps tensor \"Q4_K\""),
     ];
     for (at, bytes, expected) in faults {
         let mut damaged = whole.clone();

@@ -32,6 +32,7 @@ const MODULES: [(&str, &str); 12] = [
     ("mlp.down_proj", "ffn_down"),
 ];
 
+const EPSILON: &str = "attention.layer_norm_rms_epsilon";
 /// What each rotary frequency is divided by, which is how Llama 3's scaling is stored.
 const ROPE_DIVISORS: &str = "rope_freqs.weight";
 /// A file has one end-of-sequence id where a checkpoint has several. These end a turn in the usual templates.
@@ -92,11 +93,19 @@ impl<'a> Keys<'a> {
     }
 
     fn rope(&self) -> Result<Value, Error> {
+        if let Some(other) = self.positive("rope.scaling.attn_factor")?.filter(|&factor| factor != 1.0) {
+            let what = format!("{other} for key \"{}.rope.scaling.attn_factor\"", self.name);
+            return Err(self.file.unsupported(what, "only 1 there").into());
+        }
         let factor = self.positive("rope.scaling.factor")?.or(self.positive("rope.scale_linear")?);
         let kind = self.get::<String>("rope.scaling.type")?.or(factor.map(|_| "linear".into()));
         let divisors = match self.file.tensors.get(ROPE_DIVISORS) {
             Some(tensor) if tensor.dtype == Dtype::F32 && tensor.shape == [self.head_width()? / 2] => {
-                Some(Tensor::new(Dtype::F32, [tensor.shape[0], 1], Arc::new(tensor.data.clone())).to_f32())
+                let divisors = Tensor::new(Dtype::F32, [tensor.shape[0], 1], Arc::new(tensor.data.clone())).to_f32();
+                if let Some(bad) = divisors.iter().find(|x| !x.is_normal() || **x < 0.0) {
+                    return Err(self.file.damaged(format!("tensor {ROPE_DIVISORS:?} has {bad}")).into());
+                }
+                Some(divisors)
             }
             Some(_) => {
                 return Err(self.file.damaged(format!("tensor {ROPE_DIVISORS:?} is not an F32 for each pair")).into());
@@ -142,9 +151,10 @@ pub fn config(file: &Gguf) -> Result<Config, Error> {
         ("num_key_value_heads", json!(keys.size("attention.head_count_kv", Some(queries), queries)?)),
         ("head_dim", json!(head_width)),
         ("max_position_embeddings", json!(size("context_length")?)),
-        ("rms_norm_eps", json!(keys.positive("attention.layer_norm_rms_epsilon")?)),
+        ("rms_norm_eps", json!(keys.positive(EPSILON)?.ok_or_else(|| keys.fault(EPSILON, "is missing".into()))?)),
         ("rope_parameters", keys.rope()?),
         ("attention_bias", json!(has("blk.0.attn_q.bias"))),
+        ("attention_output_bias", json!(has("blk.0.attn_output.bias"))),
         ("mlp_bias", json!(has("blk.0.ffn_up.bias"))),
         ("tie_word_embeddings", json!(!has("output.weight"))),
     ];

@@ -50,7 +50,7 @@ pub enum Error {
     },
     /// The chat template does not compile.
     #[error(
-        "the chat template in {path} is not valid: {cause}; put a corrected one in chat_template.jinja, or in the GGUF file"
+        "the chat template in {path} is not valid: {cause}; put a corrected one in chat_template.jinja, or for NAME.gguf in NAME.jinja beside it"
     )]
     TemplateSyntax {
         /// The template's file.

@@ -14,6 +14,7 @@ struct Llama {
     rope: rope::Rope,
     epsilon: f32,
     attention_bias: bool,
+    output_bias: bool,
     mlp_bias: bool,
     tied: bool,
 }
@@ -35,6 +36,8 @@ pub fn read(config: &Config) -> Result<Box<dyn Architecture>, Error> {
         rope: rope::read(config, head_width)?,
         epsilon: config.positive("rms_norm_eps")?.unwrap_or(1e-6) as f32,
         attention_bias: config.flag("attention_bias")?,
+        // Only a GGUF file can have the one without the other.
+        output_bias: config.optional("attention_output_bias")?.unwrap_or(config.flag("attention_bias")?),
         mlp_bias: config.flag("mlp_bias")?,
         tied: config.flag("tie_word_embeddings")?,
     }))
@@ -59,7 +62,7 @@ impl Architecture for Llama {
             let qkv = [("self_attn.q_proj", queries), ("self_attn.k_proj", kv), ("self_attn.v_proj", kv)];
             let h = m.project(h, &qkv, attention_bias)?;
             let h = m.graph.attention(h, heads, rotary, 1.0 / (heads.key_width as f32).sqrt())?;
-            let h = m.project(h, &[("self_attn.o_proj", width)], attention_bias)?;
+            let h = m.project(h, &[("self_attn.o_proj", width)], self.output_bias)?;
             x = m.graph.add(x, h)?;
 
             let h = m.norm(x, "post_attention_layernorm", epsilon)?;

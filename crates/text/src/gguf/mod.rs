@@ -28,13 +28,19 @@ const NORMAL: u64 = 1;
 const UNKNOWN: u64 = 2;
 const CONTROL: u64 = 3;
 const USER_DEFINED: u64 = 4;
-/// Finding a token's merges takes time that grows with the square of its length.
 const LONGEST_TOKEN: usize = 1024;
+/// Finding a token's merges takes time and memory that grow with the square of its length. This bounds their sum.
+const MOST_SQUARED_BYTES: usize = 64 << 20;
+/// For all the tokens that are looked for in a text before it is split.
+const MOST_ADDED_BYTES: usize = 1 << 20;
+const PRE_TOKENIZER: &str = "tokenizer.ggml.pre";
 
 struct Vocabulary<'a> {
     file: &'a Gguf,
     tokens: Vec<String>,
     kinds: Vec<u64>,
+    /// The roles of the first tokens, unless keys say otherwise.
+    first_roles: &'static [&'static str],
 }
 
 /// A pipeline, and whether it should add BOS unless the file says.
@@ -42,34 +48,48 @@ type Built = (tokenizers::Tokenizer, bool);
 
 pub(crate) fn open(path: &Path) -> Result<(Tokenizer, Option<ChatTemplate>), Error> {
     let file = &Gguf::open(path)?;
-    let build = match file.require::<String>("tokenizer.ggml.model")?.as_str() {
-        "gpt2" => Vocabulary::byte_level,
-        "llama" => Vocabulary::sentence_piece,
+    let (build, first_roles): (fn(&_) -> _, &[_]) = match file.require::<String>("tokenizer.ggml.model")?.as_str() {
+        "gpt2" => (Vocabulary::byte_level, &[]),
+        "llama" => (Vocabulary::sentence_piece, &["unknown", "bos", "eos"]),
         other => {
             return Err(file
                 .unsupported(format!("{other:?} for key \"tokenizer.ggml.model\""), "gpt2 and llama")
                 .into());
         }
     };
-    let vocabulary = Vocabulary::read(file)?;
+    let vocabulary = Vocabulary::read(file, first_roles)?;
     let (mut pipeline, adds_bos) = build(&vocabulary)?;
     let adds_bos = file.get("tokenizer.ggml.add_bos_token")?.unwrap_or(adds_bos);
     let bos = vocabulary.named("bos")?.filter(|_| adds_bos);
+    if adds_bos && bos.is_none() {
+        return Err(file
+            .damaged("texts begin with a token, and key \"tokenizer.ggml.bos_token_id\" names none".into())
+            .into());
+    }
     vocabulary.add_special_tokens(&mut pipeline, bos).map_err(|cause| Error::invalid(path, cause))?;
     let tokenizer = Tokenizer::new(path.into(), pipeline, vocabulary.named("eos")?)?;
-    Ok((tokenizer, ChatTemplate::from_config(&vocabulary.config()?)?))
+    Ok((tokenizer, ChatTemplate::from_file_or_config(path.with_extension("jinja"), &vocabulary.config()?)?))
 }
 
 impl<'a> Vocabulary<'a> {
-    fn read(file: &'a Gguf) -> Result<Self, Error> {
-        let mut vocabulary = Vocabulary { file, tokens: file.require(TOKENS)?, kinds: Vec::new() };
+    fn read(file: &'a Gguf, first_roles: &'static [&'static str]) -> Result<Self, Error> {
+        let mut vocabulary = Vocabulary { file, tokens: file.require(TOKENS)?, kinds: Vec::new(), first_roles };
         if let Some(id) = vocabulary.tokens.iter().position(|token| token.len() > LONGEST_TOKEN) {
             return Err(file
                 .damaged(format!("token {id} of key {TOKENS:?} is over {LONGEST_TOKEN} bytes long"))
                 .into());
         }
         vocabulary.kinds = vocabulary.for_each_token("tokenizer.ggml.token_type", NORMAL)?;
+        if vocabulary.added().map(|(token, _)| token.len()).sum::<usize>() > MOST_ADDED_BYTES {
+            return Err(file
+                .unsupported(format!("the size of the special tokens in key {TOKENS:?}"), "1 MiB of them")
+                .into());
+        }
         Ok(vocabulary)
+    }
+
+    fn added(&self) -> impl Iterator<Item = (&String, &u64)> {
+        self.tokens.iter().zip(&self.kinds).filter(|(_, kind)| [UNKNOWN, CONTROL, USER_DEFINED].contains(kind))
     }
 
     fn for_each_token<T: lockstep_gguf::Value + Clone>(&self, key: &str, default: T) -> Result<Vec<T>, Error> {
@@ -82,10 +102,11 @@ impl<'a> Vocabulary<'a> {
         }
     }
 
-    /// The token for a role such as `bos`. Writers put the greatest number, or one below zero, for none.
+    /// The token for a role such as `bos`. Writers put the greatest number for none.
     fn named(&self, role: &str) -> Result<Option<u32>, Error> {
         let key = format!("tokenizer.ggml.{role}_token_id");
-        match self.file.get::<u64>(&key).ok().flatten().filter(|&id| id < u32::MAX.into()) {
+        let usual = self.first_roles.iter().position(|&first| first == role).map(|id| id as u64);
+        match self.file.get::<u64>(&key)?.or(usual).filter(|&id| id < u32::MAX.into()) {
             Some(id) if id >= self.tokens.len() as u64 => {
                 Err(self.file.damaged(format!("key {key:?} is {id}, and there is no such token")).into())
             }
@@ -109,13 +130,14 @@ impl<'a> Vocabulary<'a> {
     }
 
     fn byte_level(&self) -> Result<Built, Error> {
-        let name: String = self.file.require("tokenizer.ggml.pre")?;
+        // llama.cpp takes a missing one for `default`, and warns that the model will be worse for it.
+        let name = self.file.get(PRE_TOKENIZER)?.unwrap_or_else(|| String::from("default"));
         let Some(splitter) = SPLITTERS.iter().find(|splitter| splitter.names.contains(&name.as_str())) else {
-            let known = SPLITTERS.map(|splitter| splitter.names).concat().join(", ");
-            return Err(self
-                .file
-                .unsupported(format!("pre-tokenizer {name:?} (key \"tokenizer.ggml.pre\")"), known)
-                .into());
+            let (what, known) = match name.as_str() {
+                "default" => ("a file with no pre-tokenizer".into(), "those that a newer llama.cpp converted".into()),
+                _ => (format!("pre-tokenizer {name:?}"), SPLITTERS.map(|splitter| splitter.names).concat().join(", ")),
+            };
+            return Err(self.file.unsupported(format!("{what} (key {PRE_TOKENIZER:?})"), known).into());
         };
         let ids = self.ids();
         let pair = |merge: String| match merge.split_once(' ') {
@@ -150,6 +172,10 @@ impl<'a> Vocabulary<'a> {
     fn sentence_piece(&self) -> Result<Built, Error> {
         let (ids, scores) = (self.ids(), self.for_each_token("tokenizer.ggml.scores", 0.0)?);
         let mut ranked: Vec<usize> = (0..self.tokens.len()).filter(|&id| self.kinds[id] == NORMAL).collect();
+        if ranked.iter().map(|&id| self.tokens[id].len().pow(2)).sum::<usize>() > MOST_SQUARED_BYTES {
+            let what = format!("the length of the tokens in key {TOKENS:?}");
+            return Err(self.file.unsupported(what, "lengths whose squares sum to 64 million").into());
+        }
         ranked.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
         let cuts = ranked
             .iter()
@@ -177,10 +203,9 @@ impl<'a> Vocabulary<'a> {
     }
 
     fn add_special_tokens(&self, pipeline: &mut tokenizers::Tokenizer, bos: Option<u32>) -> tokenizers::Result<()> {
-        let added =
-            self.tokens.iter().zip(&self.kinds).filter(|(_, kind)| [UNKNOWN, CONTROL, USER_DEFINED].contains(kind));
-        pipeline
-            .add_tokens(added.map(|(token, &kind)| AddedToken::from(token, kind != USER_DEFINED).normalized(false)))?;
+        pipeline.add_tokens(
+            self.added().map(|(token, &kind)| AddedToken::from(token, kind != USER_DEFINED).normalized(false)),
+        )?;
         if let Some(id) = bos {
             let token = SpecialToken::new("BOS".into(), vec![id], vec![self.tokens[id as usize].clone()])?;
             pipeline.with_post_processor(Some(
@@ -194,10 +219,15 @@ impl<'a> Vocabulary<'a> {
     fn config(&self) -> Result<Config, Error> {
         let (mut fields, mut templates) = (Map::new(), Vec::new());
         for (field, role) in [("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("pad", "padding")] {
-            fields.extend(self.named(role)?.map(|id| (format!("{field}_token"), json!(self.tokens[id as usize]))));
+            // Many files have a padding token that is not in their vocabulary, and only a template could want it.
+            fields.extend(
+                self.named(role).ok().flatten().map(|id| (format!("{field}_token"), json!(self.tokens[id as usize]))),
+            );
         }
         for (name, key) in [("default", "tokenizer.chat_template"), ("tool_use", "tokenizer.chat_template.tool_use")] {
-            templates.extend(self.file.get::<String>(key)?.map(|template| json!({"name": name, "template": template})));
+            // A bare name, such as `chatml`, would be rendered in place of the conversation.
+            let template = self.file.get::<String>(key)?.filter(|template| template.contains('{'));
+            templates.extend(template.map(|template| json!({"name": name, "template": template})));
         }
         fields.extend((!templates.is_empty()).then(|| ("chat_template".into(), templates.into())));
         Ok(Config { path: self.file.path().into(), fields })

@@ -11,7 +11,7 @@ mod source;
 mod syntax;
 
 use std::error::Error as _;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use minijinja::{Environment, Value};
 use serde_json::{Map, Value as Json};
@@ -39,9 +39,13 @@ impl ChatTemplate {
         source::find(dir, &config)?.map(|sources| Self::new(sources, &config)).transpose()
     }
 
-    /// Compiles the template that `config` itself has.
-    pub(crate) fn from_config(config: &Config) -> Result<Option<Self>, Error> {
-        source::in_config(config)?.map(|sources| Self::new(sources, config)).transpose()
+    /// Compiles the template in `file` if there is one, and otherwise the one that `config` itself has.
+    pub(crate) fn from_file_or_config(file: PathBuf, config: &Config) -> Result<Option<Self>, Error> {
+        let sources = match source::from_file(file)? {
+            Some(default) => Some(Sources { default, tool_use: None }),
+            None => source::in_config(config)?,
+        };
+        sources.map(|sources| Self::new(sources, config)).transpose()
     }
 
     fn new(sources: Sources, config: &Config) -> Result<Self, Error> {

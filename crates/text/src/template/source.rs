@@ -49,7 +49,7 @@ pub(super) fn in_config(config: &Config) -> Result<Option<Sources>, Error> {
     field.map(|field| from_field(&config.path, field)).transpose()
 }
 
-fn from_file(path: PathBuf) -> Result<Option<Source>, Error> {
+pub(super) fn from_file(path: PathBuf) -> Result<Option<Source>, Error> {
     read_text(&path)?.map(|text| Source::new(&path, &text)).transpose()
 }
 

@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use lockstep::{Device, EngineBuilder, KvCacheDtype, Quantization, Request};
+use lockstep::{Device, Engine, EngineBuilder, KvCacheDtype, Message, Quantization, Request};
+use lockstep_core::{Device as _, Limits};
+use lockstep_cpu::Cpu;
 use lockstep_models::Model;
 use serde_json::Value;
 
@@ -44,6 +46,65 @@ fn each_kind_of_tokenizer_gives_the_ids_of_llama_cpp() {
         let encode = |text: &Value| Value::from(tokenizer.encode(text.as_str().unwrap(), true).unwrap());
         assert_eq!(&Value::from_iter(answers["texts"].as_array().unwrap().iter().map(encode)), expected, "{name}");
     }
+}
+
+/// A GGUF file with a SentencePiece vocabulary of these tokens, all of one kind, and no tensors.
+fn vocabulary(tokens: &[String], kind: u32, ids: &[(&str, u32)]) -> tempfile::NamedTempFile {
+    let string = |text: &str| [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat();
+    let key = |name: &str, kind: u32, value: &[u8]| {
+        [&string(&format!("tokenizer.ggml.{name}")), &kind.to_le_bytes()[..], value].concat()
+    };
+    let array =
+        |kind: u32, values: Vec<u8>| [&kind.to_le_bytes()[..], &(tokens.len() as u64).to_le_bytes(), &values].concat();
+    let mut keys = vec![
+        key("model", 8, &string("llama")),
+        key("tokens", 9, &array(8, tokens.iter().flat_map(|token| string(token)).collect())),
+        key("token_type", 9, &array(4, kind.to_le_bytes().repeat(tokens.len()))),
+    ];
+    keys.extend(ids.iter().map(|(name, id)| key(name, 4, &id.to_le_bytes())));
+    let file = tempfile::NamedTempFile::with_suffix(".gguf").unwrap();
+    fs::write(&file, [&b"GGUF\x03\0\0\0"[..], &[0; 8], &(keys.len() as u64).to_le_bytes(), &keys.concat()].concat())
+        .unwrap();
+    file
+}
+
+#[test]
+fn costly_vocabularies_are_refused_and_careless_ones_read_as_llama_cpp_reads_them() {
+    let long: Vec<_> = (0..1100).map(|id| format!("{id:01000}")).collect();
+    for (kind, expected) in [(1, "the length of the tokens"), (3, "the size of the special tokens")] {
+        let error = lockstep_text::open(vocabulary(&long, kind, &[]).path()).err().unwrap().to_string();
+        assert!(error.contains(expected) && error.contains("tokenizer.ggml.tokens"), "{error}");
+    }
+    let few = ["u", "b", "e", "▁", "a"].map(String::from);
+    let (tokenizer, _) = lockstep_text::open(vocabulary(&few, 1, &[("padding_token_id", 5)]).path()).unwrap();
+    assert_eq!((tokenizer.encode("a", true).unwrap(), tokenizer.eos_token_id()), (vec![1, 3, 4], Some(2)));
+    assert!(lockstep_text::open(vocabulary(&few, 1, &[("bos_token_id", u32::MAX)]).path()).is_err());
+}
+
+#[test]
+fn a_template_beside_a_file_takes_the_place_of_its_own() {
+    let folder = tempfile::TempDir::new().unwrap();
+    fs::copy(fixture(MIXED), folder.path().join("model.gguf")).unwrap();
+    fs::write(folder.path().join("model.jinja"), "{{ messages[0].content }}!").unwrap();
+    fs::write(folder.path().join("config.json"), "{}").unwrap();
+    let engine = Engine::builder(folder.path()).device(Device::Cpu).load().unwrap();
+    let prompt = engine.prompt_tokens(Request::chat([Message::user("The sea")])).unwrap();
+    assert_eq!(prompt, engine.tokenize("The sea!").unwrap());
+}
+
+#[test]
+fn no_damage_to_an_fp8_checkpoint_makes_a_reader_panic() {
+    let folder = tempfile::TempDir::new().unwrap();
+    fs::copy(fixture("llama-fp8/config.json"), folder.path().join("config.json")).unwrap();
+    let open = |path: &std::path::Path| {
+        fs::copy(path, folder.path().join("model.safetensors")).unwrap();
+        let program = Model::open(folder.path()).map_err(|error| error.to_string())?.graph.lower(&[]).unwrap();
+        Cpu::default()
+            .load(&program, Limits { step_tokens: 1, step_draws: 1, context: 1, pages: 1 })
+            .map(drop)
+            .map_err(|error| error.to_string())
+    };
+    assert!((1..200).contains(&fuzz("llama-fp8/model.safetensors", 12_000, 200, open)));
 }
 
 /// Opens copies of a file with a few of its first `header` bytes changed, and returns how many opened.
