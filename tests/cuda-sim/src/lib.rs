@@ -18,6 +18,6 @@ mod stats;
 
 /// Decodes a CUBIN or PTX text as `cuModuleLoadData` does. Returns the kernels' names, or why the image is refused.
 pub fn kernel_names(image: &[u8]) -> Result<Vec<String>, String> {
-    let kernels = isa::load(image).map_err(|error| error.message)?;
+    let kernels = isa::load(image, ptx::Fusing::None).map_err(|error| error.message)?;
     Ok(kernels.into_iter().map(|kernel| kernel.name).collect())
 }

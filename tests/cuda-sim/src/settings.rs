@@ -2,11 +2,15 @@
 
 use std::{env, path::PathBuf};
 
-use crate::error::{Result, error};
+use crate::{
+    error::{Result, error},
+    ptx::Fusing,
+};
 
 pub struct Settings {
     /// Run blocks, warps and independent streams in the opposite order.
     pub reverse: bool,
+    pub fusing: Fusing,
     /// Bytes of device memory.
     pub memory: usize,
     /// The launch that fails, counting from 1 over the life of the process.
@@ -21,6 +25,11 @@ impl Settings {
     pub fn from_environment() -> Result<Settings> {
         Ok(Settings {
             reverse: number("CUDA_SIM_REVERSE")?.is_some_and(|value| value != 0),
+            fusing: match number("CUDA_SIM_FUSE")? {
+                None | Some(0) => Fusing::None,
+                Some(1) => Fusing::Allowed,
+                Some(_) => Fusing::Everything,
+            },
             memory: number("CUDA_SIM_MEMORY")?.unwrap_or(2 << 30),
             fault_at: number("CUDA_SIM_FAULT_AT")?,
             fault_from: number("CUDA_SIM_FAULT_FROM")?,

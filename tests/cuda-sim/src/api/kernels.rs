@@ -22,7 +22,7 @@ const PREFERRED_SHARED_MEMORY_CARVEOUT: u32 = 9;
 export! {
     fn cuModuleLoadData(module: Out<Handle>, image: *const c_char) |context, process| {
         // SAFETY: the caller passes a whole image.
-        let kernels = isa::load(unsafe { image_bytes(image) }?)?;
+        let kernels = isa::load(unsafe { image_bytes(image) }?, process.settings.fusing)?;
         let handle = process.handle();
         let functions = context.modules.entry(handle).or_default();
         for kernel in kernels {

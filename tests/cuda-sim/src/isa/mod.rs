@@ -19,7 +19,7 @@ use crate::{
     error::{Error, Result, ensure, error},
     limits,
     machine::{Mask, Outcome, Register, Registers, Warp},
-    ptx::{self, Statement},
+    ptx::{self, Fusing, Statement},
 };
 use decoder::Decoder;
 use names::Names;
@@ -75,9 +75,10 @@ impl Predicate {
 }
 
 /// Decodes the kernels in a CUBIN or in PTX text.
-pub fn load(image: &[u8]) -> Result<Vec<Kernel>> {
+pub fn load(image: &[u8], fusing: Fusing) -> Result<Vec<Kernel>> {
     let cubin = image.starts_with(cubin::MAGIC).then(|| cubin::parse(image)).transpose()?;
     let text = cubin.as_ref().map_or_else(|| String::from_utf8_lossy(image), |cubin| cubin.ptx.as_str().into());
+    let text = if fusing == Fusing::None { text } else { ptx::fuse(&text, fusing)?.into() };
     let module = ptx::parse(&text)?;
     // Machine code runs on its own architecture, and PTX on any later one too.
     let (built, device) = (module.architecture, limits::ARCHITECTURE);

@@ -1,8 +1,10 @@
-//! The syntax of PTX. Nothing here knows what an instruction means.
+//! The syntax of PTX, and one rewrite of it. Nothing here runs an instruction.
 
+mod fuse;
 mod lexer;
 mod parser;
 
+pub use fuse::{Fusing, fuse};
 pub use parser::parse;
 
 pub struct Module<'a> {

@@ -36,6 +36,52 @@ fn reversal_exposes_a_race() {
     in_child("reversal_exposes_a_race", &[("CUDA_SIM_REVERSE", "1")], |gpu| assert_eq!(last_writer(&gpu), 0));
 }
 
+/// With `x` just over 1, `x * x` rounds away a last bit that is all that is left of each result if it is fused.
+fn fused_results(gpu: &Gpu, rounding: &str) -> Vec<bool> {
+    let source = format!(
+        r#"#define OP(name, to, a, b) asm volatile(name "{rounding}.f32 %0, %1, %2;" : "=f"(to) : "f"(a), "f"(b))
+        KERNEL test(float* out, float x, float square, int overwrite) {{
+            float product, result[4];
+            OP("mul", product, x, x);
+            OP("add", result[0], -square, product);
+            OP("sub", result[1], product, square);
+            OP("sub", result[2], square, product);
+            if (overwrite) asm volatile("mov.f32 %0, %1;" : "+f"(product) : "f"(square));
+            OP("sub", result[3], product, square);
+            for (int i = 0; i < 4; i++) out[4 * overwrite + i] = result[i];
+        }}"#
+    );
+    let (x, kernel, out) = (1.0 + f32::EPSILON, gpu.kernel(&source), gpu.allocate(32));
+    for overwrite in [0, 1] {
+        gpu.run(kernel, shape(1, 1), &[out, x.to_bits().into(), (x * x).to_bits().into(), overwrite]).unwrap();
+    }
+    let fused = [1.0, 1.0, -1.0, 1.0].repeat(2).into_iter().map(|sign| sign * f32::EPSILON * f32::EPSILON);
+    let is_fused = |(found, fused): (f32, f32)| (found != 0.0).then(|| assert_eq!(found, fused)).is_some();
+    gpu.download::<f32>(out, 8).into_iter().zip(fused).map(is_fused).collect()
+}
+
+const ALL_BUT_THE_OVERWRITTEN: [bool; 8] = [true, true, true, true, true, true, true, false];
+
+#[test]
+fn nothing_is_fused_unasked() {
+    in_child("nothing_is_fused_unasked", &[], |gpu| assert_eq!(fused_results(&gpu, ""), [false; 8]));
+}
+
+#[test]
+fn what_names_no_rounding_can_be_fused() {
+    in_child("what_names_no_rounding_can_be_fused", &[("CUDA_SIM_FUSE", "1")], |gpu| {
+        assert_eq!(fused_results(&gpu, ""), ALL_BUT_THE_OVERWRITTEN);
+        assert_eq!(fused_results(&gpu, ".rn"), [false; 8]);
+    });
+}
+
+#[test]
+fn a_broken_assembler_fuses_the_rest_too() {
+    in_child("a_broken_assembler_fuses_the_rest_too", &[("CUDA_SIM_FUSE", "2")], |gpu| {
+        assert_eq!(fused_results(&gpu, ".rn"), ALL_BUT_THE_OVERWRITTEN);
+    });
+}
+
 #[test]
 fn memory_runs_out() {
     in_child("memory_runs_out", &[("CUDA_SIM_MEMORY", "1000")], |gpu| {
