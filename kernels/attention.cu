@@ -1,45 +1,22 @@
 // One split of ragged, paged flash attention on tensor cores. Prefill and decode both run this kernel. The host
-// defines KEY_PITCH, VALUE_PITCH, KV_BITS and DEPTH.
+// defines DEPTH.
 //
-// Threads: x is a split, y a tile of tokens, and z a key head with a bundle: 64 of the tile's queries that share it,
-// numbered by token and then by head. So a query group reads its keys and values once. A warp has 16 of the queries,
-// as the rows of its `mma`, and fetches one of each block's four pages.
+// Threads: a bundle is 64 queries, so a query group reads its keys and values once. A warp has 16 of them, as the rows
+// of its `mma`.
 // Memory: the bundle's queries, DEPTH blocks of keys and as many of values are in shared memory, in rows padded by one
 // chunk so that eight rows lie in different banks. While one of those blocks is multiplied, all the others are in
 // flight. A quantised page goes through registers instead, to be widened to f16 on its way.
 // Order: a split's blocks in order, each one chain of `mma` over dimensions and then one over positions. A
 // position that a query may not see has weight zero, and one past the bundle's last is never read.
 
-constexpr u32 WARPS = BLOCK / PAGE_TOKENS;
-constexpr u32 THREADS = WARPS * WARP;
 constexpr u32 BUNDLE = WARPS * 16;
-constexpr u32 KEY_CHUNKS = KEY_PITCH / 8;
-constexpr u32 VALUE_CHUNKS = VALUE_PITCH / 8;
 // As many blocks on a multiprocessor as leave each thread registers enough.
 constexpr u32 RESIDENT_BLOCKS = KEY_PITCH + VALUE_PITCH <= 128 ? 3 : 2;
-
-struct Attention {
-    const uint4* queries;
-    float* partials;
-    Cache cache;
-    // The scale times log2(e): scores are kept as powers of two.
-    float scale;
-};
 
 struct Staged {
     uint4 queries[BUNDLE][KEY_CHUNKS + 1];
     uint4 keys[DEPTH][BLOCK][KEY_CHUNKS + 1];
     uint4 values[DEPTH][BLOCK][VALUE_CHUNKS + 1];
-};
-
-struct Bundle {
-    Tile tile;
-    u32 head, group, first, count;
-
-    INLINE u32 row(u32 query) const { return tile.row + (first + query) / group; }
-    INLINE u32 query_head(u32 query) const { return head * group + (first + query) % group; }
-    // The position after the last that a query sees.
-    INLINE u32 end(u32 query) const { return tile.position + (first + min(query, count - 1)) / group + 1; }
 };
 
 // One query's online softmax, as far as one of its four lanes knows it.
@@ -71,36 +48,6 @@ struct Softmax {
         return decay;
     }
 };
-
-// Eight dimensions of a quantised page, in f16, which holds them exactly.
-INLINE uint4 widen_chunk(Side page, u32 index) {
-    const float scale = widen_scale(page.scales[index / 2]);
-    const u64 codes = KV_BITS == 8 ? reinterpret_cast<const u64*>(page.numbers)[index]
-                                   : reinterpret_cast<const u32*>(page.numbers)[index];
-    // A code in the low bits of 2^23 is that much more than it.
-    const auto level = [&](u32 i) {
-        const u32 code = u32(codes >> i * KV_BITS % 64) & (1 << KV_BITS) - 1;
-        return __uint_as_float(0x4b000000 | code) - 8388608.0f - zero_code(KV_BITS);
-    };
-    const auto pair = [&](u32 i) { return pack_f16(level(i) * scale, level(i + 1) * scale); };
-    return {pair(0), pair(2), pair(4), pair(6)};
-}
-
-// Starts copying this warp's page of keys or values. `present` of its rows exist, and the rest become zeros.
-template <u32 chunks>
-INLINE void fetch_page(uint4 (&to)[BLOCK][chunks + 1], Side page, int present) {
-#pragma unroll(KV_BITS == 16 ? chunks / 2 : 4)
-    for (u32 first = 0; first < PAGE_TOKENS * chunks; first += WARP) {
-        const u32 index = first + threadIdx.x % WARP, slot = index / chunks;
-        uint4* target = &to[threadIdx.x / WARP * PAGE_TOKENS + slot][index % chunks];
-        if constexpr (KV_BITS == 16) {
-            copy_async(target, reinterpret_cast<const uint4*>(page.numbers) + index, int(slot) < present);
-        } else {
-            const uint4 chunk = widen_chunk(page, index);
-            *target = int(slot) < present ? chunk : uint4{};
-        }
-    }
-}
 
 INLINE void fetch_queries(Staged& staged, const Attention& attention, const Bundle& bundle) {
     for (u32 index = threadIdx.x % WARP; index < 16 * KEY_CHUNKS; index += WARP) {
@@ -161,11 +108,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     Cache cache = attention.cache;
     // The same number, but known to the compiler.
     cache.bits = KV_BITS;
-    if (blockIdx.y >= step->tiles()) return;
-    const Tile tile = step->tile(blockIdx.y);
-    const u32 group = cache.query_heads / cache.kv_heads, first = blockIdx.z / cache.kv_heads * BUNDLE;
-    if (first >= tile.tokens * group) return;
-    const Bundle bundle = {tile, blockIdx.z % cache.kv_heads, group, first, min(tile.tokens * group - first, BUNDLE)};
+    const Bundle bundle = Bundle::of_block(step, cache, BUNDLE);
+    if (bundle.count == 0) return;
     const u32 end = bundle.end(BUNDLE), warp = threadIdx.x / WARP;
     if (blockIdx.x * BLOCK >= end) return;
 
@@ -175,7 +119,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     // A turn is one of this split's blocks. Fetches commit a group even past the last, so that counting stays simple.
     const auto start_of = [&](u32 turn) { return (turn * SPLITS + blockIdx.x) * BLOCK; };
     const auto page_of = [&](u32 turn) {
-        return step->at<u32>(tile.pages)[min(start_of(turn) / PAGE_TOKENS + warp, (end - 1) / PAGE_TOKENS)];
+        return step->at<u32>(bundle.tile.pages)[min(start_of(turn) / PAGE_TOKENS + warp, (end - 1) / PAGE_TOKENS)];
     };
     const auto present = [&](u32 turn) { return int(end - start_of(turn) - warp * PAGE_TOKENS); };
     const auto fetch_keys = [&](u32 turn, u32 page) {

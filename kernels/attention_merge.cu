@@ -1,4 +1,4 @@
-// Merges the splits that attention.cu left.
+// Merges the splits that attention.cu or attention_exact.cu left.
 //
 // Threads: x is a column of the output, y a token.
 // Order: splits in order, each weighted by how its maximum compares with the greatest.
@@ -29,9 +29,9 @@ extern "C" __global__ void attention_merge(const Step* step, const Merge merge) 
     float total = 0.0f, sum = 0.0f;
 #pragma unroll
     for (u32 split = 0; split < SPLITS; split++) {
-        const float weight = power_of_two(softmax[split].x - highest);
-        total = fmaf(weight, softmax[split].y, total);
-        sum = fmaf(weight, sums[split], sum);
+        const float lead = softmax[split].x - highest, weight = EXACT ? exponential(lead) : power_of_two(lead);
+        total += weight * softmax[split].y;
+        sum += flush(weight * sums[split]);
     }
-    merge.output.store_across_warp(row, column, sum / total);
+    merge.output.store_across_warp(row, column, sum * reciprocal(total));
 }

@@ -1,9 +1,9 @@
 // Each token's row of the embedding table. The host defines FED and RESULT_WORDS.
 //
 // Threads: x is a column, y a token.
-// Memory: a table that a tied head also multiplies by is read in that product's packed order (see linear.cuh), so it
-// is stored once, and so is a quantised one. Any other is plain rows. A fed token is read from the results of the step
-// before.
+// Memory: a table that a tied head also multiplies by is read in that product's packed order (see linear.cuh and
+// linear_exact.cu), so it is stored once, and so is a quantised one. Any other is plain rows. A fed token is read from
+// the results of the step before.
 
 struct Embed {
     const void* table;
@@ -20,7 +20,9 @@ INLINE float number_at(const Embed& embed, u32 token, u32 column) {
     return QuantisedTile(embed.table, embed.packed_steps / 4, token / 16).at(token % 16, column);
 #else
     u64 at = u64(token) * embed.output.width + column;
-    if (embed.packed_steps) {
+    if (embed.packed_steps && EXACT) {
+        at = ((u64(token / WARP) * ((embed.output.width + 7) / 8) + column / 8) * WARP + token % WARP) * 8 + column % 8;
+    } else if (embed.packed_steps) {
         const u32 lane = token % 8 * 4 + column % 8 / 2, pair = token / 8 % 2 + column / 8 % 2 * 2;
         at = ((u64(token / 16) * embed.packed_steps + column / 16) * WARP + lane) * 8 + pair * 2 + column % 2;
     }

@@ -1,4 +1,5 @@
-// Rotates queries and keys, and in the same pass writes keys and values into their pages and queries out as f16.
+// Rotates queries and keys, and in the same pass writes keys and values into their pages. Queries go out as f16, or
+// as f32 if EXACT.
 //
 // Threads: y is a token. Along x come the padded dimensions of every query head, then of every key head, then of every
 // value head.
@@ -14,7 +15,7 @@ struct Rope {
     const float* angles;
     // Null unless the cache is quantised.
     const float* gains;
-    u16* queries;
+    void* queries;
     Cache cache;
 };
 
@@ -72,5 +73,7 @@ extern "C" __global__ void rope(const Step* step, const Rope rope) {
     } else if (is_cached) {
         reinterpret_cast<u16*>(side.numbers)[at] = u16(pack(F16, x, 0.0f));
     }
-    if (is_query) rope.queries[u64(row) * cache.query_heads * pitch + index] = u16(pack(F16, x, 0.0f));
+    const u64 query = u64(row) * cache.query_heads * pitch + index;
+    if (is_query && EXACT) static_cast<float*>(rope.queries)[query] = x;
+    if (is_query && !EXACT) static_cast<u16*>(rope.queries)[query] = u16(pack(F16, x, 0.0f));
 }

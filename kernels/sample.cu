@@ -3,7 +3,7 @@
 //
 // Threads: a block is a draw, and each thread takes every 1,024th token.
 // Memory: `scores` is scratch. `lockstep_core::wire` has the layout of a result.
-// Order: a sum adds each thread's terms in order, and then `block_sum`.
+// Order: a sum over a row, of which each thread has one lane.
 
 constexpr u32 WARPS = 32;
 constexpr u32 THREADS = WARPS * WARP;
@@ -56,12 +56,23 @@ INLINE Entry block_best(Entry own) {
     return warp_best({scores[threadIdx.x % WARP], tokens[threadIdx.x % WARP]});
 }
 
+INLINE float twice_atanh(float s) {
+    const float z = s * s;
+    return 2.0f * s * (1.0f + z * (1.0f / 3.0f + z * (1.0f / 5.0f + z * (1.0f / 7.0f + z * (1.0f / 9.0f)))));
+}
+
+INLINE float logarithm(float x) {
+    const int exponent = __float_as_int(x) - 0x3f3504f3 >> 23;
+    const float mantissa = __uint_as_float(__float_as_uint(x) - (u32(exponent) << 23));
+    return float(exponent) * 0.69314718f + twice_atanh((mantissa - 1.0f) * reciprocal(mantissa + 1.0f));
+}
+
 // `own` is the best of this thread's logits.
 INLINE void report_logprobs(u32* result, const float* logits, u32 vocabulary, Entry own, u32 chosen, u32 count) {
     const float highest = block_best(own).score;
     float total = 0.0f;
     for_own_tokens(logits, vocabulary, [&](u32, float logit) { total += exponential(logit - highest); });
-    const float log_total = logf(block_sum<WARPS>(total));
+    const float log_total = logarithm(block_sum<WARPS>(total));
     if (threadIdx.x == 0) result[2] = __float_as_uint((logits[chosen] - highest) - log_total);
 
     for (u32 rank = 0; rank < count; rank++) {
@@ -135,10 +146,13 @@ INLINE u32 scramble(u32 x) {
     return x ^ x >> 16;
 }
 
-// An exponential variate for one token.
-INLINE float waiting_time(const Draw& draw, u32 token) {
+INLINE float uniform_noise(const Draw& draw, u32 token) {
     const u32 bits = scramble(scramble(token ^ draw.key[0]) + draw.key[1]) >> 1;
-    return -log1pf(-fminf((float(bits) + 0.5f) * (1.0f / 2147483648.0f), 0.9999999f));
+    return fminf((float(bits) + 0.5f) * 0x1p-31f, 0.9999999f);
+}
+
+INLINE float waiting_time(float u) {
+    return fmaxf(u, u < 0.25f ? twice_atanh(u * reciprocal(2.0f - u)) : -logarithm(1.0f - u));
 }
 
 INLINE u32 race(float* weights, u32 vocabulary, const Draw& draw, float highest) {
@@ -151,7 +165,7 @@ INLINE u32 race(float* weights, u32 vocabulary, const Draw& draw, float highest)
     if (draw.top_p < 1.0f) {
         float total = 0.0f;
         for_own_tokens(weights, vocabulary, [&](u32, float weight) { total += weight >= least ? weight : 0.0f; });
-        const float unit = 2147483648.0f / block_sum<WARPS>(total);
+        const float unit = 0x1p31f * reciprocal(block_sum<WARPS>(total));
         const auto mass = [=](float weight) { return weight >= least ? u32(weight * unit) : 0u; };
         const auto needed = [&](u32 all) { return min(max(u32(draw.top_p * float(all)), 1u), all); };
         least = cut_off(weights, vocabulary, mass, needed);
@@ -160,14 +174,16 @@ INLINE u32 race(float* weights, u32 vocabulary, const Draw& draw, float highest)
 
     Entry own;
     for_own_tokens(weights, vocabulary, [&](u32 token, float weight) {
-        if (weight >= least) own.meet({weight / waiting_time(draw, token), token});
+        const float u = uniform_noise(draw, token);
+        // A waiting time is at least its uniform, so most tokens lose before the logarithm.
+        if (weight >= least && weight >= 0.99f * own.score * u) own.meet({weight * reciprocal(waiting_time(u)), token});
     });
     return block_best(own).token;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) sample(const Step* step, const Sample sample) {
     if (blockIdx.y >= step->draws) return;
-    const Draw draw = step->draw(blockIdx.y);
+    const Draw& draw = step->draw(blockIdx.y);
     const u32 vocabulary = sample.vocabulary;
     const float* logits = sample.logits.row(blockIdx.y);
     float* scores = sample.scores + blockIdx.y * sample.logits.stride;

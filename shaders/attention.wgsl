@@ -48,7 +48,7 @@ fn load_query(bundle: Bundle, query: u32, dimension: u32) -> f32 {
         return 0.0;
     }
     let source = source_of(bundle, query);
-    return round_operand(queries[source.x * QUERY_STRIDE + source.y * KEY_WIDTH + dimension] * SCALE);
+    return round_operand(flush_number(queries[source.x * QUERY_STRIDE + source.y * KEY_WIDTH + dimension] * SCALE));
 }
 
 fn place_at(bundle: Bundle, position: u32) -> Place {
@@ -57,8 +57,8 @@ fn place_at(bundle: Bundle, position: u32) -> Place {
 
 // Adds four dimensions to the scores of four queries. `at` indexes `operands`.
 fn add_dimensions(scores: vec4<f32>, at: u32, key: vec4<f32>) -> vec4<f32> {
-    let two = fma(operands[at + 2u], key.yyyy, fma(operands[at], key.xxxx, scores));
-    return fma(operands[at + 6u], key.wwww, fma(operands[at + 4u], key.zzzz, two));
+    let two = add_product(add_product(scores, operands[at], key.xxxx), operands[at + 2u], key.yyyy);
+    return add_product(add_product(two, operands[at + 4u], key.zzzz), operands[at + 6u], key.wwww);
 }
 
 fn score(bundle: Bundle, start: u32, offset: u32) {
@@ -79,42 +79,52 @@ fn score(bundle: Bundle, start: u32, offset: u32) {
     }
 }
 
-struct Output {
-    total: f32,
-    sums: Chunk,
+// Four lanes of the sum of a query's first `count` weights.
+fn weight_lanes(query: u32, first: u32, count: u32) -> vec4<f32> {
+    var sums = vec4(0.0);
+    for (var offset = first; offset < BLOCK; offset += 16u) {
+        let at = query * WEIGHT_STRIDE + offset;
+        let four = vec4(weights[at], weights[at + 1u], weights[at + 2u], weights[at + 3u]);
+        sums = pinned(sums + mask_padding(four, offset, count));
+    }
+    return sums;
 }
 
-fn weigh(before: Output, bundle: Bundle, start: u32, query: u32, chunk: u32) -> Output {
+fn weight_sum(query: u32, count: u32) -> f32 {
+    return fold_sixteen(
+        weight_lanes(query, 0u, count), weight_lanes(query, 4u, count),
+        weight_lanes(query, 8u, count), weight_lanes(query, 12u, count),
+    );
+}
+
+fn weigh(before: Chunk, bundle: Bundle, start: u32, query: u32, chunk: u32) -> Chunk {
     let count = visible(bundle, query, start);
     if count == 0u {
         return before;
     }
-    var total = before.total * decay[query];
-    var low = before.sums.low * decay[query];
-    var high = before.sums.high * decay[query];
+    var low = flush(before.low * decay[query]);
+    var high = flush(before.high * decay[query]);
     for (var first = 0u; first < count; first += PAGE_TOKENS) {
         let place = place_at(bundle, start + first);
         for (var slot = 0u; slot < min(count - first, PAGE_TOKENS); slot++) {
             let weight = weights[query * WEIGHT_STRIDE + first + slot];
             let value = load_value(place, slot, chunk);
-            total += weight;
-            low = fma(vec4(weight), value.low, low);
-            high = fma(vec4(weight), value.high, high);
+            low = add_product(low, vec4(weight), value.low);
+            high = add_product(high, vec4(weight), value.high);
         }
     }
-    return Output(total, Chunk(low, high));
+    return Chunk(low, high);
 }
 
-fn store(output: Output, bundle: Bundle, split: u32, query: u32, chunk: u32) {
+fn partial_of(bundle: Bundle, split: u32, query: u32) -> u32 {
     let source = source_of(bundle, query);
-    let at = ((source.x * QUERY_HEADS + source.y) * SPLITS + split) * (2u + CHUNK * VALUE_CHUNKS);
-    if chunk == 0u {
-        partials[at] = highest[query];
-        partials[at + 1u] = output.total;
-    }
+    return ((source.x * QUERY_HEADS + source.y) * SPLITS + split) * (2u + CHUNK * VALUE_CHUNKS);
+}
+
+fn store(sums: Chunk, at: u32) {
     for (var i = 0u; i < 4u; i++) {
-        partials[at + 2u + CHUNK * chunk + i] = output.sums.low[i];
-        partials[at + 6u + CHUNK * chunk + i] = output.sums.high[i];
+        partials[at + i] = sums.low[i];
+        partials[at + 4u + i] = sums.high[i];
     }
 }
 
@@ -142,7 +152,9 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         highest[thread] = LOWEST;
     }
 
-    var outputs: array<Output, ITEMS>;
+    // The first threads each keep one query's sum of weights.
+    var total = 0.0;
+    var outputs: array<Chunk, ITEMS>;
     for (var start = group.x * BLOCK; start < end; start += SPLITS * BLOCK) {
         workgroupBarrier();
         if start + thread < end {
@@ -155,27 +167,34 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             for (var offset = 0u; offset < count; offset++) {
                 now = max(now, weights[thread * WEIGHT_STRIDE + offset]);
             }
-            decay[thread] = bounded_exp(highest[thread] - now);
+            decay[thread] = exponential(highest[thread] - now);
             highest[thread] = now;
         }
         workgroupBarrier();
         if start + thread < end {
             for (var query = 0u; query < bundle.count; query++) {
                 let at = query * WEIGHT_STRIDE + thread;
-                weights[at] = round_operand(bounded_exp(weights[at] - highest[query]));
+                weights[at] = round_operand(exponential(weights[at] - highest[query]));
             }
         }
         workgroupBarrier();
+        if thread < bundle.count {
+            total = plus(times(total, decay[thread]), weight_sum(thread, visible(bundle, thread, start)));
+        }
         for (var item = 0u; item < ITEMS; item++) {
             let index = item * BLOCK + thread;
             outputs[item] = weigh(outputs[item], bundle, start, index / VALUE_CHUNKS, index % VALUE_CHUNKS);
         }
     }
 
+    if thread < bundle.count {
+        partials[partial_of(bundle, group.x, thread)] = highest[thread];
+        partials[partial_of(bundle, group.x, thread) + 1u] = total;
+    }
     for (var item = 0u; item < ITEMS; item++) {
         let index = item * BLOCK + thread;
         if index / VALUE_CHUNKS < bundle.count {
-            store(outputs[item], bundle, group.x, index / VALUE_CHUNKS, index % VALUE_CHUNKS);
+            store(outputs[item], partial_of(bundle, group.x, index / VALUE_CHUNKS) + 2u + index % VALUE_CHUNKS * CHUNK);
         }
     }
 }

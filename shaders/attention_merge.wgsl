@@ -25,9 +25,9 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
     var total = 0.0;
     var sum = 0.0;
     for (var at = start; at < end; at += PARTIAL_LENGTH) {
-        let weight = bounded_exp(partials[at] - highest);
-        total += weight * partials[at + 1u];
-        sum += weight * partials[at + 2u + id.x % VALUE_WIDTH];
+        let weight = exponential(partials[at] - highest);
+        total = plus(total, times(weight, partials[at + 1u]));
+        sum = plus(sum, flush_number(weight * partials[at + 2u + id.x % VALUE_WIDTH]));
     }
-    output[row * OUTPUT_STRIDE + id.x] = sum / total;
+    output[row * OUTPUT_STRIDE + id.x] = flush_number(sum * reciprocal(total));
 }

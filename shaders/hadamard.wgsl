@@ -10,6 +10,7 @@
 fn main(@builtin(global_invocation_id) id: vec3<u32>) {
     if id.x < WIDTH / 16u {
         let at = (first_y + id.y) * (WIDTH / 16u) + id.x;
-        output[at] = hadamard(input[at]);
+        let x = hadamard(input[at]);
+        output[at] = Group(flush(x[0]), flush(x[1]), flush(x[2]), flush(x[3]));
     }
 }

@@ -7,7 +7,8 @@
 var<workgroup> partial: array<f32, ROWS * SEGMENTS * PANEL>;
 
 fn add_terms(sum: f32, x: vec4<f32>, w: vec4<f32>) -> f32 {
-    return fma(x.w, w.w, fma(x.z, w.z, fma(x.y, w.y, fma(x.x, w.x, sum))));
+    let two = add_product(add_product(vec4(sum), x.xxxx, w.xxxx), x.yyyy, w.yyyy);
+    return add_product(add_product(two, x.zzzz, w.zzzz), x.wwww, w.wwww).x;
 }
 
 @compute @workgroup_size(PANEL, SEGMENTS)

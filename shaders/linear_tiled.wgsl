@@ -20,7 +20,8 @@ fn staged_weights(at: u32) -> Chunk {
 }
 
 fn add_terms(sum: vec4<f32>, x: vec4<f32>, w: mat4x4<f32>) -> vec4<f32> {
-    return fma(x.wwww, w[3], fma(x.zzzz, w[2], fma(x.yyyy, w[1], fma(x.xxxx, w[0], sum))));
+    let two = add_product(add_product(sum, x.xxxx, w[0]), x.yyyy, w[1]);
+    return add_product(add_product(two, x.zzzz, w[2]), x.wwww, w[3]);
 }
 
 fn add_chunk(before: Sums, x: array<Chunk, THREAD_ROWS>, at: u32) -> Sums {

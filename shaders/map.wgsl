@@ -21,7 +21,7 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
     if EXPRESSION == GATE {
         output[row * STRIDE + id.x] = silu_gate(a[at], b[at + WIDTH]);
     } else if EXPRESSION == ADD {
-        output[row * STRIDE + id.x] = a[at] + b[at];
+        output[row * STRIDE + id.x] = flush_number(a[at] + b[at]);
     } else if id.x < A_WIDTH {
         output[row * STRIDE + id.x] = a[at];
     } else {

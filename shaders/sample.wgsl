@@ -3,7 +3,7 @@
 //
 // Threads: a workgroup is a draw, and each thread takes every 256th token.
 // Memory: `scores` is scratch. `lockstep_core::wire` has the layout of a result.
-// Order: a sum adds each thread's terms in order, then runs of 16 threads, then the runs.
+// Order: a sum over a row, of which each thread has four lanes.
 // Constants: VOCABULARY, STRIDE, RESULT_WORDS.
 
 const THREADS = 256u;
@@ -41,47 +41,60 @@ fn better(a: Entry, b: Entry) -> Entry {
     return a;
 }
 
-fn combine(a: Entry, b: Entry, adding: bool) -> Entry {
-    if adding {
-        return Entry(a.score + b.score, 0u);
-    }
-    return better(a, b);
-}
-
-// The sum, or the best, of all threads' entries.
-fn reduce(own: Entry, adding: bool) -> Entry {
+// The best of all threads' entries.
+fn best_of(own: Entry) -> Entry {
     entries[thread] = own;
     workgroupBarrier();
     if thread < RUN {
         var run = entries[thread * RUN];
         for (var i = 1u; i < RUN; i++) {
-            run = combine(run, entries[thread * RUN + i], adding);
+            run = better(run, entries[thread * RUN + i]);
         }
         runs[thread] = run;
     }
     workgroupBarrier();
     var whole = runs[0];
     for (var i = 1u; i < RUN; i++) {
-        whole = combine(whole, runs[i], adding);
+        whole = better(whole, runs[i]);
     }
     return whole;
 }
 
-fn best_of(own: Entry) -> Entry {
-    return reduce(own, false);
+// Adds a token's term to its lane.
+fn add_term(own: vec4<f32>, token: u32, term: f32) -> vec4<f32> {
+    return pinned(select(own, own + term, vec4(token / THREADS % 4u) == vec4(0u, 1u, 2u, 3u)));
 }
 
-fn sum_of(own: f32) -> f32 {
-    return reduce(Entry(own, 0u), true).score;
+fn sum_of(own: vec4<f32>) -> f32 {
+    lanes[thread] = fold_four(own);
+    return fold_row(thread);
+}
+
+// The nearest float. A driver's own conversion may round either way.
+fn nearest(count: u32) -> f32 {
+    return plus(times(f32(count >> 8u), 256.0), f32(count & 255u));
+}
+
+fn twice_atanh(s: f32) -> f32 {
+    let z = times(s, s);
+    let end = plus(1.0 / 5.0, times(z, plus(1.0 / 7.0, times(z, 1.0 / 9.0))));
+    return times(times(2.0, s), plus(1.0, times(z, plus(1.0 / 3.0, times(z, end)))));
+}
+
+fn logarithm(x: f32) -> f32 {
+    let exponent = (bitcast<i32>(x) - 0x3f3504f3) >> 23u;
+    let mantissa = bitcast<f32>(bitcast<i32>(x) - (exponent << 23u));
+    let s = times(plus(mantissa, -1.0), reciprocal(plus(mantissa, 1.0)));
+    return plus(times(f32(exponent), 0.69314718), twice_atanh(s));
 }
 
 // A bit test, since a compiler may assume that every float is finite.
 fn all_finite() -> bool {
-    var faults = 0.0;
+    var fault = false;
     for (var token = thread; token < VOCABULARY; token += THREADS) {
-        faults += select(0.0, 1.0, (bitcast<u32>(logits[row + token]) & 0x7f800000u) == 0x7f800000u);
+        fault |= (bitcast<u32>(logits[row + token]) & 0x7f800000u) == 0x7f800000u;
     }
-    return sum_of(faults) == 0.0;
+    return best_of(Entry(f32(fault), 0u)).score == 0.0;
 }
 
 // The best of this thread's raw logits that rank after `last`.
@@ -99,11 +112,11 @@ fn own_best_after(last: Entry) -> Entry {
 fn report_logprobs(result: u32, chosen: u32, count: u32) {
     var own = own_best_after(Entry(0.0, NOBODY));
     let highest = best_of(own).score;
-    var total = 0.0;
+    var total = vec4(0.0);
     for (var token = thread; token < VOCABULARY; token += THREADS) {
-        total += bounded_exp(logits[row + token] - highest);
+        total = add_term(total, token, exponential(logits[row + token] - highest));
     }
-    let log_total = log(sum_of(total));
+    let log_total = logarithm(sum_of(total));
 
     // The chosen token takes a turn of the same loop, so that it gets the same bits as when it is listed.
     for (var turn = 0u; turn <= count; turn++) {
@@ -116,7 +129,7 @@ fn report_logprobs(result: u32, chosen: u32, count: u32) {
         }
         if thread == 0u {
             results[result + 1u + 2u * turn] = entry.token;
-            results[result + 2u + 2u * turn] = bitcast<u32>((entry.score - highest) - log_total);
+            results[result + 2u + 2u * turn] = bitcast<u32>(plus(entry.score, -highest) - log_total);
         }
     }
 }
@@ -130,7 +143,7 @@ fn adjust(draw: Draw) -> Entry {
     for (var index = thread; index < draw.adjustment_count; index += THREADS) {
         let at = draw.adjustments + 4u * index;
         let logit = logits[row + batch.words[at]];
-        scores[row + batch.words[at]] = logit * float_at(at + select(2u, 1u, logit > 0.0)) + float_at(at + 3u);
+        scores[row + batch.words[at]] = times(logit, float_at(at + select(2u, 1u, logit > 0.0))) + float_at(at + 3u);
     }
     storageBarrier();
     var best = Entry(BELOW_ALL, NOBODY);
@@ -167,7 +180,7 @@ fn cut_off(draw: Draw, least: f32, unit: f32) -> f32 {
                 for (var bin = 0u; bin < 256u; bin++) {
                     total += atomicLoad(&bins[bin]);
                 }
-                missing = select(min(max(u32(draw.top_p * f32(total)), 1u), total), draw.top_k, unit == 0.0);
+                missing = select(min(max(u32(draw.top_p * nearest(total)), 1u), total), draw.top_k, unit == 0.0);
             }
             var bin = 255u;
             for (; bin > 0u && atomicLoad(&bins[bin]) < missing; bin--) {
@@ -187,40 +200,42 @@ fn scramble(word: u32) -> u32 {
     return twice ^ (twice >> 16u);
 }
 
-// An exponential variate for one token. The shortest times decide the race, and there the built-in logarithm is
-// allowed a large relative error, so they come from a series.
-fn waiting_time(key: vec2<u32>, token: u32) -> f32 {
+fn uniform_noise(key: vec2<u32>, token: u32) -> f32 {
     let bits = scramble(scramble(token ^ key.x) + key.y) >> 1u;
-    let u = min((f32(bits) + 0.5) * (1.0 / 2147483648.0), 0.9999999);
-    let s = u / (2.0 - u);
-    let z = s * s;
-    let series = 2.0 * s * (1.0 + z * (1.0 / 3.0 + z * (1.0 / 5.0 + z * (1.0 / 7.0 + z * (1.0 / 9.0)))));
-    return select(-log(1.0 - u), series, u < 0.25);
+    return pinned_number(min(times(plus(nearest(bits), 0.5), 0x1p-31f), 0.9999999));
+}
+
+fn waiting_time(u: f32) -> f32 {
+    if u < 0.25 {
+        return max(u, twice_atanh(times(u, reciprocal(plus(2.0, -u)))));
+    }
+    return max(u, -logarithm(plus(1.0, -u)));
 }
 
 fn race(draw: Draw, highest: f32) -> u32 {
     for (var token = thread; token < VOCABULARY; token += THREADS) {
-        scores[row + token] = bounded_exp((scores[row + token] - highest) * draw.coldness);
+        scores[row + token] = exponential(plus(scores[row + token], -highest) * draw.coldness);
     }
     var least = 0.0;
     if draw.top_k > 0u && draw.top_k < VOCABULARY {
         least = cut_off(draw, least, 0.0);
     }
     if draw.top_p < 1.0 {
-        var total = 0.0;
+        var total = vec4(0.0);
         for (var token = thread; token < VOCABULARY; token += THREADS) {
-            total += select(0.0, scores[row + token], scores[row + token] >= least);
+            total = add_term(total, token, select(0.0, scores[row + token], scores[row + token] >= least));
         }
-        least = cut_off(draw, least, 2147483648.0 / sum_of(total));
+        least = cut_off(draw, least, times(0x1p31f, reciprocal(sum_of(total))));
     }
-    // The best weight is exactly 1 only if the built-in exponential makes it so, and min-p must never exclude it.
-    least = max(least, min(draw.min_p, 0.999999));
+    least = max(least, draw.min_p);
 
     var best = Entry(BELOW_ALL, NOBODY);
     for (var token = thread; token < VOCABULARY; token += THREADS) {
         let weight = scores[row + token];
-        if weight >= least {
-            best = better(best, Entry(weight / waiting_time(draw.key, token), token));
+        let u = uniform_noise(draw.key, token);
+        // A waiting time is at least its uniform, so most tokens lose before the logarithm.
+        if weight >= least && weight >= 0.99 * best.score * u {
+            best = better(best, Entry(weight * reciprocal(waiting_time(u)), token));
         }
     }
     return best_of(best).token;

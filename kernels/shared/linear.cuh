@@ -1,4 +1,5 @@
-// What the matrix kernels share. For the two with weights in floats, the host defines FORMAT.
+// What the matrix kernels share. For those with weights in floats, the host defines FORMAT. linear_exact.cu has its own
+// memory and order.
 //
 // Memory: weights are the rows of an `mma`, stored as lanes hold them: [tile of 16 outputs][16 terms][lane], 16 bytes
 // each. Tokens are its columns, and are plain rows in memory. Depth is padded with zeros to whole stages. Under a
@@ -59,6 +60,7 @@ struct Linear {
                 sum = sum + float4{upper, upper, lower, lower};
             });
         }
+        for_each([](float4& sum, u32, u32) { sum = {flush(sum.x), flush(sum.y), flush(sum.z), flush(sum.w)}; });
         if (epilogue == ADD) {
             for_each([&](float4& sum, u32 row, u32 tile) {
                 const u32 column = tile * 16 + g;

@@ -1,8 +1,7 @@
 // Number formats, and the rows that kernels read and write.
-//
-// Kernels are compiled without contraction, so an expression has the same bits in every kernel that it appears in.
 
-enum Format : u32 { F32, F16, BF16, OPERANDS };
+// OPERANDS and ROUNDED are the inputs of products with quantised weights, and of exact ones with floats.
+enum Format : u32 { F32, F16, BF16, OPERANDS, ROUNDED };
 
 // Stops at the largest f16 instead of overflowing, and lets a NaN through so that it is reported.
 INLINE float saturate_f16(float x) {
@@ -30,46 +29,17 @@ INLINE float widen(Format format, u16 bits) {
     return x;
 }
 
-constexpr float LOG2_E = 1.44269504f;
-
-INLINE float power_of_two(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
+// One of the eight 16-bit numbers in a load.
+INLINE float widen(Format format, uint4 words, u32 index) {
+    const u32 word = index < 2 ? words.x : index < 4 ? words.y : index < 6 ? words.z : words.w;
+    return widen(format, u16(word >> index % 2 * 16));
 }
-
-INLINE float exponential(float x) { return power_of_two(x * LOG2_E); }
-
-INLINE float silu_gate(float gate, float value) { return __fdividef(gate, 1.0f + exponential(-gate)) * value; }
-
-// Combines a value over groups of `lanes` neighbouring lanes, in a fixed tree. Every lane gets the result.
-template <u32 lanes, typename Combine>
-INLINE float fold_lanes(float x, Combine combine) {
-#pragma unroll
-    for (u32 distance = lanes / 2; distance > 0; distance /= 2) x = combine(x, __shfl_xor_sync(ALL_LANES, x, distance));
-    return x;
-}
-
-struct Plus {
-    INLINE float operator()(float a, float b) const { return a + b; }
-};
-
-struct Larger {
-    INLINE float operator()(float a, float b) const { return fmaxf(a, b); }
-};
 
 // The greatest magnitude among `lanes` neighbouring lanes. It goes by bits, so that a NaN is above all.
 template <u32 lanes>
 INLINE float peak_of(float x) {
     const auto greater = [](float a, float b) { return __float_as_uint(a) > __float_as_uint(b) ? a : b; };
     return fold_lanes<lanes>(__uint_as_float(__float_as_uint(x) & 0x7fffffff), greater);
-}
-
-// `lockstep_core::arithmetic::reciprocal`.
-INLINE float reciprocal(float x) {
-    float inverse = __uint_as_float(0x7ef311c7 - __float_as_uint(x));
-#pragma unroll
-    for (u32 turn = 0; turn < 3; turn++) inverse *= 2.0f - x * inverse;
-    return inverse;
 }
 
 // A row of operands, the input of a product with quantised weights, is spans of 256 levels and then 8 scales. In each
@@ -85,7 +55,7 @@ struct Input {
     INLINE const float* row(u32 index) const { return data + index * stride; }
 };
 
-// Where an op's result goes. A value that only matrix products read is stored in their format, and nothing
+// Where an op's result goes, flushed. A value that only matrix products read is stored in their format, and nothing
 // writes its padding, which stays zero.
 struct Output {
     void* data;
@@ -97,8 +67,9 @@ struct Output {
 
     INLINE void store(u32 row, u32 column, float x) const {
         const u64 at = u64(row) * stride + column;
-        if (format == F32) {
-            static_cast<float*>(data)[at] = x;
+        x = flush(x);
+        if (EXACT || format == F32) {
+            static_cast<float*>(data)[at] = EXACT && format == ROUNDED ? round_operand(x) : x;
         } else {
             static_cast<u16*>(data)[at] = u16(pack(format, x, 0.0f));
         }
@@ -107,6 +78,7 @@ struct Output {
     // For a warp whose lanes hold consecutive columns, which can also make operands as `lockstep_core::quant` does.
     INLINE void store_across_warp(u32 row, u32 column, float x) const {
         if (format != OPERANDS) return store(row, column, x);
+        x = flush(x);
         const float pair = x + __shfl_xor_sync(ALL_LANES, x, 1);
         const float own = fabsf(pair) > fabsf(x) ? pair : x;
         const float scale = peak_of<WARP>(fabsf(own) < 1e-18f ? 1e-18f : own) * (1.0f / 127.0f);
@@ -117,17 +89,6 @@ struct Output {
         if (column % WARP == 0) reinterpret_cast<float*>(span + SPAN_TERMS)[term / WARP] = scale;
     }
 };
-
-// The sum over a block of `warps` warps: each warp's lanes, and then the warps. Every thread gets the result.
-template <u32 warps>
-INLINE float block_sum(float x) {
-    __shared__ float sums[warps];
-    x = fold_lanes<WARP>(x, Plus());
-    __syncthreads();
-    if (threadIdx.x % WARP == 0) sums[threadIdx.x / WARP] = x;
-    __syncthreads();
-    return fold_lanes<warps>(sums[threadIdx.x % warps], Plus());
-}
 
 // Calls `use(index, load(index))` for this thread's share of `count` indices, in order. Eight loads start before any
 // is used: left alone, the compiler waits for each.

@@ -2,7 +2,7 @@
 // `lockstep_core::wire` writes both.
 //
 // A graph replays with a grid sized for its bucket, so every kernel takes its counts from here and lets the surplus
-// blocks return. The host defines SEGMENTS, BLOCK, SPLITS, PAGE_TOKENS and LOWEST.
+// blocks return. The host defines SEGMENTS, BLOCK, SPLITS, PAGE_TOKENS, TINY, LOWEST and EXACT.
 
 using u8 = unsigned char;
 using u16 = unsigned short;
@@ -60,5 +60,5 @@ struct Step {
     INLINE u32 tiles() const { return (rows_start - tiles_start) / 4; }
     INLINE Tile tile(u32 index) const { return at<Tile>(tiles_start)[index]; }
     INLINE u32 draw_row(u32 index) const { return at<u32>(rows_start)[index]; }
-    INLINE Draw draw(u32 index) const { return at<Draw>(0)[index]; }
+    INLINE const Draw& draw(u32 index) const { return at<Draw>(0)[index]; }
 };

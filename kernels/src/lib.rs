@@ -25,6 +25,7 @@ macro_rules! sources {
             name: $name,
             parts: &[
                 part!("shared/step.cuh"),
+                part!("shared/arithmetic.cuh"),
                 part!("shared/numbers.cuh"),
                 $($(part!("shared/", $shared, ".cuh"),)+)?
                 part!($name, ".cu"),
@@ -41,9 +42,11 @@ sources! {
     MAP = "map" with "groups";
     LINEAR_DECODE = "linear_decode" with "tensor", "linear";
     LINEAR_TILED = "linear_tiled" with "tensor", "linear";
+    LINEAR_EXACT = "linear_exact" with "tensor", "linear";
     LINEAR_QUANTISED = "linear_quantised" with "tensor", "linear", "quantised";
     ROPE = "rope" with "cache", "groups";
-    ATTENTION = "attention" with "tensor", "cache";
+    ATTENTION = "attention" with "tensor", "cache", "attention";
+    ATTENTION_EXACT = "attention_exact" with "tensor", "cache", "attention";
     ATTENTION_MERGE = "attention_merge" with "cache";
     SAMPLE = "sample";
     PROBE = "probe" with "tensor";

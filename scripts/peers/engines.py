@@ -43,11 +43,10 @@ class Engine(ABC):
 
 
 class Lockstep(Engine):
-    name = "Lockstep"
-
-    def __init__(self, effort: Effort, program: Path, model: Path, device: str) -> None:
+    def __init__(self, effort: Effort, program: Path, model: Path, device: str, exact: bool = False) -> None:
         super().__init__(effort, program, model)
-        self.device = device
+        self.device, self.exact = device, exact
+        self.name = "Lockstep, exact" if exact else "Lockstep"
         self.reports: list[dict[str, Any]] = []
 
     def is_on_software_gpu(self) -> bool:
@@ -59,7 +58,7 @@ class Lockstep(Engine):
     def measure(self, names: list[str]) -> dict[str, float]:
         flags = ["--device", self.device, "--threads", self.effort.threads, "--repeats", self.effort.repeats]
         # The peers keep no old prompts either, so memory is compared like for like.
-        flags.append("--no-enable-prefix-caching")
+        flags += ["--no-enable-prefix-caching", *(["--exact"] if self.exact else [])]
         report = json.loads(run(self.program, "bench", self.model, "--json", "--no-ceilings", *flags, "--only", *names))
         if report["version"] != BENCH_FORMAT:
             raise Failure(f"{self.program} reports in format {report['version']}; build it from this checkout")

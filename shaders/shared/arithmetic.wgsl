@@ -1,4 +1,8 @@
-// Arithmetic that several kernels share. The host supplies CHUNK, SEGMENTS, BLOCK, SPLITS, PAGE_TOKENS and LOWEST.
+// Arithmetic that several kernels share, as docs/arithmetic.md defines it. The host supplies CHUNK, SEGMENTS, BLOCK,
+// SPLITS, PAGE_TOKENS, TINY, LOWEST and EXACT.
+//
+// Compilers may fuse, regroup and factor float arithmetic, and do. So every result that another operation reads is
+// `pinned`, and nothing uses a division or a built-in function that rounds.
 //
 // Rows of a value are padded to whole chunks. What the padding holds is undefined, so readers mask it.
 
@@ -30,12 +34,7 @@ fn mask_padding(x: vec4<f32>, first: u32, width: u32) -> vec4<f32> {
     return select(vec4(0.0), x, first + vec4(0u, 1u, 2u, 3u) < vec4(width));
 }
 
-// Never infinite, and zero where a product with the result could be subnormal.
-fn bounded_exp(x: f32) -> f32 {
-    return select(exp(bound(vec4(x), -60.0, 80.0).x), 0.0, x < -60.0);
-}
-
-// The same value, which a compiler cannot see through and so cannot regroup a sum across.
+// The same value, through an exclusive-or with a zero that a compiler cannot know.
 fn pinned(x: vec4<f32>) -> vec4<f32> {
     return bitcast<vec4<f32>>(bitcast<vec4<u32>>(x) ^ vec4(batch.tokens >> 31u));
 }
@@ -48,13 +47,56 @@ fn pinned_number(x: f32) -> f32 {
     return pinned(vec4(x)).x;
 }
 
-// `lockstep_core::arithmetic::reciprocal`.
+fn plus(a: f32, b: f32) -> f32 {
+    return pinned_number(a + b);
+}
+
+fn times(a: f32, b: f32) -> f32 {
+    return pinned_number(a * b);
+}
+
+// One more term of a long sum, whose product is exact. Pinning each is the one thing that EXACT costs.
+fn add_product(sum: vec4<f32>, a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
+    if EXACT {
+        return pinned(fma(a, b, sum));
+    }
+    return fma(a, b, sum);
+}
+
+fn flush(x: vec4<f32>) -> vec4<f32> {
+    return pinned(select(x, vec4(0.0), magnitude_bits(x) < magnitude_bits(vec4(TINY))));
+}
+
+fn flush_number(x: f32) -> f32 {
+    return flush(vec4(x)).x;
+}
+
+// Adds sixteen lanes by folding the upper half onto the lower until one is left.
+fn fold_sixteen(a: vec4<f32>, b: vec4<f32>, c: vec4<f32>, d: vec4<f32>) -> f32 {
+    return fold_four(pinned(pinned(a + c) + pinned(b + d)));
+}
+
+fn fold_four(x: vec4<f32>) -> f32 {
+    return plus(plus(x.x, x.z), plus(x.y, x.w));
+}
+
 fn reciprocal(x: f32) -> f32 {
     var inverse = bitcast<f32>(0x7ef311c7u - bitcast<u32>(x));
     for (var turn = 0u; turn < 3u; turn++) {
-        inverse = pinned_number(inverse * pinned_number(2.0 - pinned_number(x * inverse)));
+        inverse = times(inverse, plus(2.0, -times(x, inverse)));
     }
     return inverse;
+}
+
+fn exponential(x: f32) -> f32 {
+    let bounded = pinned(bound(vec4(x), -60.0, 80.0)).x;
+    let shifted = plus(times(bounded, 1.44269504), 12582912.0);
+    let n = plus(shifted, -12582912.0);
+    let r = plus(plus(bounded, times(n, -0.693359375)), times(n, 2.1219444e-4));
+    let end = plus(0.04166839, times(r, plus(0.00836871, times(r, 0.0013814613))));
+    let tail = plus(0.49999994, times(r, plus(0.16666521, times(r, end))));
+    let power = bitcast<f32>((bitcast<u32>(shifted) << 23u) + 0x3f800000u);
+    return pinned_number(select(plus(1.0, plus(r, times(times(r, r), tail))) * power, 0.0, x < -60.0));
 }
 
 // Magnitudes order as these bits do, with a NaN above all.
@@ -67,7 +109,7 @@ fn greatest_of(x: vec4<u32>) -> u32 {
 }
 
 fn silu_gate(gate: f32, value: f32) -> f32 {
-    return gate / (1.0 + bounded_exp(-gate)) * value;
+    return flush_number(times(gate, reciprocal(plus(1.0, exponential(-gate)))) * value);
 }
 
 // Eight consecutive numbers.

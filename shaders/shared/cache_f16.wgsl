@@ -23,15 +23,19 @@ fn load_value(place: Place, slot: u32, chunk: u32) -> Chunk {
     return unpack_halves(cache_load(place, value_offset(slot, chunk)));
 }
 
-// Stops at the largest f16 instead of overflowing. Some drivers pack by truncating, so this rounds to nearest first.
-fn to_half_precision(x: vec4<f32>) -> vec4<f32> {
-    let bits = roundable_bits(bound(x, -65504.0, 65504.0));
-    return bitcast<vec4<f32>>((bits + 0xfffu + ((bits >> vec4(13u)) & vec4(1u))) & vec4(0xffffe000u));
+// Rounds to the nearest f16, and stops at the largest. Drivers differ in how their own packing rounds.
+fn half_bits(x: vec4<f32>) -> vec4<u32> {
+    let magnitude = min(magnitude_bits(x), magnitude_bits(vec4(65504.0)));
+    let normal = (magnitude + 0xfffu + ((magnitude >> vec4(13u)) & vec4(1u)) - 0x38000000u) >> vec4(13u);
+    // The last bit of a half is worth as much as that of a subnormal f16.
+    let subnormal = bitcast<vec4<u32>>(bitcast<vec4<f32>>(magnitude) + 0.5) & vec4(0x7ffu);
+    let finite = select(normal, subnormal, magnitude < magnitude_bits(vec4(0x1p-14f)));
+    let sign = (bitcast<vec4<u32>>(x) >> vec4(16u)) & vec4(0x8000u);
+    return select(sign | finite, vec4(0x7e00u), magnitude_bits(x) > vec4(0x7f800000u));
 }
 
 fn store_chunk(place: Place, offset: u32, chunk: Chunk) {
-    let low = to_half_precision(chunk.low);
-    let high = to_half_precision(chunk.high);
-    let words = vec4(pack2x16float(low.xy), pack2x16float(low.zw), pack2x16float(high.xy), pack2x16float(high.zw));
-    cache_store(place, offset, words);
+    let low = half_bits(chunk.low);
+    let high = half_bits(chunk.high);
+    cache_store(place, offset, vec4(low.xz, high.xz) | (vec4(low.yw, high.yw) << vec4(16u)));
 }

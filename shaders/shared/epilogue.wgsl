@@ -20,7 +20,7 @@ fn store(row: u32, column: u32, value: f32) {
     if column < OUTPUT_WIDTH {
         let at = row * OUTPUT_STRIDE + column;
         if EPILOGUE == ADD {
-            output[at] = value + addend[at];
+            output[at] = flush_number(value + addend[at]);
         } else {
             output[at] = value;
         }
@@ -32,8 +32,9 @@ fn finish(row: u32, column: u32, sums: vec2<f32>) {
     let packed = FIRST_COLUMN + column;
     var pair = sums;
     if BIASED {
-        pair = pinned_pair(pair + vec2(bias[packed], bias[packed + PANEL / 2u]));
+        pair += vec2(bias[packed], bias[packed + PANEL / 2u]);
     }
+    pair = flush(pair.xyxy).xy;
     if EPILOGUE == GATE {
         store(row, packed / PANEL * (PANEL / 2u) + packed % PANEL, silu_gate(pair.x, pair.y));
     } else {

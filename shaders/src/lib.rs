@@ -31,7 +31,7 @@ shaders! {
     EMBED = "embed" with "panels", "tokens";
     EMBED_QUANTISED = "embed_quantised" with "quantised", "tokens";
     SELECT = "select";
-    NORM = "norm";
+    NORM = "norm" with "row_sum";
     MAP = "map";
     HADAMARD = "hadamard" with "groups";
     LINEAR_DECODE = "linear_decode" with "panels", "linear", "epilogue";
@@ -43,6 +43,6 @@ shaders! {
     ATTENTION = "attention" with "cache", "cache_f16";
     ATTENTION_QUANTISED = "attention" with "cache", "cache_quantised";
     ATTENTION_MERGE = "attention_merge";
-    SAMPLE = "sample";
+    SAMPLE = "sample" with "row_sum";
     PROBE = "probe";
 }

@@ -61,6 +61,9 @@ pub struct Record {
     pub model: String,
     /// Or the remote server's address.
     pub device: String,
+    /// Of the weights and the arithmetic, if the reply was exact.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
     pub version: String,
     /// With the seed, and for a local model with the model's defaults filled in.
     pub settings: Settings,

@@ -9,6 +9,7 @@ pub struct Preferences {
     pub model: Option<String>,
     /// As `--device` has it.
     pub device: String,
+    pub exact: bool,
     pub theme: Theme,
     pub zoom: f32,
     pub share: bool,
@@ -41,6 +42,7 @@ impl Default for Preferences {
         Preferences {
             model: None,
             device: "auto".into(),
+            exact: false,
             theme: Theme::System,
             zoom: 1.0,
             share: false,

@@ -4,7 +4,7 @@ use std::{io, path::PathBuf, process::ExitCode};
 
 use rustyline::error::ReadlineError;
 
-use crate::output;
+use crate::{output, receipt, verify::Difference};
 
 /// What shells report for a program that Ctrl-C ended.
 pub const INTERRUPTED: u8 = 130;
@@ -15,6 +15,10 @@ pub enum Error {
     Engine(#[from] lockstep::Error),
     #[error(transparent)]
     Server(#[from] lockstep_server::Error),
+    #[error(transparent)]
+    Receipt(#[from] receipt::Error),
+    #[error(transparent)]
+    Differs(#[from] Difference),
     #[error("{0}")]
     Usage(String),
     #[error("the prompt is empty; give one after the model's name, or pipe it to standard input")]
@@ -46,7 +50,8 @@ pub enum Error {
 /// The library calls a setting by its field, as in `top_p`, and the user knows it by its flag.
 fn naming_flags(error: &lockstep::Error) -> String {
     let message = error.to_string();
-    let Some(field) = error.field().filter(|field| !matches!(*field, "prompt" | "messages" | "format")) else {
+    let Some(field) = error.field().filter(|field| !matches!(*field, "prompt" | "messages" | "format" | "reply"))
+    else {
         return message;
     };
     // The fault may lie between two fields, as with `min_tokens` and `max_tokens`.

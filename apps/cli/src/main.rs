@@ -11,8 +11,10 @@ mod output;
 mod perplexity;
 mod progress;
 mod pull;
+mod receipt;
 mod run;
 mod serve;
+mod verify;
 
 use std::{process::ExitCode, time::Instant};
 
@@ -32,6 +34,8 @@ enum Command {
     Bench(bench::Bench),
     /// Measure how well a model predicts a text, to see what a format costs
     Perplexity(perplexity::Perplexity),
+    /// Check a reply's receipt, bit for bit, on this machine
+    Verify(verify::Verify),
     /// Check that every device gives the CPU's answers
     Conform(conform::Conform),
     /// List the devices that can run a model
@@ -52,6 +56,7 @@ fn main() -> ExitCode {
         Ok(Command::Serve(serve)) => serve.execute(),
         Ok(Command::Bench(bench)) => bench.execute(started),
         Ok(Command::Perplexity(perplexity)) => perplexity.execute(),
+        Ok(Command::Verify(verify)) => verify.execute(),
         Ok(Command::Conform(conform)) => return conform.execute(),
         Ok(Command::Devices) => devices::execute(),
         Ok(Command::Pull(pull)) => pull.execute(),

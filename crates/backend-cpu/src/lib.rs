@@ -1,7 +1,7 @@
 //! Internal to Lockstep: the CPU backend, and the reference that every backend is tested against.
 //!
-//! [`Cpu`] is the tuned path. [`Reference`] is the same arithmetic in plain loops; with 16-bit weights the two give
-//! the same bits on every instruction set.
+//! [`Cpu`] is the tuned path. [`Reference`] is the same arithmetic in plain loops; the two give the same bits on
+//! every instruction set.
 #![allow(unsafe_code)]
 
 mod cache;

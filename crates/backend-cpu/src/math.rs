@@ -1,11 +1,14 @@
 //! Scalar arithmetic shared by the kernels and the reference.
 //!
-//! Everything is built from correctly rounded operations, with no call to the platform's maths library and no fused
-//! multiply-add. The compiler vectorises loops over these functions without changing a bit.
+//! Everything is built from `+`, `-` and `×`, with no fused multiply-add, so GPUs can give the same bits. The compiler
+//! vectorises loops over these functions without changing any.
 
-use lockstep_core::TokenId;
+use lockstep_core::{
+    TokenId,
+    arithmetic::{flush, reciprocal},
+};
 
-/// Sums over a row run in this many lanes: element `i` goes to lane `i % LANES`.
+/// Numbers in a vector, and lanes in the sum of a block of attention weights.
 pub const LANES: usize = 16;
 
 /// Below this, [`exp`] is zero. That keeps products of probabilities clear of subnormal numbers, which are slow.
@@ -38,19 +41,35 @@ fn twice_atanh(s: f32) -> f32 {
 pub fn ln(x: f32) -> f32 {
     let exponent = (x.to_bits() as i32 - std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32) >> 23;
     let mantissa = f32::from_bits((x.to_bits() as i32 - (exponent << 23)) as u32);
-    exponent as f32 * std::f32::consts::LN_2 + twice_atanh((mantissa - 1.0) / (mantissa + 1.0))
+    exponent as f32 * std::f32::consts::LN_2 + twice_atanh((mantissa - 1.0) * reciprocal(mantissa + 1.0))
+}
+
+/// `1 / sqrt(x)` to within two units in the last place.
+#[inline(always)]
+fn rsqrt(x: f32) -> f32 {
+    let mut root = f32::from_bits(0x5f37_5a86_u32.wrapping_sub(x.to_bits() >> 1));
+    for _ in 0..3 {
+        root *= 1.5 - 0.5 * x * root * root;
+    }
+    root
+}
+
+/// What a norm multiplies a row by, given its sum of squares.
+#[inline(always)]
+pub fn norm_scale(squares: f32, width: usize, epsilon: f32) -> f32 {
+    rsqrt(squares * reciprocal(width as f32) + epsilon)
 }
 
 /// `silu(gate) * value`.
 #[inline(always)]
 pub fn silu_gate(gate: f32, value: f32) -> f32 {
-    gate / (1.0 + exp(-gate)) * value
+    flush(gate * reciprocal(1.0 + exp(-gate)) * value)
 }
 
 /// Combines the lanes by folding the upper half onto the lower until one is left.
 #[inline(always)]
-pub fn fold_lanes(mut lanes: [f32; LANES], combine: impl Fn(f32, f32) -> f32) -> f32 {
-    for half in [8, 4, 2, 1] {
+pub fn fold_lanes<const N: usize>(mut lanes: [f32; N], combine: impl Fn(f32, f32) -> f32) -> f32 {
+    for half in (0..N.ilog2()).rev().map(|level| 1 << level) {
         for lane in 0..half {
             lanes[lane] = combine(lanes[lane], lanes[lane + half]);
         }
@@ -78,11 +97,14 @@ pub fn uniform(key: [u32; 2], token: TokenId) -> f32 {
 }
 
 /// Turns [`uniform`] noise into an exponential waiting time, which is never the smaller of the two.
-///
-/// The token with the greatest weight per waiting time wins a draw, and it does so with probability proportional to
-/// its weight. The race needs no sort or running sum, so its result is the same in any order.
-pub fn waiting_time(uniform: f32) -> f32 {
-    larger(uniform, if uniform < 0.25 { twice_atanh(uniform / (2.0 - uniform)) } else { -ln(1.0 - uniform) })
+fn waiting_time(uniform: f32) -> f32 {
+    larger(uniform, if uniform < 0.25 { twice_atanh(uniform * reciprocal(2.0 - uniform)) } else { -ln(1.0 - uniform) })
+}
+
+/// A token's weight per waiting time. The greatest wins a draw, and does so with probability proportional to its weight.
+/// The race needs no sort or running sum, so its result is the same in any order.
+pub fn pace(weight: f32, uniform: f32) -> f32 {
+    weight * reciprocal(waiting_time(uniform))
 }
 
 /// Top-p counts probability in whole units of this fraction, so that its sums are exact in any order.
@@ -102,12 +124,13 @@ mod tests {
     }
 
     #[test]
-    fn exp_and_ln_agree_with_the_standard_library() {
+    fn every_function_agrees_with_the_standard_library() {
         let mut random = fastrand::Rng::with_seed(7);
         for _ in 0..100_000 {
             let x = random.f32() * 140.0 - 60.0;
             assert!(relative_error(exp(x), f64::from(x).exp()) < 2.4e-7, "exp({x})");
             assert!(relative_error(ln(exp(x)), f64::from(exp(x)).ln()) < 4e-7, "ln(exp({x}))");
+            assert!(relative_error(rsqrt(exp(x)), f64::from(exp(x)).powf(-0.5)) < 2.4e-7, "rsqrt(exp({x}))");
             let u = (random.f32() * 0.999).powi(4).max(1e-10);
             assert!(relative_error(waiting_time(u), -f64::from(-u).ln_1p()) < 5e-7, "waiting_time({u})");
         }

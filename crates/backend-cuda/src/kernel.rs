@@ -13,7 +13,7 @@ use std::{
 
 use lockstep_core::{
     DeviceError, KvFormat, PAGE_TOKENS,
-    arithmetic::{BLOCK, LOWEST, SEGMENTS, SPLITS},
+    arithmetic::{BLOCK, LOWEST, SEGMENTS, SPLITS, TINY},
     quant::Quant,
     wire::{FED, RESULT_WORDS},
 };
@@ -22,7 +22,7 @@ use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 
 use crate::{
     driver::{Context, Function, Module},
-    layout::Format,
+    layout::{EXACT_BUNDLE, Format},
     nvrtc::{Nvrtc, OPTIONS},
 };
 
@@ -57,7 +57,7 @@ pub struct Tiling {
 pub const TILINGS: [Tiling; 2] =
     [Tiling { outputs: 32, rows: 64, depth: 6 }, Tiling { outputs: 128, rows: 128, depth: 3 }];
 
-/// A block of linear_quantised.cu.
+/// A block of linear_quantised.cu or linear_exact.cu.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Patches {
     pub outputs: usize,
@@ -67,6 +67,7 @@ pub struct Patches {
 /// In the first two a block's warps split the depth, and in the last its outputs and rows.
 pub const PATCHES: [Patches; 3] =
     [Patches { outputs: 32, rows: 8 }, Patches { outputs: 32, rows: 32 }, Patches { outputs: 128, rows: 64 }];
+pub const EXACT_PATCHES: [Patches; 3] = [Patches { outputs: 32, rows: 1 }, PATCHES[0], PATCHES[2]];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Variant {
@@ -77,10 +78,12 @@ pub enum Variant {
     Map,
     LinearDecode(Format, Streaming),
     LinearTiled(Format, Tiling),
+    LinearExact(Format, Patches),
     LinearQuantised(Quant, Patches),
     Rope,
     /// For keys and values padded to these widths.
     Attention(usize, usize, KvFormat),
+    AttentionExact(usize, usize, KvFormat),
     AttentionMerge,
     Sample,
     ProbeBandwidth,
@@ -104,19 +107,22 @@ impl Variant {
                 let sizes = [("WARP_TILES", outputs / 32), ("ROW_WARPS", rows / 32), ("DEPTH", depth)];
                 (sources::LINEAR_TILED, format.definition() + &define(&sizes))
             }
+            Variant::LinearExact(format, Patches { outputs, rows }) => {
+                let sizes = [("SPLIT", usize::from(outputs == 32)), ("ROWS", rows.min(8))];
+                (sources::LINEAR_EXACT, format.definition() + &define(&sizes))
+            }
             Variant::LinearQuantised(quant, Patches { outputs, rows }) => {
                 let sizes = [("SPLIT", usize::from(outputs == 32)), ("GROUPS", rows.min(32) / 8)];
                 (sources::LINEAR_QUANTISED, define(&quant.scheme().constants()) + &define(&sizes))
             }
             Variant::Rope => (sources::ROPE, String::new()),
-            Variant::Attention(keys, values, format) => (
-                sources::ATTENTION,
-                define(&[
-                    ("KEY_PITCH", keys),
-                    ("VALUE_PITCH", values),
-                    ("KV_BITS", format.bits()),
-                    ("DEPTH", attention_depth(keys, values)),
-                ]),
+            Variant::Attention(keys, values, format) => {
+                let depth = define(&[("DEPTH", attention_depth(keys, values))]);
+                (sources::ATTENTION, Variant::AttentionExact(keys, values, format).source().1 + &depth)
+            }
+            Variant::AttentionExact(keys, values, format) => (
+                sources::ATTENTION_EXACT,
+                define(&[("KEY_PITCH", keys), ("VALUE_PITCH", values), ("KV_BITS", format.bits())]),
             ),
             Variant::AttentionMerge => (sources::ATTENTION_MERGE, String::new()),
             Variant::Sample => (sources::SAMPLE, define(&[("RESULT_WORDS", RESULT_WORDS)])),
@@ -125,12 +131,12 @@ impl Variant {
     }
 
     /// What NVRTC compiles.
-    pub fn text(self) -> String {
+    pub fn text(self, exact: bool) -> String {
         let (source, own) = self.source();
         let common =
             define(&[("SEGMENTS", SEGMENTS), ("BLOCK", BLOCK), ("SPLITS", SPLITS), ("PAGE_TOKENS", PAGE_TOKENS)]);
         let parts: String = source.parts.iter().map(|(name, text)| format!("#line 1 \"{name}\"\n{text}")).collect();
-        format!("{common}#define LOWEST {LOWEST:e}f\n{own}{parts}")
+        format!("{common}#define TINY {TINY:e}f\n#define LOWEST {LOWEST:e}f\n#define EXACT {exact}\n{own}{parts}")
     }
 
     fn entry(self) -> &'static str {
@@ -147,12 +153,15 @@ impl Variant {
     fn block(self) -> (usize, usize) {
         match self {
             Variant::Norm => (512, 0),
-            Variant::LinearDecode(..) | Variant::LinearQuantised(..) => (32 * SEGMENTS, 0),
+            Variant::LinearDecode(..) | Variant::LinearExact(..) | Variant::LinearQuantised(..) => (32 * SEGMENTS, 0),
             Variant::LinearTiled(_, Tiling { outputs, rows, depth }) => (2 * rows, depth * (outputs + rows) * 128),
             Variant::Attention(keys, values, _) => (
                 32 * BLOCK / PAGE_TOKENS,
                 2 * BLOCK * (keys + 8 + attention_depth(keys, values) * (keys + values + 16)),
             ),
+            Variant::AttentionExact(keys, values, _) => {
+                (32 * BLOCK / PAGE_TOKENS, 2 * BLOCK * (keys + values + 16) + 4 * EXACT_BUNDLE * (keys + BLOCK))
+            }
             Variant::Sample => (1024, 0),
             _ => (COLUMN_THREADS, 0),
         }
@@ -176,6 +185,7 @@ pub fn cache_folder() -> Option<PathBuf> {
 }
 
 pub struct Kernels {
+    pub exact: bool,
     context: Context,
     nvrtc: Nvrtc,
     architecture: u32,
@@ -184,8 +194,8 @@ pub struct Kernels {
 }
 
 impl Kernels {
-    pub fn new(context: &Context, nvrtc: Nvrtc, architecture: u32, folder: Option<PathBuf>) -> Self {
-        Kernels { context: context.clone(), nvrtc, architecture, folder, loaded: HashMap::new() }
+    pub fn new(context: &Context, nvrtc: Nvrtc, architecture: u32, folder: Option<PathBuf>, exact: bool) -> Self {
+        Kernels { exact, context: context.clone(), nvrtc, architecture, folder, loaded: HashMap::new() }
     }
 
     pub fn get(&mut self, variant: Variant) -> Result<Function, DeviceError> {
@@ -193,7 +203,7 @@ impl Kernels {
             return Ok(function.clone());
         }
         // SAFETY: the image came from NVRTC, just now or through a file whose hash matches.
-        let module = unsafe { Module::load(&self.context, &self.cubin(&variant.text())?) }?;
+        let module = unsafe { Module::load(&self.context, &self.cubin(&variant.text(self.exact))?) }?;
         let (threads, shared_bytes) = variant.block();
         let function = module.function(variant.entry(), threads as u32, shared_bytes as u32)?;
         Ok(self.loaded.entry(variant).or_insert(function).clone())

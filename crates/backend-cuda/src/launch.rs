@@ -4,8 +4,7 @@ use lockstep_core::{DeviceError, Heads, Rows, arithmetic::splits_at, wire::Exten
 
 use crate::{
     driver::{Function, Stream},
-    kernel::{PATCHES, STREAMING, TILINGS},
-    layout::BUNDLE,
+    kernel::{PATCHES, Patches, STREAMING, TILINGS},
 };
 
 /// A kernel's struct of arguments, laid out as C does. Fields are added in the order that the kernel declares them.
@@ -54,14 +53,11 @@ pub enum Kernel {
     /// This many blocks for each row.
     Rowwise(Function, usize),
     /// One function for each of [`STREAMING`] and [`TILINGS`], over this many packed outputs.
-    Linear {
-        streaming: Vec<Function>,
-        tiled: Vec<Function>,
-        outputs: usize,
-    },
-    /// One function for each of [`PATCHES`], over this many packed outputs.
-    Quantised(Vec<Function>, usize),
-    Attention(Function, Heads),
+    Linear { streaming: Vec<Function>, tiled: Vec<Function>, outputs: usize },
+    /// One function for each kind of block, over this many packed outputs.
+    Patched(Vec<Function>, [Patches; 3], usize),
+    /// With the queries in a bundle.
+    Attention(Function, Heads, usize),
 }
 
 impl Launch {
@@ -80,14 +76,14 @@ impl Launch {
                 let fills = rows > TILINGS[0].rows && 4 * large[0] * large[1] >= 3 * processors;
                 if fills { (&tiled[1], large) } else { (&tiled[0], small) }
             }
-            Kernel::Quantised(functions, outputs) => {
-                let grids = PATCHES.map(|block| [rows.div_ceil(block.rows), outputs / block.outputs, 1]);
+            Kernel::Patched(functions, blocks, outputs) => {
+                let grids = blocks.map(|block| [rows.div_ceil(block.rows), outputs / block.outputs, 1]);
                 let fills = rows > PATCHES[1].rows && 4 * grids[2][0] * grids[2][1] >= 3 * processors;
-                let index = if fills { 2 } else { usize::from(rows > PATCHES[0].rows) };
+                let index = if fills { 2 } else { usize::from(rows > blocks[0].rows) };
                 (&functions[index], grids[index])
             }
-            Kernel::Attention(function, heads) => {
-                let bundles = heads.kv * (extent.longest_tile * heads.group()).div_ceil(BUNDLE);
+            Kernel::Attention(function, heads, bundle) => {
+                let bundles = heads.kv * (extent.longest_tile * heads.group()).div_ceil(*bundle);
                 (function, [splits_at(extent.longest_context - 1), extent.tiles, bundles])
             }
         }

@@ -63,6 +63,7 @@ pub struct Cuda {
     properties: Properties,
     nvrtc: Nvrtc,
     utilization: f64,
+    exact: bool,
     cache_folder: Option<PathBuf>,
 }
 
@@ -75,7 +76,13 @@ impl Cuda {
                 return Err(Missing::NewerGpu { name: properties.name, architecture: properties.architecture });
             }
             let nvrtc = Nvrtc::find(cuda, properties.architecture)?;
-            Ok(Cuda { properties, nvrtc, utilization: DEFAULT_UTILIZATION, cache_folder: kernel::cache_folder() })
+            Ok(Cuda {
+                properties,
+                nvrtc,
+                utilization: DEFAULT_UTILIZATION,
+                exact: false,
+                cache_folder: kernel::cache_folder(),
+            })
         };
         Ok(Properties::all().map_err(|cause| Missing::Gpu(cause.to_string()))?.into_iter().map(open).collect())
     }
@@ -85,6 +92,11 @@ impl Cuda {
         Cuda { utilization, ..self }
     }
 
+    /// Whether to give the reference's bits. Products with floats and attention then leave the tensor cores.
+    pub fn with_exact(self, exact: bool) -> Self {
+        Cuda { exact, ..self }
+    }
+
     /// Plans as if it had this many multiprocessors, so that small tests reach the kernels that large models do.
     pub fn shrunk(mut self, processors: usize) -> Self {
         self.properties.processors = processors;
@@ -92,7 +104,7 @@ impl Cuda {
     }
 
     fn kernels(&self, context: &Context) -> Kernels {
-        Kernels::new(context, self.nvrtc, self.properties.architecture, self.cache_folder.clone())
+        Kernels::new(context, self.nvrtc, self.properties.architecture, self.cache_folder.clone(), self.exact)
     }
 }
 
@@ -117,7 +129,7 @@ impl Device for Cuda {
         let room = free.map(|free| allowed.min(free.saturating_sub(HEADROOM)));
         Capacity {
             free_memory: room,
-            weight_bytes: weights::total_bytes(program),
+            weight_bytes: weights::total_bytes(program, self.exact),
             page_bytes: layout::page_bytes(program.layers(), program.kv_format()),
             default_cache_bytes: if room.is_some() { u64::MAX } else { 1 << 30 },
             default_step_tokens: DEFAULT_STEP_TOKENS,
@@ -126,7 +138,7 @@ impl Device for Cuda {
     }
 
     fn scratch_bytes(&self, program: &Program, limits: &Limits) -> u64 {
-        layout::scratch_bytes(program, limits)
+        layout::scratch_bytes(program, limits, self.exact)
     }
 
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executor>, DeviceError> {

@@ -1,6 +1,6 @@
 //! From a program's nodes to launches. Attention is two and every other node one, so a dense layer is nine.
 //!
-//! Tensor cores read narrow rows. A value that only products read is written in that form by the kernel that makes it.
+//! Products read narrow or rounded rows. A value that only products read is written in that form by the kernel that makes it.
 //! Any other is written in f32, and copied narrow if a product reads it too. So is a product's result that must be
 //! quantised, as no warp of that kernel has a whole block: a tenth launch.
 
@@ -8,14 +8,14 @@ use std::{collections::HashMap, ops::Range};
 
 use lockstep_core::{
     Buffer, CacheLayer, DeviceError, Dtype, Epilogue, Limits, Map, Node, Op, Program, RotaryId, RowOrder, Rows, Weight,
-    wire::RESULT_WORDS,
+    arithmetic::CHUNK, wire::RESULT_WORDS,
 };
 
 use crate::{
     driver::{Context, Memory, Stream},
-    kernel::{COLUMN_THREADS, Kernels, PATCHES, STREAMING, TILINGS, Variant},
+    kernel::{COLUMN_THREADS, EXACT_PATCHES, Kernels, PATCHES, STREAMING, TILINGS, Variant},
     launch::{Arguments, Kernel, Launch},
-    layout::{self, Format, STAGE, pitch},
+    layout::{self, BUNDLE, EXACT_BUNDLE, Format, STAGE, pitch},
     weights::{self, row_order},
 };
 
@@ -122,7 +122,7 @@ impl<'a> Planner<'a> {
         for reader in nodes[index + 1..].iter().take_while(|later| later.output != buffer) {
             for (place, _) in reader.op.inputs().into_iter().enumerate().filter(|&(_, input)| input == buffer) {
                 let format = match reader.op {
-                    Op::Linear { matrix, .. } if place == 0 => Format::multiplied(self.program[matrix].dtype()),
+                    Op::Linear { matrix, .. } if place == 0 => self.multiplied(matrix),
                     _ => Format::F32,
                 };
                 if !formats.contains(&format) {
@@ -131,6 +131,10 @@ impl<'a> Planner<'a> {
             }
         }
         formats
+    }
+
+    fn multiplied(&self, matrix: Weight) -> Format {
+        Format::multiplied(self.program[matrix].dtype(), self.kernels.exact)
     }
 
     /// Allocates on first use.
@@ -156,9 +160,10 @@ impl<'a> Planner<'a> {
             Key::Scratch(buffer, narrow) => {
                 rows(buffer, narrow).and_then(|memory| stream.zero(&memory).map(|()| memory))
             }
-            Key::Packed(weight, order) => {
-                released(weight, stream.upload(&weights::pack(&program[weight], order), "the weights"))
-            }
+            Key::Packed(weight, order) => released(
+                weight,
+                stream.upload(&weights::pack(&program[weight], order, self.kernels.exact), "the weights"),
+            ),
             Key::Table(weight) => released(weight, stream.upload(&weights::plain(&program[weight]), "the weights")),
             Key::Vector(weight, order) => {
                 let numbers = program[weight].to_f32();
@@ -174,7 +179,7 @@ impl<'a> Planner<'a> {
                 limits.pages as u64 * layout::page_bytes(program.layers(), program.kv_format()),
                 "the KV cache",
             ),
-            Key::Queries => scratch(layout::query_bytes(program, limits)),
+            Key::Queries => scratch(layout::query_bytes(program, limits, self.kernels.exact)),
             Key::Partials => scratch(layout::partial_bytes(program, limits)),
             Key::Scores => rows(program.logits(), Format::F32),
             Key::Results => Memory::new(self.context, (4 * RESULT_WORDS * limits.step_draws) as u64, "results"),
@@ -293,7 +298,7 @@ impl<'a> Planner<'a> {
         output: Buffer,
         format: Format,
     ) -> Result<(), DeviceError> {
-        let (order, multiplied) = (row_order(&epilogue), Format::multiplied(self.program[matrix].dtype()));
+        let (order, multiplied) = (row_order(&epilogue), self.multiplied(matrix));
         let none = Arguments::default().long(0).long(0);
         let (code, addend) = match epilogue {
             Epilogue::None => (0, none),
@@ -306,7 +311,7 @@ impl<'a> Planner<'a> {
             .long(bias.map_or(Ok(0), |bias| self.address(Key::Vector(bias, order)))?)
             .nested(&addend)
             .nested(&self.output(output, format)?)
-            .word(self.program[matrix].columns().div_ceil(STAGE))
+            .word(self.program[matrix].columns().div_ceil(if multiplied == Format::Rounded { CHUNK } else { STAGE }))
             .word(code);
         let (dtype, outputs) =
             (self.program[matrix].dtype(), weights::packed_outputs(self.program[matrix].rows(), order));
@@ -314,7 +319,11 @@ impl<'a> Planner<'a> {
             |variants: &[Variant]| variants.iter().map(|&variant| self.kernels.get(variant)).collect::<Result<_, _>>();
         let kernel = match dtype {
             Dtype::Quant(quant) => {
-                Kernel::Quantised(load(&PATCHES.map(|block| Variant::LinearQuantised(quant, block)))?, outputs)
+                Kernel::Patched(load(&PATCHES.map(|block| Variant::LinearQuantised(quant, block)))?, PATCHES, outputs)
+            }
+            _ if multiplied == Format::Rounded => {
+                let variants = EXACT_PATCHES.map(|block| Variant::LinearExact(Format::stored(dtype), block));
+                Kernel::Patched(load(&variants)?, EXACT_PATCHES, outputs)
             }
             _ => Kernel::Linear {
                 streaming: load(&STREAMING.map(|block| Variant::LinearDecode(multiplied, block)))?,
@@ -329,10 +338,14 @@ impl<'a> Planner<'a> {
     /// A graph puts attention straight after the RoPE that makes its queries, so all layers share one buffer of them.
     fn attention(&mut self, layer: CacheLayer, scale: f32, output: Buffer, format: Format) -> Result<(), DeviceError> {
         let (heads, cache, partials) = (self.program[layer], self.cache(layer)?, self.address(Key::Partials)?);
-        let variant = Variant::Attention(pitch(heads.key_width), pitch(heads.value_width), self.program.kv_format());
+        let (keys, values, kv_format) = (pitch(heads.key_width), pitch(heads.value_width), self.program.kv_format());
+        let (variant, bundle, scale) = match self.kernels.exact {
+            true => (Variant::AttentionExact(keys, values, kv_format), EXACT_BUNDLE, scale),
+            false => (Variant::Attention(keys, values, kv_format), BUNDLE, scale * std::f32::consts::LOG2_E),
+        };
         let function = self.kernels.get(variant)?;
         let arguments = Arguments::default().long(self.address(Key::Queries)?).long(partials).nested(&cache);
-        self.push(Kernel::Attention(function, heads), output, arguments.float(scale * std::f32::consts::LOG2_E));
+        self.push(Kernel::Attention(function, heads, bundle), output, arguments.float(scale));
         let arguments = Arguments::default().long(partials).nested(&cache).nested(&self.output(output, format)?);
         self.rowwise(Variant::AttentionMerge, output, self.program[output].width, arguments)
     }

@@ -11,7 +11,7 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::*;
 use crate::{
-    kernel::{PATCHES, STREAMING, TILINGS, Variant},
+    kernel::{EXACT_PATCHES, PATCHES, STREAMING, TILINGS, Variant},
     layout::Format,
 };
 
@@ -40,6 +40,36 @@ fn variants(share: usize) -> Vec<Variant> {
     variants
 }
 
+fn exact_variants(share: usize) -> Vec<Variant> {
+    use Variant::*;
+    let mut variants = vec![Embed, Select, Norm, Map, Rope, AttentionMerge, Sample];
+    let caches = [(64, KvFormat::Q8), (80, KvFormat::Q4), (128, KvFormat::F16), (256, KvFormat::F16)];
+    variants.extend(caches.map(|(width, format)| AttentionExact(width, width, format)));
+    let (format, quant) = [
+        (Format::Bf16, Quant::Q4_K),
+        (Format::F16, Quant::Q6_K),
+        (Format::F32, Quant::Q8_0),
+        (Format::Bf16, Quant::MXFP4),
+    ][share];
+    variants.extend(EXACT_PATCHES.map(|block| LinearExact(format, block)));
+    variants.extend(PATCHES.map(|block| LinearQuantised(quant, block)).into_iter().chain([EmbedQuantised(quant)]));
+    variants
+}
+
+/// The float instructions whose bits PTX leaves open: approximations, float tensor cores, and any addition or
+/// multiplication that names no rounding, which the assembler may fuse. `-lineinfo` embeds the PTX in a CUBIN.
+fn open_instructions(cubin: &[u8]) -> Vec<String> {
+    let text = String::from_utf8_lossy(cubin);
+    let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '.').collect();
+    assert!(words.contains(&".entry"));
+    let is_open = |word: &&&str| {
+        let unrounded = ["add.f32", "sub.f32", "mul.f32"].contains(word);
+        unrounded
+            || word.ends_with("f32") && [".approx", ".ftz", ".full", "mma."].iter().any(|part| word.contains(part))
+    };
+    words.iter().filter(is_open).map(|&word| word.into()).collect()
+}
+
 fn disassemble(cubin: &[u8]) -> String {
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, cubin).unwrap();
@@ -49,8 +79,13 @@ fn disassemble(cubin: &[u8]) -> String {
 }
 
 fn check_architecture(architecture: u32, share: usize) {
-    for variant in variants(share) {
-        let (cubin, log) = gpu().nvrtc.compile(&variant.text(), architecture).unwrap();
+    let exact = exact_variants(share).into_iter().map(|variant| (variant, true));
+    for (variant, exact) in exact.chain(variants(share).into_iter().map(|variant| (variant, false))) {
+        let (cubin, log) = gpu().nvrtc.compile(&variant.text(exact), architecture).unwrap();
+        match open_instructions(&cubin) {
+            open if exact => assert!(open.is_empty(), "{variant:?} has {open:?}"),
+            open => assert!(!open.is_empty() || !matches!(variant, Variant::Attention(..) | Variant::Map)),
+        }
         let reports: Vec<_> = log.lines().filter(|line| line.contains("spill")).collect();
         let clean = |line: &&str| line.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
         assert!(!reports.is_empty() && reports.iter().all(clean) && !log.contains("warning"), "{variant:?}: {log}");
@@ -58,6 +93,7 @@ fn check_architecture(architecture: u32, share: usize) {
         // Tensor cores, 16-byte loads, `ldmatrix` and `cp.async`.
         let expected: &[&str] = match variant {
             Variant::LinearDecode(..) => &["HMMA.16816.F32", "LDG.E.NA.128"],
+            Variant::LinearExact(..) => &["FFMA", "128"],
             Variant::LinearQuantised(..) => &["IMMA.168", "LDG.E.128"],
             Variant::LinearTiled(..) | Variant::Attention(..) => {
                 &["HMMA.16816.F32", "LDSM.16.M88.4", "LDGSTS.E.BYPASS.128"]

@@ -1,10 +1,12 @@
-//! Matrices packed as tensor cores read them. kernels/shared/linear.cuh and quantised.cuh have the layouts.
+//! Matrices packed as their kernels read them. kernels/shared/linear.cuh, quantised.cuh and linear_exact.cu have the
+//! layouts.
 
 use std::{collections::BTreeSet, thread};
 
 use half::bf16;
 use lockstep_core::{
     Dtype, Epilogue, Matrix, Op, Program, RowOrder, Weight,
+    arithmetic::CHUNK,
     quant::{BLOCK_TERMS, PackedRow, Quant, pack_quads},
 };
 
@@ -12,6 +14,8 @@ use crate::{kernel::TILINGS, layout::STAGE};
 
 /// Outputs in one `mma`, and terms in one.
 const SIDE: usize = 16;
+/// Outputs in a panel of the exact product.
+const PANEL: usize = 32;
 /// A matrix under this size is not worth starting threads for.
 const THREAD_BYTES: usize = 4 << 20;
 
@@ -34,16 +38,22 @@ pub fn embeds_packed(program: &Program, table: Weight) -> bool {
     }
 }
 
-fn tile_words(matrix: &Matrix) -> usize {
-    let dtype = if matrix.dtype() == Dtype::F32 { Dtype::Bf16 } else { matrix.dtype() };
-    SIDE * dtype.bytes(matrix.columns().next_multiple_of(STAGE)).div_ceil(size_of::<u32>())
+/// The outputs that are packed together, and their words.
+fn tile_shape(matrix: &Matrix, exact: bool) -> (usize, usize) {
+    let (outputs, dtype, terms) = match matrix.dtype() {
+        dtype @ Dtype::Quant(_) => (SIDE, dtype, STAGE),
+        dtype if exact => (PANEL, dtype, CHUNK),
+        _ => (SIDE, Dtype::Bf16, STAGE),
+    };
+    (outputs, outputs * dtype.bytes(matrix.columns().next_multiple_of(terms)).div_ceil(size_of::<u32>()))
 }
 
 /// The size of all matrices on the device.
-pub fn total_bytes(program: &Program) -> u64 {
+pub fn total_bytes(program: &Program, exact: bool) -> u64 {
     let packed = |matrix: Weight, order| {
-        let tiles = packed_outputs(program[matrix].rows(), order) / SIDE;
-        Some((matrix, true, (tiles * tile_words(&program[matrix]) * size_of::<u32>()) as u64))
+        let (outputs, words) = tile_shape(&program[matrix], exact);
+        let tiles = packed_outputs(program[matrix].rows(), order) / outputs;
+        Some((matrix, true, (tiles * words * size_of::<u32>()) as u64))
     };
     let sizes = program.nodes().iter().filter_map(|node| match node.op {
         Op::Embed { table } if embeds_packed(program, table) => packed(table, RowOrder::Stored),
@@ -59,9 +69,9 @@ pub fn plain(matrix: &Matrix) -> Vec<u8> {
     (0..matrix.rows()).map(|row| matrix.row(row)).collect::<Vec<_>>().concat()
 }
 
-pub fn pack(matrix: &Matrix, order: RowOrder) -> Vec<u32> {
-    let tile_words = tile_words(matrix);
-    let tiles = packed_outputs(matrix.rows(), order) / SIDE;
+pub fn pack(matrix: &Matrix, order: RowOrder, exact: bool) -> Vec<u32> {
+    let (outputs, tile_words) = tile_shape(matrix, exact);
+    let tiles = packed_outputs(matrix.rows(), order) / outputs;
     let mut packed = vec![0; tiles * tile_words];
     let cores = thread::available_parallelism().map_or(1, usize::from);
     let share = tiles.div_ceil((4 * packed.len() / THREAD_BYTES).clamp(1, cores));
@@ -71,6 +81,7 @@ pub fn pack(matrix: &Matrix, order: RowOrder) -> Vec<u32> {
                 for (tile, words) in (first..).zip(part.chunks_mut(tile_words)) {
                     match matrix.dtype() {
                         Dtype::Quant(quant) => pack_quantised_tile(matrix, order, tile, words, quant),
+                        _ if exact => pack_panel(matrix, order, tile, words),
                         _ => pack_tile(matrix, order, tile, words),
                     }
                 }
@@ -102,6 +113,16 @@ fn pack_quantised_tile(matrix: &Matrix, order: RowOrder, tile: usize, words: &mu
             for (target, own) in [(&mut *first, &own[..first_words]), (&mut *later, &own[first_words..scheme.bits])] {
                 target[lane * own.len()..][..own.len()].copy_from_slice(own);
             }
+        }
+    }
+}
+
+fn pack_panel(matrix: &Matrix, order: RowOrder, panel: usize, words: &mut [u32]) {
+    let loads = bytemuck::cast_slice_mut::<_, [u8; 16]>(words);
+    for lane in 0..PANEL {
+        let Some(row) = order.source(matrix.rows(), panel * PANEL + lane) else { continue };
+        for (load, bytes) in loads[lane..].iter_mut().step_by(PANEL).zip(matrix.row(row).chunks(16)) {
+            load[..bytes.len()].copy_from_slice(bytes);
         }
     }
 }

@@ -20,6 +20,7 @@ pub struct Context {
     pub binding_bytes: u64,
     /// The most work that goes in one submission.
     pub submission_flops: f64,
+    pub exact: bool,
     fault: Arc<OnceLock<DeviceError>>,
 }
 
@@ -62,7 +63,8 @@ impl Context {
                 DeviceError::Lost(format!("the GPU was lost ({reason:?}) {message}").trim_end().into())
             });
         });
-        Ok(Context { device, queue, binding_bytes: gpu.binding_bytes, submission_flops: gpu.submission_flops, fault })
+        let Gpu { binding_bytes, submission_flops, exact, .. } = *gpu;
+        Ok(Context { device, queue, binding_bytes, submission_flops, exact, fault })
     }
 
     pub fn check(&self) -> Result<(), DeviceError> {

@@ -42,7 +42,7 @@ struct InFlight {
 impl GpuExecutor {
     pub fn load(context: Context, program: &Program, limits: Limits) -> Result<Self, DeviceError> {
         let step = StepBinding::new(&context, limits.step_tokens)?;
-        let plan = plan::plan(&context, Compiler::new(&context.device, &step.layout), program, &limits)?;
+        let plan = plan::plan(&context, Compiler::new(&context, &step.layout), program, &limits)?;
         Ok(GpuExecutor {
             context,
             plan,

@@ -4,10 +4,12 @@ use std::{collections::HashMap, fmt::Display};
 
 use lockstep_core::{
     PAGE_TOKENS,
-    arithmetic::{BLOCK, CHUNK, LOWEST, SEGMENTS, SPLITS},
+    arithmetic::{BLOCK, CHUNK, LOWEST, SEGMENTS, SPLITS, TINY},
 };
 use lockstep_shaders::Shader;
 use wgpu::{BindGroup, BindGroupLayout, Buffer, BufferBindingType, ComputePipeline, Device};
+
+use crate::context::Context;
 
 /// A shader with values for its constants, and its buffers in the order of their bindings.
 #[derive(Clone)]
@@ -25,6 +27,7 @@ impl Spec {
             .size("BLOCK", BLOCK)
             .size("SPLITS", SPLITS)
             .size("PAGE_TOKENS", PAGE_TOKENS)
+            .float("TINY", TINY)
             .float("LOWEST", LOWEST)
     }
 
@@ -65,16 +68,18 @@ pub struct Kernel {
 
 pub struct Compiler<'a> {
     device: &'a Device,
+    exact: bool,
     step_layout: &'a BindGroupLayout,
     pipelines: HashMap<(&'static str, String), (ComputePipeline, BindGroupLayout)>,
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(device: &'a Device, step_layout: &'a BindGroupLayout) -> Self {
-        Compiler { device, step_layout, pipelines: HashMap::new() }
+    pub fn new(context: &'a Context, step_layout: &'a BindGroupLayout) -> Self {
+        Compiler { device: &context.device, exact: context.exact, step_layout, pipelines: HashMap::new() }
     }
 
     pub fn kernel(&mut self, spec: Spec) -> Kernel {
+        let spec = spec.constant("EXACT", self.exact);
         let key = (spec.shader.name, spec.constants.clone());
         let (pipeline, layout) =
             self.pipelines.entry(key).or_insert_with(|| compile(self.device, self.step_layout, &spec));

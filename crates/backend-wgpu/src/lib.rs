@@ -39,6 +39,7 @@ pub struct Gpu {
     binding_bytes: u64,
     submission_flops: f64,
     host_memory: Option<u64>,
+    exact: bool,
 }
 
 impl Gpu {
@@ -60,7 +61,7 @@ impl Gpu {
         // A fifth of a second on the slowest GPU of each kind, where watchdogs fire after two.
         let submission_flops = if info.device_type == DeviceType::DiscreteGpu { 1e11 } else { 2e10 };
         let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(LARGEST_BINDING);
-        Gpu { adapter, info, binding_bytes, submission_flops, host_memory: None }
+        Gpu { adapter, info, binding_bytes, submission_flops, host_memory: None, exact: false }
     }
 
     /// Whether it runs on the processor.
@@ -71,6 +72,11 @@ impl Gpu {
     /// Says how much of the host's memory is free, which bounds a GPU that has none of its own.
     pub fn with_host_memory(self, free: Option<u64>) -> Self {
         Gpu { host_memory: free, ..self }
+    }
+
+    /// Whether to keep the driver's compiler from regrouping the long sums of products and attention.
+    pub fn with_exact(self, exact: bool) -> Self {
+        Gpu { exact, ..self }
     }
 
     /// Behaves as a much smaller GPU would, so that tests reach the splitting of buffers and of dispatches.

@@ -27,7 +27,7 @@ pub fn measure(context: &Context) -> Result<Ceilings, DeviceError> {
     // Rounds in a second, over all threads.
     let mut rate = |reads: bool, most: u64| {
         let spec = Spec::new(lockstep_shaders::PROBE).constant("READS", reads).writes(&memory);
-        let kernel = Compiler::new(&context.device, &layout).kernel(spec);
+        let kernel = Compiler::new(context, &layout).kernel(spec);
         let mut time = |rounds: u64| {
             step.write(context, &[rounds as u32])?;
             let mut encoder = context.device.create_command_encoder(&Default::default());

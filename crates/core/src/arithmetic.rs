@@ -7,6 +7,9 @@ use std::ops::Range;
 
 use crate::quant::SPAN_BLOCKS;
 
+/// Rises with any change to the bits that docs/arithmetic.md defines. Fingerprints carry it.
+pub const VERSION: u32 = 1;
+
 /// Consecutive terms of a matrix product that are stored, and loaded, together.
 pub const CHUNK: usize = 8;
 
@@ -18,6 +21,12 @@ pub const BLOCK: usize = 64;
 
 /// Block `b` of a context belongs to split `b % SPLITS`. Splits are summed apart, then merged in order.
 pub const SPLITS: usize = 8;
+
+/// A sum over a row or a vocabulary runs in this many lanes.
+pub const ROW_LANES: usize = 1024;
+
+/// 2^-40. See [`flush`].
+pub const TINY: f32 = 1.0 / (1u64 << 40) as f32;
 
 /// Stands for minus infinity, which shader compilers may assume never occurs.
 pub const LOWEST: f32 = -1e30;
@@ -47,6 +56,13 @@ pub fn reciprocal(x: f32) -> f32 {
     inverse
 }
 
+/// Makes anything under [`TINY`] a positive zero. Products of what is left are never subnormal, so it makes no
+/// difference whether a device keeps such numbers.
+#[inline(always)]
+pub fn flush(x: f32) -> f32 {
+    if x.abs() < TINY { 0.0 } else { x }
+}
+
 /// How many splits hold a position up to and including `position`.
 #[inline]
 pub fn splits_at(position: usize) -> usize {
@@ -55,8 +71,8 @@ pub fn splits_at(position: usize) -> usize {
 
 /// Rounds to 12 significant bits, ties away from zero.
 ///
-/// Such an operand times an f16 or bf16 number is exact in f32, so it makes no difference whether a compiler fuses
-/// the multiplication with the addition that follows.
+/// Such an operand times another, or times an f16 or bf16 number, is exact in f32. So it makes no difference whether a
+/// compiler fuses the multiplication with the addition that follows.
 #[inline(always)]
 pub fn round_operand(x: f32) -> f32 {
     // A NaN with its low bits set would otherwise carry over into a zero.

@@ -14,6 +14,7 @@ mod matrix;
 pub mod quant;
 mod rotary;
 pub mod scheduler;
+pub mod self_test;
 mod step;
 mod tensor;
 pub mod wire;

@@ -32,6 +32,11 @@ impl Matrix {
         Matrix { parts }
     }
 
+    /// See [`Tensor::edited`].
+    pub fn edited(self, edit: fn(&mut Cow<'_, [u8]>)) -> Self {
+        Matrix { parts: self.parts.into_iter().map(|part| part.edited(edit)).collect() }
+    }
+
     /// The type of every number.
     pub fn dtype(&self) -> Dtype {
         self.parts[0].dtype()

@@ -1,5 +1,7 @@
 //! Rotary position tables. They are made on the host with a portable sine, so every device reads the same bits.
 
+use crate::arithmetic::flush;
+
 /// The rotation of each pair of a head's dimensions. Dimension `i` pairs with `i + width / 2`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rotary {
@@ -23,7 +25,7 @@ impl Rotary {
             for (pair, frequency) in self.frequencies.iter().enumerate() {
                 // The angle is rounded to f32, as it was when the model was trained.
                 let (sine, cosine) = libm::sincosf(position as f32 * frequency);
-                (row[pair], row[pairs + pair]) = (cosine * self.scale, sine * self.scale);
+                (row[pair], row[pairs + pair]) = (flush(cosine * self.scale), flush(sine * self.scale));
             }
         }
     }

@@ -140,6 +140,16 @@ impl Tensor {
         })
     }
 
+    /// The same tensor, with each row passed through `edit` as it is read.
+    pub fn edited(self, edit: fn(&mut Cow<'_, [u8]>)) -> Self {
+        let row = self.row;
+        Tensor::derived(self.dtype, [self.rows, self.columns], self.data, move |bytes, index| {
+            let mut row = row(bytes, index);
+            edit(&mut row);
+            row
+        })
+    }
+
     /// How its rows are stored.
     pub fn dtype(&self) -> Dtype {
         self.dtype

@@ -41,6 +41,7 @@ pub struct EngineBuilder {
     gpu_memory_utilization: Option<f64>,
     quantization: Option<Quantization>,
     kv_cache_dtype: KvCacheDtype,
+    exact: bool,
     wanted: Wanted,
     scheduling: Scheduling,
     swap: swap::Wanted,
@@ -60,6 +61,7 @@ impl EngineBuilder {
             gpu_memory_utilization: None,
             quantization: None,
             kv_cache_dtype: KvCacheDtype::default(),
+            exact: false,
             wanted: Wanted::default(),
             scheduling: Scheduling::default(),
             swap: swap::Wanted::default(),
@@ -95,6 +97,13 @@ impl EngineBuilder {
     /// What the KV cache keeps its numbers in. The default is f16.
     pub fn kv_cache_dtype(self, kv_cache_dtype: KvCacheDtype) -> Self {
         EngineBuilder { kv_cache_dtype, ..self }
+    }
+
+    /// Whether every logit, log-probability and seeded reply must have the bits that it has on any other device. Loading
+    /// then tests the device, and works out the [`fingerprint`](EngineInfo::fingerprint). The default is that they need
+    /// not, which is faster on a GPU.
+    pub fn exact(self, exact: bool) -> Self {
+        EngineBuilder { exact, ..self }
     }
 
     /// The most tokens in a prompt and its reply together. The default is the model's own limit, or what the KV cache
@@ -209,7 +218,8 @@ impl EngineBuilder {
             return Err(Error::settings("the request timeout is 0, which would end every request at once"));
         }
         let path = self.model.clone();
-        let Fitted { chosen, source, generation, program, capacity, limits, sequences } = self.fit(&path)?;
+        let Fitted { chosen, source, generation, fingerprint, program, capacity, limits, sequences } =
+            self.fit(&path)?;
         let sampling = self.sampling.or(suggested_sampling(&generation));
         sampling.check().map_err(|cause| {
             Error::model(format!(
@@ -247,6 +257,7 @@ impl EngineBuilder {
             model: self.model.display().to_string(),
             device: chosen.info,
             device_reason: chosen.reason,
+            fingerprint,
             vocab_size: vocabulary,
             max_model_len: limits.context,
             max_num_seqs: sequences,
@@ -293,15 +304,19 @@ impl EngineBuilder {
     fn fit<'a>(&mut self, model: &'a Path) -> Result<Fitted<'a>, Error> {
         let threads = self.threads.map(checked_threads).transpose()?;
         let utilization = self.gpu_memory_utilization.map(checked_utilization).transpose()?;
-        let chosen = device::choose(self.device, device::Settings { threads, utilization })?;
+        let precision = precision(self.quantization, self.kv_cache_dtype);
+        let exact = self.exact.then_some(precision.cache);
+        let chosen = device::choose(self.device, device::Settings { threads, utilization, exact })?;
         let source = Source::find(model, &mut self.on_download)?;
-        let model = source.model(precision(self.quantization, self.kv_cache_dtype)).map_err(Error::model)?;
+        let model = source.model(precision).map_err(Error::model)?;
+        let threads = threads.or(thread::available_parallelism().ok()).map_or(1, usize::from);
+        let fingerprint = self.exact.then(|| model.graph.fingerprint(threads));
         let program = model.graph.lower(chosen.backend.fusions()).map_err(Error::model)?;
         let capacity = chosen.backend.capacity(&program);
         let scratch_bytes = &|limits: &_| chosen.backend.scratch_bytes(&program, limits);
         let (limits, sequences) =
             limits::fit(self.wanted, &Needs { context: model.context, scratch_bytes }, &capacity)?;
-        Ok(Fitted { chosen, source, generation: model.generation, program, capacity, limits, sequences })
+        Ok(Fitted { chosen, source, generation: model.generation, fingerprint, program, capacity, limits, sequences })
     }
 }
 
@@ -310,6 +325,7 @@ struct Fitted<'a> {
     chosen: Chosen,
     source: Source<'a>,
     generation: Generation,
+    fingerprint: Option<String>,
     program: Program,
     capacity: Capacity,
     limits: Limits,

@@ -2,7 +2,7 @@
 
 use std::{fmt, num::NonZeroUsize, str::FromStr};
 
-use lockstep_core::Device as Backend;
+use lockstep_core::{Device as Backend, KvFormat, self_test};
 use lockstep_cpu::Cpu;
 use lockstep_cuda::{Cuda, Missing};
 use lockstep_wgpu::Gpu;
@@ -103,6 +103,8 @@ pub fn devices() -> Devices {
 pub(crate) struct Settings {
     pub threads: Option<NonZeroUsize>,
     pub utilization: Option<f64>,
+    /// If the device must be exact, the cache that it must be so with.
+    pub exact: Option<KvFormat>,
 }
 
 #[derive(Default)]
@@ -115,10 +117,10 @@ impl Survey {
     /// Looking for a backend's GPUs loads its drivers. So unless the survey is to be `complete`, it looks only where
     /// `wanted` could be, and no further than it must.
     fn of(wanted: Device, settings: Settings, complete: bool) -> Self {
-        let mut survey = Survey::default();
+        let (mut survey, exact) = (Survey::default(), settings.exact.is_some());
         if matches!(wanted, Device::Auto | Device::Cuda(_)) {
             for (index, gpu) in Cuda::all().unwrap_or_else(|missing| vec![Err(missing)]).into_iter().enumerate() {
-                match (gpu, settings.utilization) {
+                match (gpu.map(|gpu| gpu.with_exact(exact)), settings.utilization) {
                     (Ok(gpu), Some(share)) => survey.add(Device::Cuda(index), false, gpu.with_utilization(share)),
                     (Ok(gpu), None) => survey.add(Device::Cuda(index), false, gpu),
                     (Err(missing), _) => survey.unusable.push((Device::Cuda(index), missing)),
@@ -127,7 +129,8 @@ impl Survey {
         }
         if matches!(wanted, Device::Auto | Device::Wgpu(_)) && (complete || survey.usable.is_empty()) {
             for (index, gpu) in Gpu::all().into_iter().enumerate() {
-                survey.add(Device::Wgpu(index), gpu.is_software(), gpu.with_host_memory(lockstep_cpu::free_memory()));
+                let gpu = gpu.with_host_memory(lockstep_cpu::free_memory()).with_exact(exact);
+                survey.add(Device::Wgpu(index), gpu.is_software(), gpu);
             }
         }
         let cpu = Cpu::default();
@@ -173,12 +176,29 @@ pub(crate) struct Chosen {
 }
 
 pub(crate) fn choose(wanted: Device, settings: Settings) -> Result<Chosen, Error> {
-    let mut survey = Survey::of(wanted, settings, false);
+    let mut survey = Survey::of(wanted, settings, settings.exact.is_some());
     let index = survey.usable.iter().position(|(info, _)| wanted == Device::Auto || wanted == info.device);
     let index = index.ok_or_else(|| survey.absent(wanted))?;
     let reason = if wanted == Device::Auto { survey.reason() } else { "it was asked for".into() };
-    let (info, backend) = survey.usable.remove(index);
-    Ok(Chosen { info, backend, reason })
+    let mut refusals = Vec::new();
+    for (info, backend) in survey.usable.drain(index..) {
+        let Err(cause) = settings.exact.map_or(Ok(()), |cache| self_test::check(&*backend, cache)) else {
+            return Ok(Chosen {
+                info,
+                backend,
+                reason: if refusals.is_empty() { reason } else { refusals.join("; ") },
+            });
+        };
+        refusals.push(format!("{} cannot be exact: {cause}", info.device));
+        // Only software drivers come after the CPU.
+        if wanted != Device::Auto || info.device == Device::Cpu {
+            break;
+        }
+    }
+    Err(Error::new(
+        ErrorKind::Device,
+        format!("{}; choose another --device, or leave out --exact", refusals.join("; ")),
+    ))
 }
 
 #[cfg(test)]

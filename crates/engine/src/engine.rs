@@ -5,7 +5,7 @@ use std::{fmt, path::Path, sync::Arc, time::Duration};
 use lockstep_text::Decoder;
 
 use crate::{
-    DeviceInfo, EngineBuilder, Error, KvCacheDtype, Reply, Request, Sampling, Scheduler, Stats,
+    DeviceInfo, EngineBuilder, Error, KvCacheDtype, Replay, Reply, Request, Sampling, Scheduler, Stats,
     prepare::{Prepared, Preparer, reply_count},
     queue::{Place, Queue},
     stream::Stream,
@@ -33,6 +33,9 @@ pub struct EngineInfo {
     pub device: DeviceInfo,
     /// Why there, as a clause to follow "because".
     pub device_reason: String,
+    /// If the engine is [exact](EngineBuilder::exact), a name for its weights, its cache's type and the version of its
+    /// arithmetic. Engines with the same one give the same bits.
+    pub fingerprint: Option<String>,
     /// Token ids are below this.
     pub vocab_size: usize,
     /// The most tokens in a prompt and its reply together.
@@ -88,6 +91,15 @@ impl Engine {
             replies.extend(self.start(prepared, places.split_off(places.len() - n), arrival)?);
         }
         Ok(replies)
+    }
+
+    /// Works out in one prefill pass, and not a step for each token, which token the request would choose in each place
+    /// of an earlier `reply`. If they all agree with it, it is the reply that the request gets.
+    pub fn replay(&self, request: Request, reply: &[u32]) -> Result<Replay, Error> {
+        let arrival = self.worker.now();
+        let places = self.queue.take(1)?;
+        let (prepared, text) = self.preparer.replay(alone(request)?, reply, arrival)?;
+        Ok(Replay { reply: self.start(prepared, places, arrival)?.remove(0), text })
     }
 
     fn start(

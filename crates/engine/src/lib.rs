@@ -1,7 +1,8 @@
 //! An LLM inference engine whose replies do not depend on how they were scheduled.
 //!
 //! Load an [`Engine`], [`submit`](Engine::submit) requests to it from any number of threads, and read each
-//! [`Reply`] as it is made. Requests are batched together, and each gets the same bits that it would get alone.
+//! [`Reply`] as it is made. Requests are batched together, and each gets the same bits that it would get alone. An
+//! [exact](EngineBuilder::exact) engine also gives the same bits on every device.
 //!
 //! ```no_run
 #![doc = include_str!("../examples/chat.rs")]
@@ -21,6 +22,7 @@ mod precision;
 mod prepare;
 mod profile;
 mod queue;
+mod replay;
 mod reply;
 mod request;
 mod sampling;
@@ -43,6 +45,7 @@ pub use format::OutputFormat;
 pub use message::Message;
 pub use precision::{KvCacheDtype, Quantization};
 pub use profile::{OpTime, Profiler};
+pub use replay::Replay;
 pub use reply::{Completion, Event, Finish, FinishReason, Prefill, Reply, Token};
 pub use request::Request;
 pub use sampling::Sampling;

@@ -213,7 +213,7 @@ impl Request {
     }
 
     /// Sets a variable for the chat template, such as `add_generation_prompt`. `enable_thinking` is the same as
-    /// [`thinking`](Self::thinking).
+    /// [`thinking`](Self::thinking). `lockstep_now`, such as `"2026-01-31T12:00:00"`, stands in for the clock.
     pub fn template_variable(self, name: impl Into<String>, value: impl Into<Value>) -> Self {
         self.with(|options| options.chat.variables.extend([(name.into(), value.into())]))
     }

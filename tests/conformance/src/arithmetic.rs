@@ -12,9 +12,9 @@ use crate::{
 /// A class of arithmetic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arithmetic {
-    /// The reference's own. Only products of f32 weights are inexact, and so depend on whether multiply-adds are fused.
-    Reference,
-    /// Operands rounded as the reference rounds them, with the device's own exp and square root.
+    /// The reference's bits.
+    Exact,
+    /// The reference's arithmetic, but a compiler may regroup the long sums.
     Rounded,
     /// Matrix units: in f16 for f16 weights and for attention, and in bf16 for other weights.
     MatrixUnits,
@@ -24,8 +24,7 @@ impl Arithmetic {
     /// How far each number of an op case may be from the reference's.
     pub fn tolerance(self, case: &Case) -> Tolerance {
         match (self, case) {
-            (Arithmetic::Reference, Case::Linear { dtype: Dtype::F32, .. }) => Tolerance::F32,
-            (Arithmetic::Reference, _) | (Arithmetic::Rounded, Case::Embed(..)) => Tolerance::NONE,
+            (Arithmetic::Exact, _) | (Arithmetic::Rounded, Case::Embed(..)) => Tolerance::NONE,
             // Integer sums and unfused scaling leave a device nothing to do in its own way, but for a gate's exponential.
             (_, Case::Linear { dtype: Dtype::Quant(_), tail: Tail::BiasGate, .. }) => Tolerance::F32,
             (_, Case::Linear { dtype: Dtype::Quant(_), .. } | Case::Embed(Dtype::Quant(_), _) | Case::Join(..)) => {

@@ -47,6 +47,8 @@ pub enum Case {
     },
     /// Norms and products in turn at this width, so that each reads padding that another has filled with NaNs.
     Chain(usize),
+    /// Products, a gate and attention on ever smaller rows and weights, down to where products would be subnormal.
+    Tiny,
     /// RoPE, the cache and attention, over sequences of these lengths.
     Attention(Heads, &'static [usize], KvFormat),
     /// Every kind of draw, from a vocabulary of this size.
@@ -149,6 +151,7 @@ impl Case {
                 format!("attention {format:?} {queries}/{kv}x{key_width}/{value_width} {lengths:?}")
             }
             Case::Chain(width) => format!("chain {width}"),
+            Case::Tiny => "tiny numbers".into(),
             Case::Sample(vocabulary) => format!("sample {vocabulary}"),
         }
     }
@@ -214,6 +217,25 @@ impl Case {
                     x = g.add(x, x)?;
                 }
                 x
+            }
+            Case::Tiny => {
+                // Each row is some octaves smaller than the one before.
+                let mut shrinking = |dtype, columns: usize, octaves: usize| {
+                    let mut numbers = random.numbers(INPUT_ROWS * columns, 1.0);
+                    for (row, numbers) in numbers.chunks_mut(columns).enumerate() {
+                        numbers
+                            .iter_mut()
+                            .for_each(|x| *x *= f32::from_bits((127 - (row * octaves).min(126) as u32) << 23));
+                    }
+                    Tensor::from_values(dtype, [INPUT_ROWS, columns], &numbers)
+                };
+                let [table, wide, narrow] = [(Dtype::F32, 48, 1), (Dtype::Bf16, 48, 3), (Dtype::F16, 48, 1)]
+                    .map(|(dtype, columns, octaves)| g.weight(shrinking(dtype, columns, octaves)));
+                let (x, rotary) = (g.embed(table), g.rotary(rotary(16)));
+                let heads = Heads { queries: 1, kv: 1, key_width: 16, value_width: 16 };
+                let parts = [g.linear(x, narrow, None)?, g.silu_gate(x)?, g.attention(x, heads, rotary, 20.0)?];
+                let product = g.linear(x, wide, None)?;
+                parts.into_iter().fold(product, |joined, part| g.join(joined, part))
             }
             Case::Attention(heads, _, format) => {
                 let qkv = if format == KvFormat::F16 {

@@ -17,6 +17,8 @@ pub struct Report {
     pub version: u32,
     /// Whether every device passed everything.
     pub passed: bool,
+    /// Whether each had to give the CPU's bits.
+    pub exact: bool,
     /// What was replayed, if anything.
     pub replay: Option<Replayed>,
     /// Those tested.
@@ -69,6 +71,8 @@ pub struct PlanResult {
     pub steps: usize,
     /// Positions compared with the CPU's.
     pub draws: usize,
+    /// Of every bit that they reported, in the order of their positions.
+    pub hash: String,
     /// Of the forced tokens' log-probabilities, against the CPU's.
     pub mean_error: f32,
     /// The greatest of the same errors.
@@ -126,9 +130,9 @@ pub struct Origin {
 
 impl Report {
     /// Works out the verdict.
-    pub fn new(replay: Option<Replayed>, devices: Vec<DeviceResult>, unusable: Vec<Unusable>) -> Self {
+    pub fn new(exact: bool, replay: Option<Replayed>, devices: Vec<DeviceResult>, unusable: Vec<Unusable>) -> Self {
         let passed = devices.iter().all(|device| device.first_failure().is_none());
-        Report { version: VERSION, passed, replay, devices, unusable }
+        Report { version: VERSION, passed, exact, replay, devices, unusable }
     }
 }
 

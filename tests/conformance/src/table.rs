@@ -1,7 +1,7 @@
 //! Every check that needs no model, as one list: each op case, each fusion against its parts, the guard regions and
 //! the flows.
 
-use lockstep_core::{Device, Dtype, Heads, KvFormat, quant::Quant};
+use lockstep_core::{Device, Dtype, Heads, KvFormat, quant::Quant, self_test};
 
 use crate::{
     Arithmetic, Failure,
@@ -22,6 +22,8 @@ pub enum Check {
     Guard(Heads, KvFormat),
     /// Against the same device running one plain step at a time, bit for bit.
     Flow(Flow),
+    /// What an exact engine runs as it starts.
+    SelfTest(KvFormat),
 }
 
 impl Check {
@@ -35,6 +37,11 @@ impl Check {
         ops.chain(fusable.copied().map(Check::Fusion)).chain(guards).chain(flows)
     }
 
+    /// What an exact device must pass besides.
+    pub fn exact() -> impl Iterator<Item = Check> {
+        [KvFormat::F16, KvFormat::Q8, KvFormat::Q4].into_iter().map(Check::SelfTest).chain([Check::Op(Case::Tiny)])
+    }
+
     /// A short description.
     pub fn name(&self) -> String {
         match self {
@@ -44,6 +51,7 @@ impl Check {
                 format!("guard regions {format:?} {queries}/{kv}x{key_width}/{value_width}")
             }
             Check::Flow(flow) => flow.name().into(),
+            Check::SelfTest(format) => format!("self-test {format:?}"),
         }
     }
 
@@ -54,6 +62,9 @@ impl Check {
             Check::Fusion(case) => case.check_fusion(device),
             Check::Guard(heads, format) => guard::check(device, *heads, *format),
             Check::Flow(flow) => flow.check(device),
+            Check::SelfTest(format) => {
+                self_test::check(device, *format).map_err(|cause| Failure::Rule(cause.to_string()))
+            }
         }
     }
 

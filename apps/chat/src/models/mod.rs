@@ -34,6 +34,7 @@ pub struct Models {
     /// Until they have been listed, there are none.
     pub devices: Option<Devices>,
     device: Device,
+    exact: bool,
     listing_devices: Option<Task<Devices>>,
     listing_cache: Option<Task<Result<Vec<CachedModel>, lockstep::Error>>>,
     listing_elsewhere: Option<Task<Vec<Found>>>,
@@ -70,7 +71,7 @@ impl Failure {
 }
 
 impl Models {
-    pub fn new(device: Device, wake: Wake) -> Self {
+    pub fn new(device: Device, exact: bool, wake: Wake) -> Self {
         Models {
             chosen: None,
             status: Status::Idle,
@@ -78,6 +79,7 @@ impl Models {
             downloads: BTreeMap::new(),
             devices: None,
             device,
+            exact,
             listing_devices: Some(Task::start(&wake, lockstep::devices)),
             listing_cache: Some(Task::start(&wake, lockstep::cached_models)),
             elsewhere: Vec::new(),
@@ -99,8 +101,8 @@ impl Models {
         self.devices.as_ref()?.usable.iter().find(|info| self.device == Device::Auto || info.device == self.device)
     }
 
-    pub fn set_device(&mut self, device: Device) {
-        self.device = device;
+    pub fn set_device(&mut self, device: Device, exact: bool) {
+        (self.device, self.exact) = (device, exact);
         if let (Some(model), Status::Loading(_) | Status::Ready(_) | Status::Failed(_)) =
             (self.chosen.clone(), &self.status)
         {
@@ -110,8 +112,8 @@ impl Models {
 
     /// Loads an id, a folder or a file. An id that is not in the cache is downloaded first.
     pub fn choose(&mut self, model: &str) {
-        let (model, device, loading) =
-            (self.chosen.insert(normalised(model)).clone(), self.device, self.loading.clone());
+        let (model, device, exact, loading) =
+            (self.chosen.insert(normalised(model)).clone(), self.device, self.exact, self.loading.clone());
         let (before, choices) = (replace(&mut self.status, Status::Downloading), self.choices.clone());
         let (choice, is_coming) = (choices.fetch_add(1, Relaxed) + 1, self.downloads.contains_key(&model));
         let load = Task::start(&self.wake, move || {
@@ -122,6 +124,7 @@ impl Models {
             }
             let builder = Engine::builder(elsewhere::weights(model.as_ref()))
                 .device(device)
+                .exact(exact)
                 .gpu_memory_utilization(GPU_MEMORY_UTILIZATION);
             // A download has its own task, which outlives this choice.
             Failure::of(|| builder.on_download(|_| std::ops::ControlFlow::Break(())).load())

@@ -16,7 +16,12 @@ pub(super) fn ask(
 ) -> Result<Ending, Ending> {
     let (info, settings) = (engine.info(), filled(question.settings, &engine.info().default_sampling));
     let request = request(question.turns, &settings, info.has_chat_template);
-    send(Signal::Began { model: info.model.clone(), device: info.device.name.clone(), settings })?;
+    send(Signal::Began {
+        model: info.model.clone(),
+        device: info.device.name.clone(),
+        fingerprint: info.fingerprint.clone(),
+        settings,
+    })?;
     let mut ending = Ending::Stopped;
     for event in engine.submit(request).map_err(failure)? {
         match event.map_err(failure)? {

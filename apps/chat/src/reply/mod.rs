@@ -44,6 +44,7 @@ enum Signal {
     Began {
         model: String,
         device: String,
+        fingerprint: Option<String>,
         settings: Settings,
     },
     Prefill(usize, usize),
@@ -154,7 +155,8 @@ impl Scribe {
         let mut draft = lock(&self.draft);
         let Draft { text, reasoning, record, prefill, .. } = &mut *draft;
         match signal {
-            Signal::Began { model, device, settings } => {
+            Signal::Began { model, device, fingerprint, settings } => {
+                record.fingerprint = fingerprint;
                 (record.model, record.device, record.settings, self.began) = (model, device, settings, Instant::now())
             }
             Signal::Prefill(done, total) => (*prefill, record.prompt_tokens) = (Some((done, total)), total),

@@ -39,7 +39,7 @@ pub(super) fn ask(
     let (url, body) = (address(remote, "chat/completions").map_err(Ending::Failed)?, body(remote, &question));
     let device =
         format!("{}{}", url.host().unwrap_or_default(), url.port().map_or_else(String::new, |port| format!(":{port}")));
-    send(Signal::Began { model: remote.model.clone(), device, settings: question.settings })?;
+    send(Signal::Began { model: remote.model.clone(), device, fingerprint: None, settings: question.settings })?;
     let request = keyed(agent(LONGEST_SILENCE).post(url), remote).content_type("application/json");
     let response = request.send(body.to_string()).map_err(|cause| Ending::Failed(unreachable(cause)))?;
     if response.status() != 200 {

@@ -67,7 +67,7 @@ impl State {
             search: String::new(),
             deleted: Vec::new(),
             live: HashMap::new(),
-            models: Models::new(preferences.device.parse().unwrap_or_default(), wake.clone()),
+            models: Models::new(preferences.device.parse().unwrap_or_default(), preferences.exact, wake.clone()),
             share: Share::default(),
             applied: preferences.clone(),
             preferences,
@@ -155,9 +155,9 @@ impl State {
             return;
         }
         let before = std::mem::replace(&mut self.applied, self.preferences.clone());
-        if before.device != self.preferences.device {
+        if before.device != self.preferences.device || before.exact != self.preferences.exact {
             self.release_engine();
-            self.models.set_device(self.preferences.device.parse().unwrap_or_default());
+            self.models.set_device(self.preferences.device.parse().unwrap_or_default(), self.preferences.exact);
         }
         if let Some(model) = self
             .models

@@ -23,6 +23,18 @@ fn a_failed_load_says_why_and_the_next_one_works() {
 }
 
 #[test]
+fn exact_replies_record_their_fingerprint() {
+    let data = TempDir::new().unwrap();
+    let mut window = Window::open(data.path(), Some(&fixture("llama")));
+    window.ask("Hello");
+    assert_eq!(window.record().fingerprint, None);
+    window.app().preferences.exact = true;
+    window.until(|state| state.models.engine().is_some_and(|engine| engine.info().fingerprint.is_some()));
+    window.ask("Again");
+    assert!(window.record().fingerprint.unwrap().starts_with("exact1_"));
+}
+
+#[test]
 #[ignore = "the next test runs this with an empty Hugging Face cache"]
 fn first_run() {
     let Some(folder) = child_folder() else { return };

@@ -196,6 +196,7 @@ fn details_of(ui: &mut Ui, record: &Record, has_its_model: bool) -> bool {
     let facts = [
         ("Model", text(Some(&record.model))),
         ("Ran on", text(Some(&record.device))),
+        ("Fingerprint", record.fingerprint.clone()),
         ("Seed", text(settings.seed)),
         ("Temperature", text(settings.temperature)),
         ("Top-p", text(settings.top_p)),
@@ -222,7 +223,12 @@ fn details_of(ui: &mut Ui, record: &Record, has_its_model: bool) -> bool {
         });
         let again =
             ui.add_enabled(has_its_model, Button::new("Regenerate with this seed and these settings")).clicked();
-        note(ui, if has_its_model { "On the same device, it comes out the same." } else { "Choose that model first." });
+        let promise = match record.fingerprint {
+            _ if !has_its_model => "Choose that model first.",
+            Some(_) => "With exact replies on, it comes out the same on any device.",
+            None => "On the same device, it comes out the same.",
+        };
+        note(ui, promise);
         again
     });
     shown.inner

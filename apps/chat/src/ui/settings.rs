@@ -27,6 +27,8 @@ impl SettingsScreen {
             card(ui, |ui| appearance(ui, &mut state.preferences.theme));
             section(ui, "Device");
             card(ui, |ui| device_picker(ui, state));
+            let about = "A reply's seed and settings then repeat it on any device. Graphics cards read long messages more slowly.";
+            card(ui, |ui| switch(ui, &mut state.preferences.exact, "Exact replies", about));
             section(ui, "Connections");
             card(ui, |ui| sharing(ui, state));
             card(ui, |ui| self.remote(ui, state));

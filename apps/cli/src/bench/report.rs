@@ -48,6 +48,7 @@ impl Report {
             "model": self.info.model,
             "device": self.info.device.device.to_string(),
             "device_name": self.info.device.name,
+            "fingerprint": self.info.fingerprint,
             "ceilings": ceilings,
             "workloads": workloads.collect::<Map<_, _>>(),
             "load_seconds": self.load.as_secs_f64(),

@@ -20,9 +20,12 @@ use crate::{output, progress::Progress};
 pub struct Conform {
     /// A Hugging Face id, a folder or a GGUF file to replay plans on [default: a small built-in model]
     model: Option<PathBuf>,
-    /// The devices to test, such as cpu,wgpu,cuda:1 [default: every usable one]
+    /// The devices to test, such as cpu,cpu:avx2,cpu:reference,wgpu,cuda:1 [default: every usable one]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     devices: Vec<String>,
+    /// Require the CPU's bits of every device, and of every instruction set
+    #[arg(long)]
+    exact: bool,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -82,14 +85,14 @@ impl Conform {
         let (targets, unusable) = self.targets()?;
         let replay = (self.only != Some(Part::Ops)).then(|| self.record()).transpose()?;
         let devices = targets.iter().map(|target| self.test(target, replay.as_ref())).collect();
-        Ok(Report::new(replay.map(|replay| replay.summary()), devices, unusable))
+        Ok(Report::new(self.exact, replay.map(|replay| replay.summary()), devices, unusable))
     }
 
     fn targets(&self) -> Result<(Vec<Target>, Vec<Unusable>), Error> {
         if self.devices.is_empty() {
-            return Ok(backends::all());
+            return Ok(backends::all(self.exact));
         }
-        Ok((self.devices.iter().map(|name| backends::named(name)).collect::<Result<_, _>>()?, Vec::new()))
+        Ok((self.devices.iter().map(|name| backends::named(name, self.exact)).collect::<Result<_, _>>()?, Vec::new()))
     }
 
     fn record(&self) -> Result<Replay, Error> {
@@ -103,7 +106,10 @@ impl Conform {
 
     fn test(&self, Target { id, device, arithmetic }: &Target, replay: Option<&Replay>) -> DeviceResult {
         output::note(format_args!("Running on {id} ({})", device.name()));
-        let checks: Vec<_> = Check::all().filter(|_| self.only != Some(Part::Plans)).collect();
+        let checks: Vec<_> = Check::all()
+            .chain(Check::exact().filter(|_| self.exact))
+            .filter(|_| self.only != Some(Part::Plans))
+            .collect();
         // A software driver takes minutes. The bar shows only on a terminal.
         let bar = ProgressBar::new(checks.len() as u64).with_finish(ProgressFinish::AndClear);
         let ops = bar.wrap_iter(checks.iter()).map(|check| check.result(&**device, *arithmetic)).collect();
@@ -136,7 +142,7 @@ mod tests {
         let mismatch = Mismatch { step: Some(3), what: "it differs".into(), origin: Some(origin) };
         let plans = vec![PlanResult { name: "recorded".into(), mismatch: Some(mismatch), ..PlanResult::default() }];
         let device = DeviceResult { device: "cuda:0".into(), name: "a GPU".into(), ops: vec![], plans };
-        let report = Report::new(None, vec![device], vec![]);
+        let report = Report::new(false, None, vec![device], vec![]);
         let place = "step 3: it differs; it begins at step 2, layer 1, op 16 (linear, 77 wide)";
         assert_eq!(
             verdict(&report).unwrap_err().to_string(),

@@ -7,8 +7,8 @@ const FLIPS_SHOWN: usize = 5;
 
 pub fn of(report: &Report) -> String {
     let mut paragraphs: Vec<Vec<String>> = report.replay.iter().map(|replay| vec![heading(replay)]).collect();
-    paragraphs.extend(report.devices.iter().map(device));
-    paragraphs.push(report.unusable.iter().map(|it| format!("{:<8}not tested: {}", it.device, it.reason)).collect());
+    paragraphs.extend(report.devices.iter().map(|result| device(result, report.exact)));
+    paragraphs.push(report.unusable.iter().map(|it| format!("{:<7} not tested: {}", it.device, it.reason)).collect());
     paragraphs.push(vec![if report.passed { "Every device tested conforms." } else { "FAILED" }.into()]);
     paragraphs
         .iter()
@@ -22,15 +22,21 @@ fn heading(Replayed { model, sequences, preemptions, .. }: &Replayed) -> String 
     format!("Model: {model}. Sequence lengths: {sequences:?}. Preemptions in the recorded plan: {preemptions}.")
 }
 
-fn device(DeviceResult { device, name, ops, plans }: &DeviceResult) -> Vec<String> {
-    let mut lines = vec![format!("{device:<8}{name}")];
+fn device(DeviceResult { device, name, ops, plans }: &DeviceResult, exact: bool) -> Vec<String> {
+    let mut lines = vec![format!("{device:<7} {name}")];
     if !ops.is_empty() {
         let failed: Vec<_> =
             ops.iter().filter_map(|op| Some(format!("    FAILED {}: {}", op.name, op.failure.as_ref()?))).collect();
         lines.push(format!("  {} of {} op cases pass", ops.len() - failed.len(), ops.len()));
         lines.extend(failed);
     }
-    if !plans.is_empty() {
+    if exact && !plans.is_empty() && plans.iter().all(|plan| plan.mismatch.is_none()) {
+        let (count, draws) = (plans.len(), plans.iter().map(|plan| plan.draws).sum::<usize>());
+        lines.push(format!(
+            "  {count} plans and {draws} draws have the CPU's bits; the hash of all positions is {}",
+            plans[0].hash
+        ));
+    } else if !plans.is_empty() {
         lines.push("  plan         steps  draws  mean error  bound    worst  near-ties  flipped".into());
         lines.extend(plans.iter().map(row));
         // The other plans give the same bits, and so flip the same near-ties.

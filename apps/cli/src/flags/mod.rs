@@ -1,5 +1,6 @@
 //! The flags that several commands share, and loading an engine from them. The library checks their ranges.
 
+mod reply;
 mod sampling;
 mod scheduling;
 
@@ -7,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use lockstep::{Device, Engine, EngineBuilder, KvCacheDtype, Quantization, Request, Sampling};
+pub use reply::ReplyFlags;
 pub use sampling::SamplingFlags;
 use scheduling::SchedulingFlags;
 
@@ -24,9 +26,12 @@ pub struct EngineFlags {
     /// Threads on the CPU [default: one for each physical core]
     #[arg(long, value_name = "N")]
     pub threads: Option<usize>,
+    /// Give the bits that every other device gives, or refuse the device
+    #[arg(long)]
+    pub exact: bool,
     /// Round the weights as they load: q8_0 or q4_0 [default: keep them as they are stored]
     #[arg(long, short = 'q', value_name = "FORMAT")]
-    quantization: Option<Quantization>,
+    pub quantization: Option<Quantization>,
     /// What the KV cache is kept in: f16, q8 or q4
     #[arg(long, value_name = "TYPE", default_value_t)]
     kv_cache_dtype: KvCacheDtype,
@@ -52,16 +57,14 @@ pub struct EngineFlags {
 impl EngineFlags {
     /// Loads the model, downloading it if need be, and says where it runs.
     pub fn load(&self, sampling: Sampling) -> Result<Engine, Error> {
-        let engine = self.builder(&self.model).default_sampling(sampling).load()?;
-        let (device, reason) = (&engine.info().device, &engine.info().device_reason);
-        output::note(format_args!("Running on {} ({}) because {reason}", device.device, device.name));
-        Ok(engine)
+        load(self.builder(&self.model).default_sampling(sampling))
     }
 
     pub fn builder(&self, model: &Path) -> EngineBuilder {
         let mut progress = Progress::default();
         let builder = Engine::builder(model)
             .device(self.device)
+            .exact(self.exact)
             .on_download(move |download| progress.download(download))
             .kv_cache_dtype(self.kv_cache_dtype)
             .given(self.quantization, EngineBuilder::quantization)
@@ -73,6 +76,14 @@ impl EngineFlags {
             .given(self.gpu_memory_utilization, EngineBuilder::gpu_memory_utilization);
         self.scheduling.apply(builder)
     }
+}
+
+/// Loads an engine, and says where it runs.
+pub fn load(builder: EngineBuilder) -> Result<Engine, Error> {
+    let engine = builder.load()?;
+    let (device, reason) = (&engine.info().device, &engine.info().device_reason);
+    output::note(format_args!("Running on {} ({}) because {reason}", device.device, device.name));
+    Ok(engine)
 }
 
 pub trait Given: Sized {

@@ -1,9 +1,11 @@
-//! How tokens are chosen.
+//! How tokens are chosen. Receipts store these fields under these names.
 
 use clap::Args;
 use lockstep::Sampling;
+use serde::{Deserialize, Serialize};
 
-#[derive(Args)]
+#[derive(Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[command(next_help_heading = "Sampling (the defaults come from the model's generation_config.json)")]
 pub struct SamplingFlags {
     /// Divides the logits; 0 always takes the best token
@@ -30,6 +32,19 @@ pub struct SamplingFlags {
 }
 
 impl SamplingFlags {
+    /// Every flag given, so that no model's defaults can come into it.
+    pub fn all_of(sampling: Sampling) -> Self {
+        SamplingFlags {
+            temperature: sampling.temperature.or(Some(1.0)),
+            top_k: sampling.top_k.or(Some(0)),
+            top_p: sampling.top_p.or(Some(1.0)),
+            min_p: sampling.min_p.or(Some(0.0)),
+            repetition_penalty: sampling.repetition_penalty.or(Some(1.0)),
+            presence_penalty: sampling.presence_penalty.or(Some(0.0)),
+            frequency_penalty: sampling.frequency_penalty.or(Some(0.0)),
+        }
+    }
+
     pub fn sampling(&self) -> Sampling {
         let mut sampling = Sampling::default();
         sampling.temperature = self.temperature;

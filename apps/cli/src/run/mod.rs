@@ -5,13 +5,16 @@ mod interrupt;
 mod prompt;
 mod reply;
 
+use std::path::PathBuf;
+
 use clap::Args;
-use lockstep::{Engine, FinishReason, Message, OutputFormat, Request, Sampling};
+use lockstep::{Engine, FinishReason, Message, Sampling};
 
 use crate::{
     Error,
-    flags::{EngineFlags, Given, SamplingFlags},
+    flags::{EngineFlags, ReplyFlags, SamplingFlags},
     output,
+    receipt::{self, Receipt},
 };
 use interrupt::{Ends, Interrupt};
 
@@ -29,84 +32,41 @@ pub struct Run {
     /// What is left of a prompt that was not quoted.
     #[arg(hide = true)]
     stray: Vec<String>,
+    /// Save what `lockstep verify` needs to check the reply on any device; implies --exact
+    #[arg(long, value_name = "FILE", help_heading = None)]
+    receipt: Option<PathBuf>,
     #[command(flatten)]
     reply: ReplyFlags,
     #[command(flatten)]
     sampling: SamplingFlags,
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Reply")]
-struct ReplyFlags {
-    /// Instructions for the model
-    #[arg(long, value_name = "TEXT", conflicts_with = "raw", allow_hyphen_values = true)]
-    system: Option<String>,
-    /// Continue the prompt as plain text, with no chat template
-    #[arg(long)]
-    raw: bool,
-    /// Makes a sampled reply repeatable [default: drawn at random, and reported]
-    #[arg(long, value_name = "N", value_parser = parse_seed, allow_negative_numbers = true)]
-    seed: Option<u64>,
-    /// End the reply after this many tokens [default: when the context is full]
-    #[arg(long, value_name = "N")]
-    max_tokens: Option<usize>,
-    /// Let no stop token or stop string end the reply within this many tokens
-    #[arg(long, value_name = "N", default_value_t)]
-    min_tokens: usize,
-    /// End the reply just before this text; repeatable
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    stop: Vec<String>,
-    /// Carry on past the model's end-of-sequence tokens
-    #[arg(long)]
-    ignore_eos: bool,
-    /// Answer without thinking first, if the model is one that thinks
-    #[arg(long, conflicts_with = "raw")]
-    no_thinking: bool,
-    /// End the model's thinking after this many tokens
-    #[arg(long, value_name = "N", conflicts_with_all = ["raw", "no_thinking"])]
-    thinking_budget: Option<usize>,
-    /// Answer with JSON that fits this schema, given as JSON text
-    #[arg(long, value_name = "SCHEMA", value_parser = parse_schema)]
-    json_schema: Option<OutputFormat>,
-    /// Answer with text that this matches in full
-    #[arg(long, conflicts_with = "json_schema", allow_hyphen_values = true)]
-    regex: Option<String>,
-    /// Add an amount from -100 to 100 to a token's logit; repeatable
-    #[arg(long, value_name = "ID=AMOUNT", value_parser = parse_bias)]
-    logit_bias: Vec<(u32, f32)>,
-}
-
-/// Both readings of 64 bits are taken, as the server takes them.
-fn parse_seed(text: &str) -> Result<u64, &'static str> {
-    text.parse().or_else(|_| text.parse().map(i64::cast_unsigned)).or(Err("write a whole number of 64 bits"))
-}
-
-fn parse_schema(text: &str) -> Result<OutputFormat, String> {
-    text.parse()
-        .map(OutputFormat::json_schema)
-        .map_err(|cause| format!("give the JSON itself, not a file's name ({cause})"))
-}
-
-fn parse_bias(text: &str) -> Result<(u32, f32), &'static str> {
-    let parsed = text.split_once('=').and_then(|(id, amount)| id.parse().ok().zip(amount.parse().ok()));
-    parsed.ok_or("write a token id and an amount, such as 42=-5")
-}
-
 impl Run {
-    pub fn execute(self) -> Result<(), Error> {
+    pub fn execute(mut self) -> Result<(), Error> {
         if let (Some(first), [second, ..]) = (&self.prompt, &self.stray[..]) {
             let whole = format!("{first} {}", self.stray.join(" "));
             return Err(Error::Usage(format!("unexpected argument '{second}'; put the prompt in quotes: {whole:?}")));
         }
         let prompt = prompt::read(self.prompt)?;
-        let speaker = Speaker::new(self.engine.load(self.sampling.sampling())?, self.reply)?;
+        if self.receipt.is_some() && prompt.is_none() {
+            return Err(Error::Usage("--receipt is for one reply, and not for a chat; give a prompt".into()));
+        }
+        self.receipt.iter().try_for_each(|path| receipt::check_writable(path))?;
+        self.engine.exact |= self.receipt.is_some();
+        let mut speaker = Speaker::new(self.engine.load(self.sampling.sampling())?, self.reply)?;
         let Some(prompt) = prompt else {
             return chat::converse(&speaker, &Interrupt::listen(Ends::Reply)?);
         };
-        match reply::stream(&speaker, &[Message::user(prompt)], &Interrupt::listen(Ends::Process)?)?.reason {
-            FinishReason::Cancelled => Err(Error::Interrupted),
-            _ => Ok(()),
+        let mut receipt = match self.receipt {
+            Some(path) => Some((speaker.begin_receipt(&self.engine, &prompt)?, path)),
+            None => None,
+        };
+        let record = receipt.as_mut().map(|(receipt, _)| receipt);
+        let said = reply::stream(&speaker, &[Message::user(prompt)], &Interrupt::listen(Ends::Process)?, record)?;
+        if said.reason == FinishReason::Cancelled {
+            return Err(Error::Interrupted);
         }
+        Ok(receipt.map_or(Ok(()), |(receipt, path)| Receipt { text: said.text, ..receipt }.save(&path))?)
     }
 }
 
@@ -134,26 +94,27 @@ impl Speaker {
         Ok(Speaker { engine, flags, sampling })
     }
 
-    /// Asks for the turn after `turns`, which alternate and start with the user's.
-    fn request(&self, turns: &[Message]) -> Request {
-        let flags = &self.flags;
-        let request = if flags.raw {
-            let exchanges = turns.chunks(2).map(|exchange| exchange.iter().map(Message::text).collect::<String>());
-            Request::text(exchanges.collect::<Vec<_>>().join("\n"))
-        } else {
-            let chat = Request::chat(flags.system.iter().map(Message::system).chain(turns.iter().cloned()));
-            chat.given(flags.no_thinking.then_some(false), Request::thinking)
-                .given(flags.thinking_budget, Request::thinking_budget)
-        };
-        request
-            .given(flags.seed, Request::seed)
-            .given(flags.json_schema.clone().or(flags.regex.as_ref().map(OutputFormat::regex)), Request::format)
-            .sampling(self.sampling)
-            .max_tokens(flags.max_tokens.unwrap_or(usize::MAX))
-            .min_tokens(flags.min_tokens)
-            .stop(&flags.stop)
-            .ignore_eos(flags.ignore_eos)
-            .logit_bias(flags.logit_bias.iter().copied())
+    /// Settles all that chance or the clock would decide, and makes a receipt that has no reply yet.
+    fn begin_receipt(&mut self, flags: &EngineFlags, prompt: &str) -> Result<Receipt, Error> {
+        self.flags.seed.get_or_insert_with(|| fastrand::u32(..).into());
+        if !self.flags.raw {
+            self.flags.now.get_or_insert_with(|| chrono::Local::now().format("%Y-%m-%dT%H:%M:%S").to_string());
+        }
+        let (info, options) = (self.engine.info(), self.flags.clone());
+        let request = receipt::Asked { prompt: prompt.into(), options, sampling: SamplingFlags::all_of(self.sampling) };
+        Ok(Receipt {
+            version: receipt::VERSION,
+            model: info.model.clone(),
+            quantization: flags.quantization.map(|format| format.to_string()),
+            kv_cache_dtype: info.kv_cache_dtype.to_string(),
+            fingerprint: info.fingerprint.clone().unwrap_or_default(),
+            device: info.device.name.clone(),
+            prompt_tokens: self.engine.prompt_tokens(request.request())?,
+            request,
+            text: String::new(),
+            tokens: Vec::new(),
+            logit_hashes: Vec::new(),
+        })
     }
 
     fn uses_seed(&self) -> bool {

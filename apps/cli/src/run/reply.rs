@@ -8,7 +8,7 @@ use std::{
 use lockstep::{Event, Finish, FinishReason, Message, Reply};
 
 use super::{Speaker, interrupt::Interrupt};
-use crate::{Error, output, progress::Progress};
+use crate::{Error, output, progress::Progress, receipt::Receipt};
 
 /// A reply as far as it has come.
 pub struct Said {
@@ -23,12 +23,19 @@ struct Arrivals {
     last: Duration,
 }
 
-pub fn stream(speaker: &Speaker, turns: &[Message], interrupt: &Interrupt) -> Result<Said, Error> {
+/// Each token is added to `receipt`.
+pub fn stream(
+    speaker: &Speaker,
+    turns: &[Message],
+    interrupt: &Interrupt,
+    receipt: Option<&mut Receipt>,
+) -> Result<Said, Error> {
     let asked = Instant::now();
-    let (reply, _guard) = interrupt.submit(&speaker.engine, speaker.request(turns))?;
+    let request = speaker.flags.request(turns, speaker.sampling).logits(receipt.is_some());
+    let (reply, _guard) = interrupt.submit(&speaker.engine, request)?;
     let seed = speaker.uses_seed().then(|| reply.seed());
     let mut text = String::new();
-    let ended = print_events(reply, asked, &mut text);
+    let ended = print_events(reply, asked, &mut text, receipt);
     if !text.is_empty() && !text.ends_with('\n') {
         output::print("\n")?;
     }
@@ -44,12 +51,18 @@ pub fn stream(speaker: &Speaker, turns: &[Message], interrupt: &Interrupt) -> Re
     Ok(Said { text, reason: finish.reason })
 }
 
-fn print_events(reply: Reply, asked: Instant, text: &mut String) -> Result<(Finish, Option<Arrivals>), Error> {
+fn print_events(
+    reply: Reply,
+    asked: Instant,
+    text: &mut String,
+    mut receipt: Option<&mut Receipt>,
+) -> Result<(Finish, Option<Arrivals>), Error> {
     let (mut arrivals, mut progress, mut thought) = (None::<Arrivals>, Progress::default(), false);
     for event in reply {
         match event? {
             Event::Prefill(prefill) => progress.prefill(prefill),
-            Event::Token(_) => {
+            Event::Token(token) => {
+                receipt.iter_mut().for_each(|receipt| receipt.push(&token));
                 let last = asked.elapsed();
                 arrivals = Some(Arrivals { first: arrivals.map_or(last, |earlier| earlier.first), last });
             }

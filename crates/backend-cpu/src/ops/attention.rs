@@ -13,7 +13,7 @@ use std::ops::Range;
 use half::f16;
 use lockstep_core::{
     Heads, KvFormat, PAGE_TOKENS, PageId, Span, Step,
-    arithmetic::{BLOCK, LOWEST, SPLITS, round_operand, splits_at},
+    arithmetic::{BLOCK, LOWEST, SPLITS, flush, reciprocal, round_operand, splits_at},
 };
 
 use super::{
@@ -130,7 +130,7 @@ impl Attention<'_> {
                     for (index, query) in tile.clone().enumerate() {
                         let (row, head) = bundle.source(bundle.queries.start + query);
                         for (rounded, x) in rounded.iter_mut().zip(&self.queries.row(row)[head * width..]) {
-                            *rounded = round_operand(x * self.scale);
+                            *rounded = round_operand(flush(x * self.scale));
                         }
                         for (pair, &numbers) in rounded.as_chunks().0.iter().enumerate() {
                             operands[pair * tile.len() + index] = numbers;
@@ -212,15 +212,16 @@ impl Attention<'_> {
                     for (split, weight) in weights[..splits].iter().enumerate() {
                         total += weight * partial(split)[0][1];
                     }
-                    let (row, head) = bundle.source(query);
+                    let ((row, head), scale) = (bundle.source(query), simd.splat(reciprocal(total)));
                     // SAFETY: each head of each row is in one bundle.
                     let target = unsafe { self.output.columns(row, head * width, width) };
                     for (panel, target) in target.chunks_mut(LANES).enumerate() {
                         let mut sum = simd.splat(0.0);
                         for (split, &weight) in weights[..splits].iter().enumerate() {
-                            sum = simd.add(sum, simd.mul(simd.splat(weight), simd.load(&partial(split)[1 + panel])));
+                            let term = simd.mul(simd.splat(weight), simd.load(&partial(split)[1 + panel]));
+                            sum = simd.add(sum, simd.flush(term));
                         }
-                        let lanes = simd.store(simd.mul(sum, simd.splat(1.0 / total)));
+                        let lanes = simd.store(simd.flush(simd.mul(sum, scale)));
                         match <&mut Lanes>::try_from(&mut *target) {
                             Ok(whole) => *whole = lanes,
                             Err(_) => target.copy_from_slice(&lanes[..target.len()]),
@@ -342,8 +343,8 @@ impl<S: Simd> BlockOfTile<'_, S> {
             if self.block >= SPLITS {
                 for (row, sums) in tile.sums.iter_mut().enumerate() {
                     for (panel, sum) in sums.iter_mut().enumerate() {
-                        *sum = simd
-                            .mul(simd.load(&self.partials[row * length + 1 + first + panel]), simd.splat(decay[row]));
+                        let before = simd.load(&self.partials[row * length + 1 + first + panel]);
+                        *sum = simd.flush(simd.mul(before, simd.splat(decay[row])));
                     }
                 }
             }

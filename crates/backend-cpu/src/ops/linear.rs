@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use lockstep_core::{
     Epilogue,
-    arithmetic::{CHUNK, round_operand, segment_chunks},
+    arithmetic::{CHUNK, flush, round_operand, segment_chunks},
 };
 
 use super::{
@@ -237,6 +237,9 @@ fn finish_row(
     if let Some(bias) = bias {
         sums.iter_mut().zip(&bias[start..]).for_each(|(sum, bias)| *sum += bias);
     }
+    for sum in &mut *sums {
+        *sum = flush(*sum);
+    }
     let shrink = if matches!(epilogue, Epilogue::SiluGate) { 2 } else { 1 };
     let (start, length) = (start / shrink, sums.len() / shrink);
     // SAFETY: tasks that share a row have different panels, and so different columns.
@@ -251,7 +254,7 @@ fn finish_row(
         Epilogue::Add(other) => {
             let other = other.padded_row(row)[start..].as_chunks::<LANES>().0;
             for ((target, sums), other) in target.iter_mut().zip(sums).zip(other) {
-                *target = simd.store(simd.add(simd.load(sums), simd.load(other)));
+                *target = simd.store(simd.flush(simd.add(simd.load(sums), simd.load(other))));
             }
         }
         Epilogue::SiluGate => {

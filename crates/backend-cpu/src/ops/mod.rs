@@ -8,7 +8,14 @@ pub mod rowwise;
 pub mod sample;
 mod tile;
 
-use crate::{math::LANES, memory::Shared, pool::Pool, simd::Simd};
+use lockstep_core::arithmetic::ROW_LANES;
+
+use crate::{
+    math::{LANES, fold_lanes, larger},
+    memory::Shared,
+    pool::Pool,
+    simd::Simd,
+};
 
 /// The threads and the instruction set that kernels run on.
 pub struct Machine<S> {
@@ -77,28 +84,33 @@ impl<S: Simd> Machine<S> {
     }
 }
 
-/// Combines `term(x)` over a row in the fixed order of [`LANES`] lanes.
+/// Combines `term(x)` over a row in the fixed order of `N` lanes.
 #[inline(always)]
-fn reduce(row: &[f32], start: f32, term: impl Fn(f32) -> f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
-    let mut lanes = [start; LANES];
-    let (vectors, rest) = row.as_chunks::<LANES>();
-    for vector in vectors {
-        for lane in 0..LANES {
-            lanes[lane] = combine(lanes[lane], term(vector[lane]));
+fn reduce<const N: usize>(
+    row: &[f32],
+    start: f32,
+    term: impl Fn(f32) -> f32,
+    combine: impl Fn(f32, f32) -> f32,
+) -> f32 {
+    let mut lanes = [start; N];
+    let (runs, rest) = row.as_chunks::<N>();
+    for run in runs {
+        for lane in 0..N {
+            lanes[lane] = combine(lanes[lane], term(run[lane]));
         }
     }
     for (lane, &x) in lanes.iter_mut().zip(rest) {
         *lane = combine(*lane, term(x));
     }
-    crate::math::fold_lanes(lanes, combine)
+    fold_lanes(lanes, combine)
 }
 
 #[inline(always)]
 fn sum(row: &[f32], term: impl Fn(f32) -> f32) -> f32 {
-    reduce(row, 0.0, term, |a, b| a + b)
+    reduce::<ROW_LANES>(row, 0.0, term, |a, b| a + b)
 }
 
 #[inline(always)]
 fn maximum(row: &[f32]) -> f32 {
-    reduce(row, f32::MIN, |x| x, crate::math::larger)
+    reduce::<LANES>(row, f32::MIN, |x| x, larger)
 }

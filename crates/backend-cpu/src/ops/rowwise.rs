@@ -2,6 +2,7 @@
 
 use lockstep_core::{
     TokenId,
+    arithmetic::flush,
     kv::hadamard,
     quant::{BLOCK_TERMS, Quant},
 };
@@ -59,9 +60,9 @@ pub fn norm(machine: &mut Machine<impl Simd>, input: Input<'_>, gain: &[f32], ep
         #[inline(always)]
         |row, target| {
             let source = input.row(row);
-            let scale = 1.0 / (sum(source, |x| x * x) / source.len() as f32 + epsilon).sqrt();
+            let scale = math::norm_scale(sum(source, |x| x * x), source.len(), epsilon);
             for ((target, x), gain) in target.iter_mut().zip(source).zip(gain) {
-                *target = x * scale * gain;
+                *target = flush(x * scale * gain);
             }
         },
     );
@@ -69,7 +70,7 @@ pub fn norm(machine: &mut Machine<impl Simd>, input: Input<'_>, gain: &[f32], ep
 
 pub fn add(machine: &mut Machine<impl Simd>, a: Input<'_>, b: Input<'_>, output: Output<'_>) {
     machine.fill_rows(output, |row, target| {
-        target.iter_mut().zip(a.row(row).iter().zip(b.row(row))).for_each(|(target, (a, b))| *target = a + b);
+        target.iter_mut().zip(a.row(row).iter().zip(b.row(row))).for_each(|(target, (a, b))| *target = flush(a + b));
     });
 }
 
@@ -86,7 +87,7 @@ pub fn rotate_groups(machine: &mut Machine<impl Simd>, input: Input<'_>, output:
         #[inline(always)]
         |row, target| {
             for (target, &group) in target.as_chunks_mut().0.iter_mut().zip(input.row(row).as_chunks().0) {
-                *target = hadamard(group);
+                *target = hadamard(group).map(flush);
             }
         },
     );

@@ -1,12 +1,15 @@
-//! Draws, with no sort: cut-offs come from a radix selection and the token from a race (see `math::waiting_time`).
+//! Draws, with no sort: cut-offs come from a radix selection and the token from a race (see `math::pace`).
 
 use std::sync::OnceLock;
 
-use lockstep_core::{Choice, Draw, Drawn, Filters, Logprobs, NotFinite, Outcome, TokenId, arithmetic::LOWEST};
+use lockstep_core::{
+    Choice, Draw, Drawn, Filters, Logprobs, NotFinite, Outcome, TokenId,
+    arithmetic::{LOWEST, reciprocal},
+};
 
 use super::{Input, Machine, maximum, sum};
 use crate::{
-    math::{LANES, MASS_UNITS, exp, ln, mass_needed, uniform, waiting_time},
+    math::{LANES, MASS_UNITS, exp, ln, mass_needed, pace, uniform},
     simd::Simd,
 };
 
@@ -90,7 +93,7 @@ fn random(scores: &mut [f32], filters: &Filters, key: [u32; 2]) -> TokenId {
         floor = cut_off(weights, |_| 1, |_| filters.top_k);
     }
     if filters.top_p < 1.0 {
-        let unit = MASS_UNITS / sum(weights, |weight| if weight >= floor { weight } else { 0.0 });
+        let unit = MASS_UNITS * reciprocal(sum(weights, |weight| if weight >= floor { weight } else { 0.0 }));
         let mass = |weight: f32| if weight >= floor { (weight * unit) as u32 } else { 0 };
         floor = cut_off(weights, mass, |total| mass_needed(filters.top_p, total));
     }
@@ -100,7 +103,7 @@ fn random(scores: &mut [f32], filters: &Filters, key: [u32; 2]) -> TokenId {
     for (token, &weight) in (0..).map(TokenId).zip(weights) {
         // A waiting time is at least its uniform, so nearly every token loses before the logarithm.
         if weight >= floor && weight >= 0.99 * record * uniform(key, token) {
-            let pace = weight / waiting_time(uniform(key, token));
+            let pace = pace(weight, uniform(key, token));
             if pace > record {
                 (winner, record) = (token, pace);
             }

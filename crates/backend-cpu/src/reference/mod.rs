@@ -135,13 +135,13 @@ impl Interpreter {
                     let numbers = matrix.to_f32();
                     input.iter().map(|row| ops::linear(row, &numbers)).collect()
                 };
-                sums.into_iter().map(|sums| bias.as_ref().map(|bias| ops::add(&sums, bias)).unwrap_or(sums)).collect()
+                sums.iter().map(|sums| ops::add_bias(sums, bias.as_deref())).collect()
             }
             Op::Linear { .. } => return Err(DeviceError::Unsupported("a fused matrix product".into())),
             Op::Map(Map::Add(a, b)) => a.iter().zip(b).map(|(a, b)| ops::add(a, b)).collect(),
             Op::Map(Map::SiluGate(input)) => input.iter().map(|row| ops::silu_gate(row)).collect(),
             Op::Map(Map::Join(a, b)) => a.iter().zip(b).map(|(a, b)| [&a[..], b].concat()).collect(),
-            Op::Map(Map::Hadamard(input)) => input.iter().map(|row| ops::rotate_groups(row)).collect(),
+            Op::Map(Map::Hadamard(input)) => input.iter().map(|row| ops::hadamard_map(row)).collect(),
             Op::Rope { input, rotary, layer, gains } => {
                 let gains = gains.map(|gains| program[gains].to_f32());
                 let (heads, table) = (program[layer], &self.tables[rotary.index()]);

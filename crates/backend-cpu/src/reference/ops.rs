@@ -3,7 +3,10 @@
 use half::f16;
 use lockstep_core::{
     Heads, KvFormat, Matrix,
-    arithmetic::{BLOCK, CHUNK, LOWEST, SEGMENTS, SPLITS, round_operand, segment_blocks, segment_chunks, splits_at},
+    arithmetic::{
+        BLOCK, CHUNK, LOWEST, ROW_LANES, SEGMENTS, SPLITS, flush, reciprocal, round_operand, segment_blocks,
+        segment_chunks, splits_at,
+    },
     kv::hadamard,
     quant::{Operands, Quant},
 };
@@ -16,10 +19,10 @@ pub struct KeyValue {
     pub values: Vec<f32>,
 }
 
-/// Term `i` goes to lane `i % LANES`, and then the lanes are folded.
-pub fn lane_sum(terms: impl IntoIterator<Item = f32>) -> f32 {
-    let mut lanes = [0.0; LANES];
-    terms.into_iter().enumerate().for_each(|(i, term)| lanes[i % LANES] += term);
+/// Term `i` goes to lane `i % N`, and then the lanes are folded.
+pub fn lane_sum<const N: usize>(terms: impl IntoIterator<Item = f32>) -> f32 {
+    let mut lanes = [0.0; N];
+    terms.into_iter().enumerate().for_each(|(i, term)| lanes[i % N] += term);
     fold_lanes(lanes, |a, b| a + b)
 }
 
@@ -28,8 +31,8 @@ fn sum_in_order(terms: impl IntoIterator<Item = f32>) -> f32 {
 }
 
 pub fn norm(row: &[f32], gain: &[f32], epsilon: f32) -> Vec<f32> {
-    let scale = 1.0 / (lane_sum(row.iter().map(|x| x * x)) / row.len() as f32 + epsilon).sqrt();
-    row.iter().zip(gain).map(|(x, gain)| x * scale * gain).collect()
+    let scale = math::norm_scale(lane_sum::<ROW_LANES>(row.iter().map(|x| x * x)), row.len(), epsilon);
+    row.iter().zip(gain).map(|(x, gain)| flush(x * scale * gain)).collect()
 }
 
 pub fn linear(row: &[f32], matrix: &[f32]) -> Vec<f32> {
@@ -66,12 +69,21 @@ pub fn linear_quantised(row: &[f32], matrix: &Matrix, quant: Quant) -> Vec<f32> 
     (0..matrix.rows()).map(product).collect()
 }
 
-pub fn rotate_groups(row: &[f32]) -> Vec<f32> {
+/// Ends a product.
+pub fn add_bias(sums: &[f32], bias: Option<&[f32]>) -> Vec<f32> {
+    sums.iter().enumerate().map(|(output, &sum)| flush(bias.map_or(sum, |bias| sum + bias[output]))).collect()
+}
+
+pub fn hadamard_map(row: &[f32]) -> Vec<f32> {
+    rotate_groups(row).into_iter().map(flush).collect()
+}
+
+fn rotate_groups(row: &[f32]) -> Vec<f32> {
     row.as_chunks().0.iter().copied().flat_map(hadamard).collect()
 }
 
 pub fn add(a: &[f32], b: &[f32]) -> Vec<f32> {
-    a.iter().zip(b).map(|(a, b)| a + b).collect()
+    a.iter().zip(b).map(|(a, b)| flush(a + b)).collect()
 }
 
 pub fn silu_gate(row: &[f32]) -> Vec<f32> {
@@ -115,7 +127,7 @@ pub fn attention(queries: &[f32], heads: &Heads, scale: f32, context: &[&KeyValu
             .iter()
             .map(|entry| {
                 let terms = query.iter().zip(&entry.keys[shared * heads.key_width..]);
-                let score = sum_in_order(terms.map(|(q, k)| round_operand(q * scale) * k));
+                let score = sum_in_order(terms.map(|(q, k)| round_operand(flush(q * scale)) * k));
                 (score, &entry.values[shared * heads.value_width..][..heads.value_width])
             })
             .collect();
@@ -138,12 +150,12 @@ fn sum_split(entries: &[(f32, &[f32])], split: usize) -> Partial {
         let decay = exp(partial.highest - highest);
         let weights: Vec<f32> = block.iter().map(|&(score, _)| round_operand(exp(score - highest))).collect();
         partial.highest = highest;
-        partial.total = partial.total * decay + lane_sum(weights.iter().copied());
+        partial.total = partial.total * decay + lane_sum::<LANES>(weights.iter().copied());
         for (dimension, sum) in partial.sums.iter_mut().enumerate() {
             *sum = block
                 .iter()
                 .zip(&weights)
-                .fold(*sum * decay, |sum, ((_, value), weight)| sum + weight * value[dimension]);
+                .fold(flush(*sum * decay), |sum, ((_, value), weight)| sum + weight * value[dimension]);
         }
     }
     partial
@@ -151,8 +163,8 @@ fn sum_split(entries: &[(f32, &[f32])], split: usize) -> Partial {
 
 fn merge(partials: &[Partial]) -> Vec<f32> {
     let highest = partials.iter().fold(LOWEST, |highest, partial| larger(highest, partial.highest));
-    let combine =
-        |part: &dyn Fn(&Partial) -> f32| sum_in_order(partials.iter().map(|p| exp(p.highest - highest) * part(p)));
-    let scale = 1.0 / combine(&|partial| partial.total);
-    (0..partials[0].sums.len()).map(|dimension| combine(&|partial| partial.sums[dimension]) * scale).collect()
+    let weight = |partial: &Partial| exp(partial.highest - highest);
+    let scale = reciprocal(sum_in_order(partials.iter().map(|partial| weight(partial) * partial.total)));
+    let sum = |dimension: usize| sum_in_order(partials.iter().map(|p| flush(weight(p) * p.sums[dimension])));
+    (0..partials[0].sums.len()).map(|dimension| flush(sum(dimension) * scale)).collect()
 }

@@ -1,9 +1,12 @@
 //! A draw, by sorting.
 
-use lockstep_core::{Choice, Draw, Drawn, Filters, Logprobs, NotFinite, Outcome, TokenId, arithmetic::LOWEST};
+use lockstep_core::{
+    Choice, Draw, Drawn, Filters, Logprobs, NotFinite, Outcome, TokenId,
+    arithmetic::{LOWEST, ROW_LANES, reciprocal},
+};
 
 use super::ops::lane_sum;
-use crate::math::{MASS_UNITS, exp, ln, mass_needed, uniform, waiting_time};
+use crate::math::{MASS_UNITS, exp, ln, mass_needed, pace, uniform};
 
 pub fn draw(logits: &[f32], draw: &Draw) -> Outcome {
     if !logits.iter().all(|logit| logit.is_finite()) {
@@ -27,7 +30,7 @@ pub fn draw(logits: &[f32], draw: &Draw) -> Outcome {
     let logprobs = draw.logprobs.map(|count| {
         let order = ranked(logits);
         let highest = logits[order[0].index()];
-        let log_total = ln(lane_sum(logits.iter().map(|logit| exp(logit - highest))));
+        let log_total = ln(lane_sum::<ROW_LANES>(logits.iter().map(|logit| exp(logit - highest))));
         let logprob = |token: TokenId| (logits[token.index()] - highest) - log_total;
         let top = order.into_iter().take(count.into()).map(|token| (token, logprob(token))).collect();
         Logprobs { chosen: logprob(token), top }
@@ -54,7 +57,7 @@ fn random(scores: &[f32], filters: &Filters, key: [u32; 2]) -> TokenId {
         drop_below(&mut weights, floor);
     }
     if filters.top_p < 1.0 {
-        let unit = MASS_UNITS / lane_sum(weights.iter().copied());
+        let unit = MASS_UNITS * reciprocal(lane_sum::<ROW_LANES>(weights.iter().copied()));
         let mass = |weight: &f32| (weight * unit) as u32;
         let (needed, mut reached) = (mass_needed(filters.top_p, weights.iter().map(mass).sum()), 0);
         let floor = descending.iter().find(|weight| {
@@ -65,6 +68,6 @@ fn random(scores: &[f32], filters: &Filters, key: [u32; 2]) -> TokenId {
     }
     drop_below(&mut weights, filters.min_p);
 
-    let pace = |(token, weight)| weight / waiting_time(uniform(key, TokenId(token)));
+    let pace = |(token, weight)| pace(weight, uniform(key, TokenId(token)));
     ranked(&(0..).zip(weights).map(pace).collect::<Vec<f32>>())[0]
 }

@@ -15,6 +15,7 @@ mod x86;
 mod x86_words;
 
 use half::{bf16, f16, slice::HalfFloatSliceExt};
+use lockstep_core::arithmetic::flush;
 use portable::Portable;
 pub use words::{WithWords, Words};
 
@@ -72,6 +73,16 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
         let (a, b) = (self.store(a), self.store(b));
         self.load(&std::array::from_fn(|lane| larger(a[lane], b[lane])))
+    }
+
+    /// [`flush`], lane by lane.
+    #[inline(always)]
+    fn flush(self, vector: Self::Vector) -> Self::Vector {
+        let mut lanes = self.store(vector);
+        for lane in &mut lanes {
+            *lane = flush(*lane);
+        }
+        self.load(&lanes)
     }
 
     /// Adds the lanes in the order of [`fold_lanes`].

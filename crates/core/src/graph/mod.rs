@@ -4,7 +4,9 @@
 //! fuses, and plans scratch, so a backend only maps each node to kernels.
 
 mod balance;
+mod condition;
 mod cut;
+mod fingerprint;
 mod fuse;
 mod narrow;
 mod op;
@@ -138,6 +140,7 @@ impl Graph {
             return Err(GraphError::Shapes { op: "embed", fault: "a graph must begin by embedding its tokens".into() });
         };
         let vocabulary = self.weights[table.index()].rows();
+        self.weights = condition::condition(self.weights, &self.nodes);
         narrow::narrow(&mut self);
         fuse::fuse(&mut self.nodes, fusions);
         let (nodes, buffers) = scratch::plan(&self.nodes, &self.shapes);

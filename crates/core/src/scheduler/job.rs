@@ -1,8 +1,9 @@
 //! What the scheduler is asked to do, and what it reports back.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use crate::{Drawn, Filters, Mask, SequenceId, TokenId};
+use super::sampler::Sampler;
+use crate::{Draw, Drawn, Filters, Mask, SequenceId, TokenId};
 
 /// One sequence to generate. The caller has checked its token ids and the ranges of its settings.
 #[derive(Clone, Debug, Default)]
@@ -29,9 +30,24 @@ pub struct Job {
     pub salt: String,
     /// When to end it, however far it has come.
     pub deadline: Option<Duration>,
+    /// If there are any, the draws of the prompt's last tokens. See [`replaying`](Self::replaying).
+    pub draws: Arc<[Draw]>,
 }
 
 impl Job {
+    /// A job that takes `reply` as part of its prompt, and makes the draws that this one would have made on the way
+    /// through it, each under its mask. The last is reported as generated, and the others as scored.
+    pub fn replaying(mut self, reply: Vec<(TokenId, Option<Mask>)>) -> Job {
+        let (mut sampler, mut draws) = (Sampler::new(&self), Vec::new());
+        for (token, mask) in reply {
+            draws.push(sampler.draw(self.prompt.len(), mask));
+            sampler.record(token);
+            self.prompt.push(token);
+        }
+        self.prompt.pop();
+        Job { draws: draws.into(), max_tokens: 1, prompt_logprobs: None, mask: None, ..self }
+    }
+
     /// Whether a scheduler with this context would accept the job.
     pub fn check(&self, context: usize) -> Result<(), Refusal> {
         match self.prompt.len() {

@@ -33,6 +33,7 @@ pub use job::{Ending, Job, Refusal, Sampling, Update};
 use policy::Pace;
 pub use policy::Policy;
 use queue::Queue;
+pub(crate) use sampler::mix;
 use sequence::Sequence;
 pub use settings::Settings;
 use state::{Cache, Key};

@@ -3,14 +3,23 @@
 
 use std::collections::BTreeMap;
 
-use super::Sampling;
-use crate::{Adjustment, Choice, TokenId, arithmetic::LOWEST};
+use super::{Job, Sampling};
+use crate::{
+    Adjustment, Choice, Draw, Mask, TokenId,
+    arithmetic::{LOWEST, flush},
+};
 
 #[derive(Clone, Debug)]
 pub(super) struct Sampler {
     settings: Sampling,
     /// Every token whose logit is penalised or biased.
     marked: BTreeMap<TokenId, Mark>,
+    /// Sorted, and each once.
+    stop_tokens: Vec<TokenId>,
+    /// Stop tokens are banned until the sequence has this many tokens.
+    min_length: usize,
+    logprobs: Option<u8>,
+    pub logits: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,13 +30,22 @@ struct Mark {
 }
 
 impl Sampler {
-    pub fn new(settings: Sampling, prompt: &[TokenId]) -> Self {
+    pub fn new(job: &Job) -> Self {
+        let (settings, prompt) = (job.sampling.clone(), &job.prompt);
         let mut marked = BTreeMap::<TokenId, Mark>::new();
         if settings.repetition_penalty != 1.0 {
             prompt.iter().for_each(|&token| marked.entry(token).or_default().in_prompt = true);
         }
         settings.logit_bias.iter().for_each(|&(token, bias)| marked.entry(token).or_default().bias = bias);
-        Sampler { settings, marked }
+        let mut stop_tokens = job.stop_tokens.clone();
+        stop_tokens.sort_unstable();
+        stop_tokens.dedup();
+        let min_length = prompt.len().saturating_add(job.min_tokens);
+        Sampler { settings, marked, stop_tokens, min_length, logprobs: job.logprobs, logits: job.logits }
+    }
+
+    pub fn stops_at(&self, token: TokenId) -> bool {
+        self.stop_tokens.binary_search(&token).is_ok()
     }
 
     pub fn offset_seed(&mut self, offset: u64) {
@@ -41,16 +59,23 @@ impl Sampler {
         }
     }
 
-    /// How to choose the token that will stand at `position`.
-    pub fn choice(&self, position: usize) -> Choice {
+    /// The draw for the token that will stand at `position`.
+    pub fn draw(&self, position: usize, mask: Option<Mask>) -> Draw {
+        let must_stop =
+            |mask: &Mask| mask.count() == self.stop_tokens.iter().filter(|&&stop| mask.allows(stop)).count();
+        let may_stop = position >= self.min_length || mask.as_ref().is_some_and(must_stop);
+        let adjustments = self.adjustments(if may_stop { &[] } else { &self.stop_tokens });
+        Draw { choice: self.choice(position), adjustments, mask, logprobs: self.logprobs, logits: self.logits }
+    }
+
+    fn choice(&self, position: usize) -> Choice {
         self.settings.filters.map_or(Choice::Greedy, |filters| {
             let key = mix(mix(self.settings.seed) ^ position as u64);
             Choice::Random { filters, key: [key as u32, (key >> 32) as u32] }
         })
     }
 
-    /// `banned` is sorted, and holds each token once.
-    pub fn adjustments(&self, banned: &[TokenId]) -> Vec<Adjustment> {
+    fn adjustments(&self, banned: &[TokenId]) -> Vec<Adjustment> {
         if self.marked.is_empty() && banned.is_empty() {
             return Vec::new();
         }
@@ -63,13 +88,13 @@ impl Sampler {
         let Sampling { repetition_penalty, presence_penalty, frequency_penalty, .. } = self.settings;
         let factor = if mark.in_prompt || mark.generated > 0 { repetition_penalty } else { 1.0 };
         let presence = if mark.generated > 0 { presence_penalty } else { 0.0 };
-        let add = mark.bias - presence - frequency_penalty * mark.generated as f32;
+        let add = flush(mark.bias - presence - frequency_penalty * mark.generated as f32);
         Adjustment { token, if_positive: 1.0 / factor, if_negative: factor, add }
     }
 }
 
 /// One round of SplitMix64.
-pub(super) fn mix(x: u64) -> u64 {
+pub(crate) fn mix(x: u64) -> u64 {
     let x = x.wrapping_add(0x9e37_79b9_7f4a_7c15);
     let x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -89,7 +114,7 @@ mod tests {
             logit_bias: vec![(TokenId(3), 1.0), (TokenId(4), 100.0)],
             ..Sampling::default()
         };
-        let mut sampler = Sampler::new(settings, &[TokenId(1)]);
+        let mut sampler = Sampler::new(&Job { sampling: settings, prompt: vec![TokenId(1)], ..Job::default() });
         sampler.record(TokenId(2));
         sampler.record(TokenId(2));
         let adjustments = sampler.adjustments(&[TokenId(4)]);

@@ -3,7 +3,7 @@
 //! A token counts as known once its draw is planned. Until that step settles it is only on the device, and a span that
 //! ends with it is fed from there.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use smallvec::SmallVec;
 
@@ -44,23 +44,19 @@ pub(super) struct Sequence {
     prefilled: usize,
     /// The sequence ends when it has this many tokens.
     max_length: usize,
-    /// Stop tokens are banned until it has this many.
-    min_length: usize,
-    stop_tokens: Vec<TokenId>,
     sampler: Sampler,
-    logprobs: Option<u8>,
     prompt_logprobs: Option<u8>,
-    logits: bool,
+    /// [`Job::draws`].
+    draws: Arc<[Draw]>,
 }
 
 impl Sequence {
-    pub fn new(id: SequenceId, mut job: Job, context: usize, holding: Holding) -> Self {
+    pub fn new(id: SequenceId, job: Job, context: usize, holding: Holding) -> Self {
         let prompt_length = job.prompt.len();
-        let first_draw = if job.prompt_logprobs.is_some() { 0 } else { prompt_length - 1 };
-        job.stop_tokens.sort_unstable();
-        job.stop_tokens.dedup();
+        let first_draw = if job.prompt_logprobs.is_some() { 0 } else { prompt_length - job.draws.len().max(1) };
         Sequence {
             id,
+            sampler: Sampler::new(&job),
             planned: 0,
             holding,
             deadline: job.deadline,
@@ -75,13 +71,9 @@ impl Sequence {
             furthest: 0,
             prefilled: 0,
             max_length: prompt_length.saturating_add(job.max_tokens).min(context),
-            min_length: prompt_length.saturating_add(job.min_tokens),
-            stop_tokens: job.stop_tokens,
-            sampler: Sampler::new(job.sampling, &job.prompt),
             tokens: job.prompt,
-            logprobs: job.logprobs,
             prompt_logprobs: job.prompt_logprobs,
-            logits: job.logits,
+            draws: job.draws,
         }
     }
 
@@ -174,21 +166,14 @@ impl Sequence {
 
     /// The draw for the token at `position`.
     fn draw(&self, position: usize) -> Draw {
+        if !self.draws.is_empty() {
+            return self.draws[position + self.draws.len() - 1 - self.prompt_length].clone();
+        }
         if position < self.prompt_length {
             let choice = Choice::Given(self.tokens[position]);
-            return Draw { logprobs: self.prompt_logprobs, logits: self.logits, ..choice.into() };
+            return Draw { logprobs: self.prompt_logprobs, logits: self.sampler.logits, ..choice.into() };
         }
-        let must_stop =
-            |mask: &Mask| mask.count() == self.stop_tokens.iter().filter(|&&stop| mask.allows(stop)).count();
-        let may_stop = position >= self.min_length || self.mask.as_ref().is_some_and(must_stop);
-        let banned = if may_stop { &[] } else { &self.stop_tokens[..] };
-        Draw {
-            choice: self.sampler.choice(position),
-            adjustments: self.sampler.adjustments(banned),
-            mask: self.mask.clone(),
-            logprobs: self.logprobs,
-            logits: self.logits,
-        }
+        self.sampler.draw(position, self.mask.clone())
     }
 
     pub fn release(&mut self, cache: &mut Cache) {
@@ -232,7 +217,7 @@ impl Sequence {
         self.tokens.push(drawn.token);
         self.sampler.record(drawn.token);
         self.mask = None;
-        if self.stop_tokens.binary_search(&drawn.token).is_ok() {
+        if self.sampler.stops_at(drawn.token) {
             Some(Ending::StopToken)
         } else {
             (self.tokens.len() == self.max_length).then_some(Ending::Length)

@@ -4,6 +4,7 @@
 mod chat;
 mod checks;
 mod reading;
+mod replay;
 
 use std::{sync::Arc, time::Duration};
 
@@ -120,6 +121,7 @@ impl Preparer {
             logits: options.logits,
             salt: options.cache_salt.clone(),
             deadline: timeout.and_then(|timeout| now.checked_add(timeout)),
+            draws: Arc::default(),
         })
     }
 

@@ -114,9 +114,12 @@ impl<R: Route> Choices<R> {
     }
 
     fn envelope(&self, object: &str, choices: Vec<Value>, usage: Option<Value>) -> Value {
-        let Heading { id, created, model, .. } = &self.heading;
+        let Heading { id, created, model, engine } = &self.heading;
         let mut envelope =
             json!({"id": format!("{}-{id}", R::ID_PREFIX), "object": object, "created": created, "model": model});
+        if let Some(fingerprint) = &engine.info().fingerprint {
+            envelope["system_fingerprint"] = fingerprint.as_str().into();
+        }
         envelope["choices"] = choices.into();
         if let Some(usage) = usage {
             envelope["usage"] = usage;

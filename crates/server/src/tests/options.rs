@@ -37,6 +37,17 @@ fn each_sampling_field_reaches_the_engine() {
 }
 
 #[test]
+fn an_exact_model_gives_its_fingerprint() {
+    let exact = Running::named(builder(&fixture("llama")).exact(true).load().unwrap(), "tiny");
+    let fingerprint = json!(exact.engine.info().fingerprint.as_ref().unwrap());
+    for path in [CHAT, COMPLETIONS] {
+        assert_eq!(exact.ask(path, json!({})).json()["system_fingerprint"], fingerprint);
+        assert_eq!(exact.ask(path, json!({"stream": true})).events()[0]["system_fingerprint"], fingerprint);
+        assert_eq!(TINY.ask(path, json!({})).json().get("system_fingerprint"), None);
+    }
+}
+
+#[test]
 fn replies_end_where_they_are_told_to() {
     let cases = [
         (json!({"max_completion_tokens": 3}), 3, "length"),

@@ -14,6 +14,9 @@ use super::{json, methods};
 /// Leaves room for schemas nested over 30 deep, and fits a thread's default stack in a debug build.
 const RECURSION_LIMIT: usize = 250;
 
+/// A variable that stands in for the clock, so that a prompt can be made again on another day.
+const NOW: &str = "lockstep_now";
+
 /// The cause attached to an error by `raise_exception`.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -50,11 +53,18 @@ fn raise_exception(reason: &Value) -> Result<Value, Error> {
 }
 
 /// Formats the local time as Python formats a `datetime` that has no time zone.
-fn strftime_now(format: &str) -> Result<String, Error> {
+fn strftime_now(state: &State, format: &str) -> Result<String, Error> {
+    let now = match state.lookup(NOW).filter(|given| !given.is_undefined()) {
+        None => chrono::Local::now().naive_local(),
+        Some(given) => given
+            .as_str()
+            .and_then(|text| text.parse().ok())
+            .ok_or_else(|| invalid(format!("{NOW} must be a date and a time, such as 2026-01-31T12:00:00")))?,
+    };
     let pieces = format.split("%%").map(|piece| piece.replace("%f", "%6f").replace("%z", "").replace("%Z", ""));
     let translated = pieces.collect::<Vec<_>>().join("%%");
     let mut text = String::new();
-    write!(text, "{}", chrono::Local::now().format(&translated))
+    write!(text, "{}", now.and_utc().format(&translated))
         .map_err(|_| invalid(format!("strftime_now does not know the format {format:?}")))?;
     Ok(text)
 }

@@ -112,6 +112,10 @@ fn strftime_now_gives_the_local_date() {
     let before = today();
     let rendered = render("{{ strftime_now('%d %b %Y') }}", json!([]), json!({})).unwrap();
     assert!(rendered == before || rendered == today());
+
+    let at = |now| render("{{ strftime_now('%d %b %Y, %H') }}", json!([]), json!({"lockstep_now": now}));
+    assert_eq!(at("1999-12-31T23:59:00").unwrap(), "31 Dec 1999, 23");
+    assert!(at("noon").unwrap_err().to_string().contains("lockstep_now must be"));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Holds a plan's scores to the promises.
 
-use super::score::{Scored, Scores};
+use super::score::{self, Scored, Scores};
 use crate::{
     Bound,
     report::{Flip, PlanResult},
@@ -10,6 +10,7 @@ use crate::{
 pub enum Promise {
     Right,
     PlanInvariant,
+    DeviceInvariant,
 }
 
 /// The first draw that shows a promise to be broken.
@@ -27,7 +28,7 @@ impl Breach {
 
 /// The figures of a plan's line in the report.
 pub fn tally(scored: &[Scored], cpu: &Scores, bound: Bound) -> PlanResult {
-    let mut tally = PlanResult { bound: bound.mean_error, ..PlanResult::default() };
+    let mut tally = PlanResult { bound: bound.mean_error, hash: score::hash(scored), ..PlanResult::default() };
     let mut total = 0.0;
     for (place, found) in scored.iter().filter_map(|entry| Some((entry.place, entry.score?))) {
         let (expected, (sequence, position)) = (cpu[&place], place);
@@ -71,6 +72,18 @@ pub fn against_the_cpu(scored: &[Scored], cpu: &Scores, bound: Bound, mean_error
 
 /// Promise 2.
 pub fn against_itself(scored: &[Scored], own: &Scores) -> Option<Breach> {
-    let entry = scored.iter().find(|entry| entry.score.is_none_or(|found| found.digest != own[&entry.place].digest))?;
-    Some(Breach::at(entry, Promise::PlanInvariant, "the bits are not those that the recorded plan gave"))
+    Some(Breach::at(
+        other_bits(scored, own)?,
+        Promise::PlanInvariant,
+        "the bits are not those that the recorded plan gave",
+    ))
+}
+
+/// Promise 3.
+pub fn against_the_cpus_bits(scored: &[Scored], cpu: &Scores) -> Option<Breach> {
+    Some(Breach::at(other_bits(scored, cpu)?, Promise::DeviceInvariant, "the bits are not the CPU's"))
+}
+
+fn other_bits<'a>(scored: &'a [Scored], expected: &Scores) -> Option<&'a Scored> {
+    scored.iter().find(|entry| entry.score.is_none_or(|found| found.digest != expected[&entry.place].digest))
 }

@@ -1,14 +1,17 @@
 //! Plan replay: the same plans on every device, with the CPU's tokens forced.
 //!
 //! The recorded plan scores every position once, and holds the device to promise 1 against the CPU. Each random plan
-//! must then give the bits that the recorded one gave on that device, which is promise 2.
+//! must then give the bits that the recorded one gave on that device, which is promise 2. An exact device is
+//! held to promise 3 instead: the CPU's bits under every plan.
 
 mod judge;
 mod locate;
 mod record;
 mod score;
 
-use lockstep_core::{Choice, Device, Graph, Limits, TokenId};
+use std::collections::HashMap;
+
+use lockstep_core::{Device, Graph, Limits, TokenId};
 use lockstep_cpu::Cpu;
 
 use crate::{
@@ -46,17 +49,13 @@ pub struct Replay {
 impl Replay {
     /// Runs the subject on the CPU through the scheduler, and makes the plans.
     pub fn record(subject: Subject, settings: Settings) -> Result<Self, Error> {
-        let Recording { plan, sequences, prompts, scores, preemptions } =
+        let Recording { plan, sequences, scores, preemptions } =
             Recording::of(&subject, settings.tokens.unwrap_or(subject.default_tokens))?;
         // A sequence's last token is drawn and never run.
         let inputs: Vec<_> = sequences.iter().map(|tokens| tokens[..tokens.len() - 1].to_vec()).collect();
-        let draw = &|sequence: usize, at: usize| {
-            score::draw(if at + 1 < prompts[sequence] {
-                Choice::Given(sequences[sequence][at + 1])
-            } else {
-                Choice::Greedy
-            })
-        };
+        let draws: HashMap<_, _> =
+            plan.places().zip(plan.steps.iter().flat_map(|step| step.draws().cloned())).collect();
+        let draw = &|sequence, at| draws[&(sequence, at)].clone();
         let workload = Workload { sequences: &inputs, draw };
         let seeds = (0..settings.plans).map(|index| settings.seed.wrapping_add(index));
         let random = seeds.map(|seed| (format!("random {seed}"), workload.random(seed)));
@@ -111,6 +110,7 @@ impl Replay {
             let scored = score::run(&mut *executor, plan, &self.sequences)?;
             let tally = judge::tally(&scored, &self.expected, bound);
             let breach = match &own {
+                _ if arithmetic == Arithmetic::Exact => judge::against_the_cpus_bits(&scored, &self.expected),
                 None => judge::against_the_cpu(&scored, &self.expected, bound, tally.mean_error),
                 Some(own) => judge::against_itself(&scored, own),
             };
@@ -128,6 +128,7 @@ impl Replay {
         let (cpu, found) = (Cpu::default(), Side { device, steps: &plan.steps[..=step] });
         let (expected, sameness) = match promise {
             Promise::Right => (Side { device: &cpu, ..found }, Sameness::Within(bound.mean_error)),
+            Promise::DeviceInvariant => (Side { device: &cpu, ..found }, Sameness::Bits),
             Promise::PlanInvariant => (Side { device, steps: &self.plans[0].1.steps }, Sameness::Bits),
         };
         let origin = locate::origin(&self.graph, found, expected, sameness).unwrap_or_else(|failure| {

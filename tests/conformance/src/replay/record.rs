@@ -1,4 +1,4 @@
-//! Records what the real scheduler plans while the CPU generates greedily.
+//! Records what the real scheduler plans while the CPU generates: greedily, but for the last sequence.
 //!
 //! The pool holds the longest sequence and no more. That one's prompt stops short of its last page, so the others
 //! are admitted, and its reply reaches that page, so they are preempted, whatever the length.
@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use lockstep_core::{
-    Device, DeviceError, Executor, Limits, Outcome, PAGE_TOKENS, PageId, Step, TokenId,
-    scheduler::{Job, Scheduler, Settings},
+    Device, DeviceError, Executor, Filters, Limits, Outcome, PAGE_TOKENS, PageId, Step, TokenId,
+    scheduler::{Job, Sampling, Scheduler, Settings},
 };
 use lockstep_cpu::Cpu;
 
@@ -21,13 +21,13 @@ use crate::{
 const LEAST_TOKENS: usize = PAGE_TOKENS + 2;
 /// No multiple of a page, so that prompts share steps and some chunks end inside a page.
 const STEP_TOKENS: usize = 37;
+const FILTERS: Filters = Filters { temperature: 0.8, top_k: 100, top_p: 0.95, min_p: 0.01 };
 
 pub struct Recording {
     pub plan: Plan,
     /// Each prompt with its reply.
     pub sequences: Vec<Vec<TokenId>>,
-    /// The length of each prompt.
-    pub prompts: [usize; 3],
+
     pub scores: Scores,
     pub preemptions: u64,
 }
@@ -46,10 +46,20 @@ impl Recording {
 
         let mut scheduler = Scheduler::new(Settings { overlap: false, ..Settings::new(limits, prompts.len()) });
         let mut sequences: Vec<_> = (0..).zip(prompts).map(|(index, length)| prompt(subject, index, length)).collect();
-        for prompt in &sequences {
+        for (prompt, filters) in sequences.iter().zip([None, None, Some(FILTERS)]) {
             // The others must still be running when the longest has finished its prompt.
             let (prompt, max_tokens, top) = (prompt.clone(), context - longest + longest / PAGE_TOKENS + 1, Some(TOP));
-            let job = Job { prompt, max_tokens, logprobs: top, prompt_logprobs: top, logits: true, ..Job::default() };
+            let sampling =
+                Sampling { filters, repetition_penalty: filters.map_or(1.0, |_| 1.1), ..Sampling::default() };
+            let job = Job {
+                prompt,
+                sampling,
+                max_tokens,
+                logprobs: top,
+                prompt_logprobs: top,
+                logits: true,
+                ..Job::default()
+            };
             scheduler.add(job, 1, Duration::ZERO).expect("each prompt has tokens, and is shorter than the context");
         }
 
@@ -68,7 +78,7 @@ impl Recording {
         }
         // Devices get what a saved plan would give them, which shows that a step holds nothing but its data.
         let plan = serde_json::from_str(&serde_json::to_string(&Plan { steps, limits })?)?;
-        Ok(Recording { plan, sequences, prompts, scores, preemptions: scheduler.load().preemptions })
+        Ok(Recording { plan, sequences, scores, preemptions: scheduler.load().preemptions })
     }
 }
 

@@ -1,9 +1,6 @@
 //! What is kept of each draw. Rows of logits are too large to keep, so each leaves a digest of its bits.
 
-use std::{
-    collections::HashMap,
-    hash::{DefaultHasher, Hash, Hasher},
-};
+use std::collections::{BTreeMap, HashMap};
 
 use lockstep_core::{Choice, DeviceError, Draw, Drawn, Executor, TokenId};
 
@@ -23,7 +20,7 @@ pub struct Score {
     /// The log-probability of the token that comes next in the forced sequence.
     pub forced: f32,
     /// Of everything that the draw reported.
-    pub digest: u64,
+    pub digest: blake3::Hash,
 }
 
 /// One draw of a plan.
@@ -36,24 +33,25 @@ pub struct Scored {
 
 pub const TOP: u8 = 2;
 
-pub fn draw(choice: Choice) -> Draw {
-    Draw { logprobs: Some(TOP), logits: true, ..choice.into() }
-}
-
 impl Score {
     pub fn of(draw: &Draw, drawn: &Drawn, forced: TokenId) -> Option<Score> {
         let (logprobs, logits) = (drawn.logprobs.as_ref()?, drawn.logits.as_ref()?);
         let &[(first, highest), (_, second)] = logprobs.top.first_chunk()?;
-        let mut digest = DefaultHasher::new();
-        bits(drawn).hash(&mut digest);
+
         let score = Score {
             best: if draw.choice == Choice::Greedy { drawn.token } else { first },
             margin: highest - second,
             forced: logprobs.chosen + (logits.get(forced.index())? - logits.get(drawn.token.index())?),
-            digest: digest.finish(),
+            digest: blake3::hash(bytemuck::cast_slice(&bits(drawn))),
         };
         score.forced.is_finite().then_some(score)
     }
+}
+
+/// One name for all the bits of some draws, whatever their order.
+pub fn hash(scored: &[Scored]) -> String {
+    let digests: BTreeMap<_, _> = scored.iter().filter_map(|entry| Some((entry.place, entry.score?.digest))).collect();
+    blake3::hash(&digests.values().flat_map(blake3::Hash::as_bytes).copied().collect::<Vec<_>>()).to_hex()[..16].into()
 }
 
 pub fn run(executor: &mut dyn Executor, plan: &Plan, sequences: &[Vec<TokenId>]) -> Result<Vec<Scored>, DeviceError> {

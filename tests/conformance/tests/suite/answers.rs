@@ -107,7 +107,7 @@ fn check_tiny_models(device: Device, arithmetic: Arithmetic) {
 
 #[test]
 fn tiny_models_on_the_cpu() {
-    check_tiny_models(Device::Cpu, Arithmetic::Reference);
+    check_tiny_models(Device::Cpu, Arithmetic::Exact);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use lockstep_conformance::{Arithmetic, flow::Flow, ops::Case, table::Check};
-use lockstep_core::Device;
+use lockstep_core::{Device, Dtype};
 use lockstep_cpu::{Cpu, Isa, Reference};
 
 use crate::{cuda, gpu};
@@ -19,18 +19,28 @@ fn check(device: &dyn Device, checks: impl Iterator<Item = Check>, arithmetic: A
 fn every_instruction_set_gives_the_bits_of_the_reference() {
     for (isa, threads) in Isa::available().into_iter().chain([Isa::WIDE_TILES]).zip([3, 1, 2, 5].into_iter().cycle()) {
         let cpu = Cpu::default().with_isa(isa).with_threads(NonZeroUsize::new(threads).unwrap());
-        check(&cpu, Check::all(), Arithmetic::Reference);
+        check(&cpu, Check::all().chain(Check::exact()), Arithmetic::Exact);
     }
 }
 
 #[test]
-fn the_reference_passes_the_flows() {
-    check(&Reference, Flow::ALL.map(Check::Flow).into_iter(), Arithmetic::Reference);
+fn the_reference_passes_the_flows_and_the_self_test() {
+    check(&Reference, Flow::ALL.map(Check::Flow).into_iter().chain(Check::exact()), Arithmetic::Exact);
 }
 
 #[test]
+fn exact_wgpu_gives_the_bits_of_the_reference() {
+    check(&gpu().with_exact(true), Check::all().chain(Check::exact()), Arithmetic::Exact);
+}
+
+/// Only products with floats and attention are other shaders without it.
+#[test]
 fn wgpu_agrees_with_the_reference() {
-    check(&gpu(), Check::all(), Arithmetic::Rounded);
+    let cases = Check::all().filter(|check| match check {
+        Check::Op(Case::Linear { dtype, depth, .. }) => !matches!(dtype, Dtype::Quant(_)) && (72..600).contains(depth),
+        other => matches!(other, Check::Op(Case::Attention(_, [600 | 17, ..], _) | Case::Chain(_))),
+    });
+    check(&gpu(), cases, Arithmetic::Rounded);
 }
 
 /// With a budget of no work at all, every product and attention is cut into its smallest slices.
@@ -53,6 +63,13 @@ fn wgpu_passes_the_flows_across_banks() {
 fn cuda_agrees_in_the_blocks_of_a_long_prefill() {
     let cases = Check::all().filter(|check| matches!(check, Check::Op(Case::Linear { depth: 67..=2400, .. })));
     check(&cuda().shrunk(1), cases, Arithmetic::MatrixUnits);
+    let cases = Check::all().filter(|check| matches!(check, Check::Op(Case::Linear { depth: 67..=200, .. })));
+    check(&cuda().shrunk(1).with_exact(true), cases, Arithmetic::Exact);
+}
+
+#[test]
+fn exact_cuda_gives_the_bits_of_the_reference() {
+    check(&cuda().with_exact(true), Check::all().chain(Check::exact()), Arithmetic::Exact);
 }
 
 #[test]

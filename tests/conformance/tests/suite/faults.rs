@@ -10,8 +10,8 @@ use lockstep_conformance::{
     table::Check,
 };
 use lockstep_core::{
-    Capacity, Ceilings, Device, DeviceError, Drawn, Epilogue, Executor, Fusion, Graph, Limits, Op, Outcome, PageId,
-    Position, Program, SequenceId, Span, Step, TokenId,
+    Capacity, Ceilings, Device, DeviceError, Drawn, Epilogue, Executor, Fusion, Graph, KvFormat, Limits, Op, Outcome,
+    PageId, Position, Program, SequenceId, Span, Step, TokenId, self_test,
 };
 use lockstep_cpu::Cpu;
 use lockstep_models::Model;
@@ -157,6 +157,41 @@ fn one_bit_that_depends_on_the_plan_is_caught() {
     let (plan, mismatch) = mismatch(Subject::built_in().unwrap(), &Faulty { after, ..SOUND });
     let origin = mismatch.origin.unwrap();
     assert!(plan.starts_with("random") && (origin.layer, origin.op) == (Some(1), "attention"), "{plan}: {origin}");
+}
+
+#[test]
+fn one_bit_that_is_not_the_cpus_is_caught_if_it_must_be_exact() {
+    let after = |program: &Program, _: &Step, drawn: &mut Drawn| {
+        if program.layers().len() == 2 {
+            flip_last_bit(drawn);
+        }
+    };
+    let replay =
+        Replay::record(Subject::built_in().unwrap(), Settings { tokens: Some(20), seed: 0, plans: 1 }).unwrap();
+    let failure = |arithmetic| replay.check(&Faulty { after, ..SOUND }, arithmetic, |_| ()).pop().unwrap().mismatch;
+    assert!(failure(Arithmetic::Rounded).is_none());
+    let origin = failure(Arithmetic::Exact).unwrap().origin.unwrap();
+    assert_eq!((origin.layer, origin.op), (Some(1), "attention"));
+}
+
+#[test]
+fn the_self_test_names_the_op_with_a_wrong_bit() {
+    fn column<const AT: usize>(_: &Program, _: &Step, drawn: &mut Drawn) {
+        drawn.logits.iter_mut().for_each(|row| row[AT] = row[AT].next_up());
+    }
+    let logprob = |_: &Program, _: &Step, drawn: &mut Drawn| {
+        drawn.logprobs.iter_mut().for_each(|all| all.top[3].1 = all.top[3].1.next_up())
+    };
+    for (faulty, op) in [
+        (Faulty { after: column::<95>, ..SOUND }, "norm"),
+        (Faulty { after: column::<96>, ..SOUND }, "f16 product"),
+        (Faulty { after: column::<287>, ..SOUND }, "quantised product"),
+        (Faulty { after: column::<367>, ..SOUND }, "attention"),
+        (Faulty { after: logprob, ..SOUND }, "sampling"),
+    ] {
+        let refusal = self_test::check(&faulty, KvFormat::F16).unwrap_err().to_string();
+        assert!(refusal.starts_with(&format!("its {op} gives")), "{refusal}");
+    }
 }
 
 #[test]

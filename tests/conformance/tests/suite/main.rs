@@ -6,6 +6,7 @@
 
 mod answers;
 mod backends;
+mod exact;
 mod faults;
 mod guided;
 mod invariance;

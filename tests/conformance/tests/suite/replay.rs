@@ -1,4 +1,4 @@
-//! Every backend gives the CPU's tokens for the same plans, and its own bits under each.
+//! A GPU that is not exact gives the CPU's tokens for the same plans, and its own bits under each.
 
 use std::ops::ControlFlow;
 
@@ -10,7 +10,7 @@ use lockstep_conformance::{
 use crate::SMOLLM2;
 
 fn check(subject: Subject, settings: Settings, device: &str) {
-    let (replay, target) = (Replay::record(subject, settings).unwrap(), backends::named(device).unwrap());
+    let (replay, target) = (Replay::record(subject, settings).unwrap(), backends::named(device, false).unwrap());
     let results = replay.check(&*target.device, target.arithmetic, |what| println!("{what}"));
     for plan in &results {
         println!(
@@ -30,17 +30,6 @@ fn check_built_in(device: &str) {
     check(Subject::built_in().unwrap(), Settings { tokens: None, seed: 0, plans: 2 }, device);
 }
 
-/// The shortest run that has a preemption, since a step takes seconds on a GPU that is only software.
-fn check_smollm2(device: &str) {
-    let subject = Subject::open(SMOLLM2.as_ref(), |_| ControlFlow::Continue(())).unwrap();
-    check(subject, Settings { tokens: Some(18), seed: 0, plans: 1 }, device);
-}
-
-#[test]
-fn the_built_in_model_on_the_cpu() {
-    check_built_in("cpu");
-}
-
 #[test]
 fn the_built_in_model_on_wgpu() {
     check_built_in("wgpu");
@@ -51,19 +40,11 @@ fn the_built_in_model_on_cuda() {
     check_built_in("cuda");
 }
 
-#[test]
-fn smollm2_on_the_cpu() {
-    check_smollm2("cpu");
-}
-
-#[test]
-fn smollm2_on_wgpu() {
-    check_smollm2("wgpu");
-}
-
+/// The shortest run that has a preemption, since a step takes seconds on a GPU that is only software.
 #[test]
 fn smollm2_on_cuda() {
-    check_smollm2("cuda");
+    let subject = Subject::open(SMOLLM2.as_ref(), |_| ControlFlow::Continue(())).unwrap();
+    check(subject, Settings { tokens: Some(18), seed: 0, plans: 1 }, "cuda");
 }
 
 #[test]

@@ -1,0 +1,128 @@
+//! The file that `run --receipt` writes and `verify` reads. docs/exact.md describes it.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use lockstep::{Message, Request, Token};
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+use crate::flags::{ReplyFlags, SamplingFlags};
+
+/// Rises when a field goes or changes its meaning.
+pub const VERSION: u32 = 1;
+const MOST_MIB: u64 = 128;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Receipt {
+    pub version: u32,
+    pub model: String,
+    pub quantization: Option<String>,
+    pub kv_cache_dtype: String,
+    pub fingerprint: String,
+    /// Where it was made, for people to read.
+    pub device: String,
+    pub request: Asked,
+    pub text: String,
+    pub prompt_tokens: Vec<u32>,
+    pub tokens: Vec<u32>,
+    pub logit_hashes: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Asked {
+    pub prompt: String,
+    pub options: ReplyFlags,
+    pub sampling: SamplingFlags,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot write the receipt {}: {}", .0.display(), .1.kind())]
+    Write(PathBuf, io::Error),
+    #[error("cannot read the receipt {}: {}", .0.display(), .1)]
+    Read(PathBuf, io::Error),
+    #[error("{} is not a receipt: {}", .0.display(), .1)]
+    Malformed(PathBuf, String),
+    #[error("{} is a receipt of version {}, and this Lockstep reads up to {VERSION}; upgrade it", .0.display(), .1)]
+    Newer(PathBuf, u32),
+    #[error("the reply ended before its first token, so there is no receipt")]
+    NoTokens,
+}
+
+impl Asked {
+    pub fn request(&self) -> Request {
+        self.options.request(&[Message::user(&self.prompt)], self.sampling.sampling())
+    }
+}
+
+/// The first 8 bytes of the BLAKE3 hash of the logits behind a token, as little-endian f32.
+pub fn logit_hash(token: &Token) -> String {
+    let bytes: Vec<u8> = token.logits.iter().flatten().flat_map(|logit| logit.to_le_bytes()).collect();
+    blake3::hash(&bytes).to_hex()[..16].into()
+}
+
+/// Finds a wrong path before the reply is made, and not after.
+pub fn check_writable(path: &Path) -> Result<(), Error> {
+    draft(path).map(drop).map_err(|cause| Error::Write(path.into(), cause))
+}
+
+/// A file beside `path`, to take its place once it is whole.
+fn draft(path: &Path) -> io::Result<NamedTempFile> {
+    match fs::metadata(path) {
+        Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        // Renaming over a device or a pipe would replace it.
+        Ok(found) if !found.is_file() => Err(io::ErrorKind::Unsupported.into()),
+        _ => NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path)),
+    }
+}
+
+impl Receipt {
+    pub fn push(&mut self, token: &Token) {
+        self.tokens.push(token.id);
+        self.logit_hashes.push(logit_hash(token));
+    }
+
+    pub fn save(&self, path: &Path) -> Result<(), Error> {
+        if self.tokens.is_empty() {
+            return Err(Error::NoTokens);
+        }
+        let write = || {
+            let mut file = draft(path)?;
+            file.write_all((serde_json::to_string_pretty(self)? + "\n").as_bytes())?;
+            file.persist(path).map(drop).map_err(io::Error::from)
+        };
+        write().map_err(|cause| Error::Write(path.into(), cause))
+    }
+
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let malformed = |cause: &dyn ToString| Error::Malformed(path.into(), cause.to_string());
+        let mut bytes = Vec::new();
+        let read = File::open(path).and_then(|file| file.take((MOST_MIB << 20) + 1).read_to_end(&mut bytes));
+        if read.map_err(|cause| Error::Read(path.into(), cause))? as u64 > MOST_MIB << 20 {
+            return Err(malformed(&format!("it is over {MOST_MIB} MiB")));
+        }
+        let Versioned { version } = serde_json::from_slice(&bytes).map_err(|cause| malformed(&cause))?;
+        if version > VERSION {
+            return Err(Error::Newer(path.into(), version));
+        }
+        let receipt: Receipt = serde_json::from_slice(&bytes).map_err(|cause| malformed(&cause))?;
+        match (receipt.tokens.len(), receipt.logit_hashes.len()) {
+            _ if receipt.request.options.seed.is_none() => Err(malformed(&"it has no seed")),
+            (0, _) => Err(malformed(&"it has no tokens")),
+            (tokens, hashes) if tokens != hashes => {
+                Err(malformed(&format!("it has {tokens} tokens and {hashes} hashes")))
+            }
+            _ => Ok(receipt),
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Turns a request and an earlier reply to it into one job. The tokens are known, so every mask can be made beforehand.
+
+use std::{cell::RefCell, time::Duration};
+
+use lockstep_core::TokenId;
+
+use super::{Prepared, Preparer};
+use crate::{Error, Event, Request, guide::Guide};
+
+impl Preparer {
+    /// Also returns the reply's text.
+    pub fn replay(&self, request: Request, reply: &[u32], now: Duration) -> Result<(Prepared, String), Error> {
+        let Prepared { job, mut choices } = self.prepare(request, 1, now)?.remove(0);
+        let (mut output, mut guide) = choices.remove(0);
+        let (unread, text) = (output.clone(), RefCell::new(String::new()));
+        let keep = |event| {
+            if let Event::Text(more) = event {
+                *text.borrow_mut() += &more;
+            }
+        };
+
+        let reply = &reply[..reply.len().min(job.max_tokens)];
+        if reply.is_empty() {
+            return Err(Error::invalid("reply", "the reply has no tokens, or max_tokens allows none"));
+        }
+        if job.prompt.len() + reply.len() > self.context {
+            return Err(self.too_long("prompt", format!("{}, and its reply {},", job.prompt.len(), reply.len())));
+        }
+        let (mut script, mut mask) = (Vec::new(), job.mask.clone());
+        for token in reply.iter().copied().map(TokenId) {
+            let is_possible = token.index() < self.vocabulary && mask.as_ref().is_none_or(|mask| mask.allows(token));
+            script.push((token, mask));
+            if !is_possible || job.stop_tokens.contains(&token) {
+                break;
+            }
+            let was_thinking = output.is_thinking();
+            output.push(token, &keep);
+            if guide.accept(token, was_thinking)? || output.has_ended() {
+                break;
+            }
+            mask = guide.mask(output.is_thinking())?;
+        }
+        output.flush(&keep);
+        Ok((Prepared { job: job.replaying(script), choices: vec![(unread, Guide::default())] }, text.into_inner()))
+    }
+}
