@@ -25,7 +25,7 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
     for (var half = 0u; half < 2u; half++) {
         var quads: vec4<u32>;
         for (var quad = 0u; quad < 4u; quad++) {
-            let levels = vec4<i32>(round(input[8u * block + 4u * half + quad] * inverse));
+            let levels = vec4<i32>(round(pinned(input[8u * block + 4u * half + quad] * inverse)));
             quads[quad] = pack4xI8(levels);
             sums[half] += levels.x + levels.y + levels.z + levels.w;
         }

@@ -2,7 +2,7 @@
 // SPLITS, PAGE_TOKENS, TINY, LOWEST and EXACT.
 //
 // Compilers may fuse, regroup and factor float arithmetic, and do. So every result that another operation reads is
-// `pinned`, and nothing uses a division or a built-in function that rounds.
+// `pinned`, and nothing uses a division or a built-in function that approximates.
 //
 // Rows of a value are padded to whole chunks. What the padding holds is undefined, so readers mask it.
 

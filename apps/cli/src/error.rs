@@ -17,6 +17,10 @@ pub enum Error {
     Server(#[from] lockstep_server::Error),
     #[error(transparent)]
     Receipt(#[from] receipt::Error),
+    #[error("the receipt's model did not load, and --model says where it is on this machine: {0}")]
+    ReceiptsModel(lockstep::Error),
+    #[error("in the receipt's request, {0}")]
+    ReceiptsRequest(lockstep::Error),
     #[error(transparent)]
     Differs(#[from] Difference),
     #[error("{0}")]
@@ -79,6 +83,11 @@ impl Error {
             return ExitCode::from(INTERRUPTED);
         }
         output::note(format_args!("error: {self}"));
-        ExitCode::from(if matches!(self, Error::Usage(_)) { 2 } else { 1 })
+        ExitCode::from(match self {
+            Error::Usage(_) => 2,
+            Error::Differs(Difference::CutShort(_)) => 4,
+            Error::Differs(_) => 3,
+            _ => 1,
+        })
     }
 }

@@ -43,7 +43,7 @@ pub struct Asked {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot write the receipt {}: {}", .0.display(), .1.kind())]
+    #[error("cannot write the receipt {}: {}", .0.display(), .1)]
     Write(PathBuf, io::Error),
     #[error("cannot read the receipt {}: {}", .0.display(), .1)]
     Read(PathBuf, io::Error),
@@ -51,6 +51,8 @@ pub enum Error {
     Malformed(PathBuf, String),
     #[error("{} is a receipt of version {}, and this Lockstep reads up to {VERSION}; upgrade it", .0.display(), .1)]
     Newer(PathBuf, u32),
+    #[error("{} is there already and is no receipt; give --receipt another name", .0.display())]
+    Occupied(PathBuf),
     #[error("the reply ended before its first token, so there is no receipt")]
     NoTokens,
 }
@@ -67,19 +69,22 @@ pub fn logit_hash(token: &Token) -> String {
     blake3::hash(&bytes).to_hex()[..16].into()
 }
 
-/// Finds a wrong path before the reply is made, and not after.
+/// Finds a wrong path before the reply is made, and not after. Only a receipt or an empty file may be replaced.
 pub fn check_writable(path: &Path) -> Result<(), Error> {
+    if fs::metadata(path).is_ok_and(|found| !found.is_file() || found.len() > 0 && Receipt::open(path).is_err()) {
+        return Err(Error::Occupied(path.into()));
+    }
     draft(path).map(drop).map_err(|cause| Error::Write(path.into(), cause))
 }
 
-/// A file beside `path`, to take its place once it is whole.
-fn draft(path: &Path) -> io::Result<NamedTempFile> {
-    match fs::metadata(path) {
-        Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-        // Renaming over a device or a pipe would replace it.
-        Ok(found) if !found.is_file() => Err(io::ErrorKind::Unsupported.into()),
-        _ => NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path)),
+/// The file that `path` leads to, and a new one beside it to take its place once it is whole.
+fn draft(path: &Path) -> io::Result<(PathBuf, NamedTempFile)> {
+    if path.to_string_lossy().ends_with(std::path::is_separator) {
+        return Err(io::ErrorKind::IsADirectory.into());
     }
+    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let folder = fs::canonicalize(target.parent().unwrap_or(path))?;
+    Ok((target, NamedTempFile::new_in(folder)?))
 }
 
 impl Receipt {
@@ -93,9 +98,9 @@ impl Receipt {
             return Err(Error::NoTokens);
         }
         let write = || {
-            let mut file = draft(path)?;
+            let (target, mut file) = draft(path)?;
             file.write_all((serde_json::to_string_pretty(self)? + "\n").as_bytes())?;
-            file.persist(path).map(drop).map_err(io::Error::from)
+            file.persist(target).map(drop).map_err(io::Error::from)
         };
         write().map_err(|cause| Error::Write(path.into(), cause))
     }
@@ -116,8 +121,11 @@ impl Receipt {
             return Err(Error::Newer(path.into(), version));
         }
         let receipt: Receipt = serde_json::from_slice(&bytes).map_err(|cause| malformed(&cause))?;
+        if let Some(fault) = receipt.request.options.fault() {
+            return Err(malformed(&fault));
+        }
         match (receipt.tokens.len(), receipt.logit_hashes.len()) {
-            _ if receipt.request.options.seed.is_none() => Err(malformed(&"it has no seed")),
+            _ if version == 0 => Err(malformed(&"there is no version 0")),
             (0, _) => Err(malformed(&"it has no tokens")),
             (tokens, hashes) if tokens != hashes => {
                 Err(malformed(&format!("it has {tokens} tokens and {hashes} hashes")))

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use lockstep::{Device, Engine, EngineBuilder};
+use lockstep::{Device, Engine, EngineBuilder, ErrorKind};
 
 use crate::{
     Error,
@@ -34,10 +34,7 @@ pub struct Verify {
 /// The first thing that is not as a receipt says. Tokens count from 1.
 #[derive(Debug, thiserror::Error)]
 pub enum Difference {
-    #[error(
-        "the receipt's fingerprint is {saved}, and this model's is {found}, so the weights or the arithmetic differ; \
-         give the model that made it with --model"
-    )]
+    #[error("the receipt's fingerprint is {saved}, and this model's is {found}, so {}", blame(.saved, .found))]
     Fingerprint { saved: String, found: String },
     #[error("token {0} of the prompt differs: the request, the chat template or the tokenizer is not the receipt's")]
     Prompt(usize),
@@ -47,24 +44,46 @@ pub enum Difference {
     Logits { place: usize, token: String, saved: String, found: String },
     #[error("the tokens are right, but the receipt's text is not theirs, from byte {0}")]
     Text(usize),
+    #[error("all {0} tokens and their logits are right, but the reply is cut short: the request would have gone on")]
+    CutShort(usize),
+}
+
+fn blame(saved: &str, found: &str) -> &'static str {
+    if saved.split('_').next() == found.split('_').next() {
+        "the weights differ; give the model that made it with --model"
+    } else {
+        "the arithmetic differs; verify it with the Lockstep that made it"
+    }
 }
 
 impl Verify {
     pub fn execute(self) -> Result<(), Error> {
         let receipt = Receipt::open(&self.file)?;
         let mut progress = Progress::default();
+        let is_named = self.model.is_some();
         let builder = Engine::builder(self.model.unwrap_or_else(|| receipt.model.clone().into()))
             .exact(true)
             .device(self.device)
+            .max_model_len(receipt.prompt_tokens.len() + receipt.tokens.len())
             .on_download(move |download| progress.download(download))
             .kv_cache_dtype(receipt.kv_cache_dtype.parse()?)
             .given(receipt.quantization.as_deref().map(str::parse).transpose()?, EngineBuilder::quantization)
             .given(self.threads, EngineBuilder::threads)
             .given(self.max_num_batched_tokens, EngineBuilder::max_num_batched_tokens);
-        check(&flags::load(builder)?, &receipt)?;
+        let engine = flags::load(builder).map_err(|error| match error {
+            Error::Engine(cause) if !is_named && matches!(cause.kind(), ErrorKind::Model | ErrorKind::Download) => {
+                Error::ReceiptsModel(cause)
+            }
+            other => other,
+        })?;
+        check(&engine, &receipt).map_err(|error| match error {
+            Error::Engine(cause) if cause.field().is_some() => Error::ReceiptsRequest(cause),
+            other => other,
+        })?;
         let (tokens, fingerprint) = (receipt.tokens.len(), &receipt.fingerprint);
+        let (model, prompt) = (&receipt.model, receipt.request.prompt.chars().take(60).collect::<String>());
         output::print(&format!(
-            "Verified: all {tokens} tokens and their logits are the receipt's, under {fingerprint}\n"
+            "Verified: all {tokens} tokens and their logits, of {model:?} ({fingerprint}) for a prompt that begins {prompt:?}\n"
         ))
     }
 }
@@ -94,8 +113,11 @@ fn check(engine: &Engine, receipt: &Receipt) -> Result<(), Error> {
         };
         return Err(difference.into());
     }
-    first_difference(replay.text().as_bytes(), receipt.text.as_bytes())
-        .map_or(Ok(()), |index| Err(Difference::Text(index + 1).into()))
+    match first_difference(replay.text().as_bytes(), receipt.text.as_bytes()) {
+        Some(index) => Err(Difference::Text(index + 1).into()),
+        None if replay.is_whole() => Ok(()),
+        None => Err(Difference::CutShort(receipt.tokens.len()).into()),
+    }
 }
 
 fn first_difference<T: PartialEq>(a: &[T], b: &[T]) -> Option<usize> {

@@ -1,6 +1,6 @@
 //! Holds a device to known answers before it is trusted to be exact.
 //!
-//! One small graph has every kind of arithmetic, and joins the result of each into its logits. So a wrong last bit is
+//! One small graph has each op that rounds, and joins the result of each into its logits. So a wrong last bit is
 //! not rounded away by the next op, and its column names the op.
 
 use std::sync::Arc;

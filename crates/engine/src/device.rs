@@ -195,10 +195,7 @@ pub(crate) fn choose(wanted: Device, settings: Settings) -> Result<Chosen, Error
             break;
         }
     }
-    Err(Error::new(
-        ErrorKind::Device,
-        format!("{}; choose another --device, or leave out --exact", refusals.join("; ")),
-    ))
+    Err(Error::new(ErrorKind::Device, format!("{}; choose another --device", refusals.join("; "))))
 }
 
 #[cfg(test)]

@@ -98,8 +98,8 @@ impl Engine {
     pub fn replay(&self, request: Request, reply: &[u32]) -> Result<Replay, Error> {
         let arrival = self.worker.now();
         let places = self.queue.take(1)?;
-        let (prepared, text) = self.preparer.replay(alone(request)?, reply, arrival)?;
-        Ok(Replay { reply: self.start(prepared, places, arrival)?.remove(0), text })
+        let (prepared, text, is_whole) = self.preparer.replay(alone(request)?, reply, arrival)?;
+        Ok(Replay { reply: self.start(prepared, places, arrival)?.remove(0), text, is_whole })
     }
 
     fn start(

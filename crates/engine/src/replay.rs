@@ -11,12 +11,18 @@ use crate::{Error, Event, Reply, Token};
 pub struct Replay {
     pub(crate) reply: Reply,
     pub(crate) text: String,
+    pub(crate) is_whole: bool,
 }
 
 impl Replay {
     /// The answer that the earlier reply's tokens come to, as [`Completion::text`](crate::Completion::text) has it.
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    /// Whether those tokens reach the request's end: a stop token or string, a complete format, or `max_tokens`.
+    pub fn is_whole(&self) -> bool {
+        self.is_whole
     }
 }
 

@@ -72,6 +72,17 @@ fn parse_bias(text: &str) -> Result<(u32, f32), &'static str> {
 }
 
 impl ReplyFlags {
+    /// What the command line would have refused, and a request would silently ignore.
+    pub fn fault(&self) -> Option<&'static str> {
+        let faults = [
+            (self.raw && self.system.is_some(), "it has both raw and system"),
+            (self.json_schema.is_some() && self.regex.is_some(), "it has both json_schema and regex"),
+            (self.now.as_deref().is_some_and(|now| parse_time(now).is_err()), "its now is no time"),
+            (self.seed.is_none(), "it has no seed"),
+        ];
+        faults.into_iter().find_map(|(has, fault)| has.then_some(fault))
+    }
+
     /// Asks for the turn after `turns`, which alternate and start with the user's.
     pub fn request(&self, turns: &[Message], sampling: Sampling) -> Request {
         let request = if self.raw {

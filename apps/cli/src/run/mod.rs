@@ -5,7 +5,7 @@ mod interrupt;
 mod prompt;
 mod reply;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use lockstep::{Engine, FinishReason, Message, Sampling};
@@ -64,6 +64,7 @@ impl Run {
         let record = receipt.as_mut().map(|(receipt, _)| receipt);
         let said = reply::stream(&speaker, &[Message::user(prompt)], &Interrupt::listen(Ends::Process)?, record)?;
         if said.reason == FinishReason::Cancelled {
+            receipt.iter().for_each(|_| output::note("note: no receipt was written"));
             return Err(Error::Interrupted);
         }
         Ok(receipt.map_or(Ok(()), |(receipt, path)| Receipt { text: said.text, ..receipt }.save(&path))?)
@@ -104,7 +105,12 @@ impl Speaker {
         let request = receipt::Asked { prompt: prompt.into(), options, sampling: SamplingFlags::all_of(self.sampling) };
         Ok(Receipt {
             version: receipt::VERSION,
-            model: info.model.clone(),
+            // A folder such as `models/tiny` would otherwise be looked for on the hub, wherever it is missing.
+            model: if flags.model.exists() {
+                Path::new(".").join(&flags.model).display().to_string()
+            } else {
+                info.model.clone()
+            },
             quantization: flags.quantization.map(|format| format.to_string()),
             kv_cache_dtype: info.kv_cache_dtype.to_string(),
             fingerprint: info.fingerprint.clone().unwrap_or_default(),

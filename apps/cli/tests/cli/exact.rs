@@ -85,12 +85,15 @@ fn the_first_difference_is_named() {
         ("/request/options/max_tokens", json!(20), "token 21 of the reply differs"),
         ("/request/prompt", json!("Something else"), "of the prompt differs"),
         ("/text", json!("I never said that"), "text is not theirs"),
-        ("/fingerprint", json!("exact1_0"), "the weights or the arithmetic differ"),
+        ("/fingerprint", json!("exact2_0"), "the arithmetic differs"),
     ] {
-        verify_changed(|receipt| *receipt.pointer_mut(pointer).unwrap() = value).refused(expected);
+        let ended = verify_changed(|receipt| *receipt.pointer_mut(pointer).unwrap() = value).refused(expected);
+        assert_eq!(ended.code, Some(3));
     }
+    let longer = verify_changed(|receipt| receipt["request"]["options"]["max_tokens"] = json!(25));
+    assert_eq!(longer.refused("the reply is cut short").code, Some(4));
     let other = configured("config.json", json!({"rms_norm_eps": 0.01}));
-    verify_changed(|receipt| receipt["model"] = json!(other.path())).refused("the weights or the arithmetic differ");
+    verify_changed(|receipt| receipt["model"] = json!(other.path())).refused("the weights differ");
 }
 
 #[test]
@@ -103,14 +106,23 @@ fn what_is_no_receipt_is_refused() {
         ("/request/options/seed", json!(null), "it has no seed"),
         ("/request/options", json!({"seed": 1, "beams": 4}), "unknown field `beams`"),
         ("/request/sampling/top_p", json!(7), "must be from 0 to 1"),
+        ("/request/options/raw", json!(true), "both raw and system"),
+        ("/model", json!("./models/tiny"), "--model says where"),
         ("/kv_cache_dtype", json!("q3"), "not a type for the KV cache"),
     ] {
-        verify_changed(|receipt| *receipt.pointer_mut(pointer).unwrap() = value).refused(expected);
+        let ended = verify_changed(|receipt| *receipt.pointer_mut(pointer).unwrap() = value).refused(expected);
+        assert_eq!(ended.code, Some(1));
     }
     verify(&fixture("llama/model.safetensors"), "").finish().refused("is not a receipt");
     verify(&fixture("absent.json"), "").finish().refused("cannot read the receipt");
-    for path in [fixture("absent/receipt.json"), fixture("llama")] {
-        tiny("run", "Hello --receipt").arg(path).finish().refused("cannot write the receipt");
+    let model = altered(|_| ());
+    for (name, expected) in [
+        ("absent/receipt.json", "cannot write"),
+        ("new/", "cannot write"),
+        ("", "is no receipt"),
+        ("config.json", "is no receipt"),
+    ] {
+        tiny("run", "Hello --receipt").arg(model.path().join(name)).finish().refused(expected);
     }
 }
 

@@ -95,7 +95,7 @@ impl Ended {
             .filter(|line| !line.starts_with("Running on") && !line.ends_with(" launches"))
             .collect();
         assert!(matches!(lines[..], [line] if line.starts_with("error: ") && line.contains(expected)), "{self:?}");
-        assert!(matches!(self.code, Some(1 | 2)) && self.stdout.is_empty(), "{self:?}");
+        assert!(matches!(self.code, Some(1..=4)) && self.stdout.is_empty(), "{self:?}");
         self
     }
 }

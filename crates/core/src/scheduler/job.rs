@@ -2,8 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::sampler::Sampler;
-use crate::{Draw, Drawn, Filters, Mask, SequenceId, TokenId};
+use crate::{Drawn, Filters, Mask, SequenceId, TokenId};
 
 /// One sequence to generate. The caller has checked its token ids and the ranges of its settings.
 #[derive(Clone, Debug, Default)]
@@ -30,22 +29,15 @@ pub struct Job {
     pub salt: String,
     /// When to end it, however far it has come.
     pub deadline: Option<Duration>,
-    /// If there are any, the draws of the prompt's last tokens. See [`replaying`](Self::replaying).
-    pub draws: Arc<[Draw]>,
+    /// If there are any, the prompt ends with all but the last token of an earlier reply, and these are the masks of that
+    /// reply's tokens. Each gets the draw that it had then. The last is reported as generated, and the others as scored.
+    pub replayed: Arc<[Option<Mask>]>,
 }
 
 impl Job {
-    /// A job that takes `reply` as part of its prompt, and makes the draws that this one would have made on the way
-    /// through it, each under its mask. The last is reported as generated, and the others as scored.
-    pub fn replaying(mut self, reply: Vec<(TokenId, Option<Mask>)>) -> Job {
-        let (mut sampler, mut draws) = (Sampler::new(&self), Vec::new());
-        for (token, mask) in reply {
-            draws.push(sampler.draw(self.prompt.len(), mask));
-            sampler.record(token);
-            self.prompt.push(token);
-        }
-        self.prompt.pop();
-        Job { draws: draws.into(), max_tokens: 1, prompt_logprobs: None, mask: None, ..self }
+    /// Tokens of the prompt that are no part of a replayed reply.
+    pub(super) fn own_prompt(&self) -> &[TokenId] {
+        &self.prompt[..self.prompt.len() - self.replayed.len().saturating_sub(1)]
     }
 
     /// Whether a scheduler with this context would accept the job.

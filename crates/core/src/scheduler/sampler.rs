@@ -31,7 +31,7 @@ struct Mark {
 
 impl Sampler {
     pub fn new(job: &Job) -> Self {
-        let (settings, prompt) = (job.sampling.clone(), &job.prompt);
+        let (settings, prompt) = (job.sampling.clone(), job.own_prompt());
         let mut marked = BTreeMap::<TokenId, Mark>::new();
         if settings.repetition_penalty != 1.0 {
             prompt.iter().for_each(|&token| marked.entry(token).or_default().in_prompt = true);

@@ -46,14 +46,14 @@ pub(super) struct Sequence {
     max_length: usize,
     sampler: Sampler,
     prompt_logprobs: Option<u8>,
-    /// [`Job::draws`].
-    draws: Arc<[Draw]>,
+    /// [`Job::replayed`].
+    replayed: Arc<[Option<Mask>]>,
 }
 
 impl Sequence {
     pub fn new(id: SequenceId, job: Job, context: usize, holding: Holding) -> Self {
         let prompt_length = job.prompt.len();
-        let first_draw = if job.prompt_logprobs.is_some() { 0 } else { prompt_length - job.draws.len().max(1) };
+        let first_draw = if job.prompt_logprobs.is_some() { 0 } else { job.own_prompt().len() - 1 };
         Sequence {
             id,
             sampler: Sampler::new(&job),
@@ -73,7 +73,7 @@ impl Sequence {
             max_length: prompt_length.saturating_add(job.max_tokens).min(context),
             tokens: job.prompt,
             prompt_logprobs: job.prompt_logprobs,
-            draws: job.draws,
+            replayed: job.replayed,
         }
     }
 
@@ -159,16 +159,26 @@ impl Sequence {
 
     /// Every earlier span has settled, so the penalties are known.
     pub fn fill_draws(&self, span: &mut Span) {
+        if !self.replayed.is_empty() {
+            return self.fill_replayed_draws(span);
+        }
         for (position, draw) in (self.next_outcome + 1..).zip(&mut span.draws) {
             *draw = self.draw(position);
         }
     }
 
+    /// A span has many, so the penalties are followed through the reply as far as each.
+    fn fill_replayed_draws(&self, span: &mut Span) {
+        let (mut sampler, start) = (self.sampler.clone(), self.prompt_length + 1 - self.replayed.len());
+        let mut recorded = start;
+        for (position, draw) in (self.next_outcome + 1..).zip(&mut span.draws) {
+            self.tokens[recorded..position].iter().for_each(|&token| sampler.record(token));
+            (*draw, recorded) = (sampler.draw(position, self.replayed[position - start].clone()), position);
+        }
+    }
+
     /// The draw for the token at `position`.
     fn draw(&self, position: usize) -> Draw {
-        if !self.draws.is_empty() {
-            return self.draws[position + self.draws.len() - 1 - self.prompt_length].clone();
-        }
         if position < self.prompt_length {
             let choice = Choice::Given(self.tokens[position]);
             return Draw { logprobs: self.prompt_logprobs, logits: self.sampler.logits, ..choice.into() };

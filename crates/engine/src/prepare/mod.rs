@@ -121,7 +121,7 @@ impl Preparer {
             logits: options.logits,
             salt: options.cache_salt.clone(),
             deadline: timeout.and_then(|timeout| now.checked_add(timeout)),
-            draws: Arc::default(),
+            replayed: Arc::default(),
         })
     }
 

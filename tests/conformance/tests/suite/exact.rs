@@ -14,6 +14,7 @@ use crate::{CUDA, MIXED, SMOLLM2, WGPU, fixture, tiny};
 
 const BUILT_IN_HASH: &str = "8d6fa4d1c5493e12";
 const MIXED_HASH: &str = "b283cb3e880f0a00";
+const MIXED_FINGERPRINT: &str = "exact1_46ee817d1739b907e4dcc6f87874eb9b";
 const SMOLLM2_HASH: &str = "31c66228c52e1f72";
 
 fn check(subject: Subject, settings: Settings, devices: &[&str], hash: &str) {
@@ -89,14 +90,14 @@ fn check_replies(device: Device) {
         let builder = tiny(MIXED, device).kv_cache_dtype(KvCacheDtype::Q8);
         builder.exact(true).max_num_batched_tokens(tokens).load().unwrap()
     });
-    assert_eq!(other.info().fingerprint.as_ref().unwrap(), cpu.info().fingerprint.as_ref().unwrap());
+    assert_eq!([&cpu, &other].map(|engine| engine.info().fingerprint.as_deref()), [Some(MIXED_FINGERPRINT); 2]);
     for request in requests() {
         let expected = complete(&cpu, request.clone());
         assert_eq!(complete(&other, request.clone()).tokens, expected.tokens);
 
         let ids: Vec<_> = expected.tokens.iter().map(|token| token.id).collect();
         let replay = other.replay(request, &ids).unwrap();
-        assert_eq!(replay.text(), expected.text);
+        assert_eq!((replay.text(), replay.is_whole()), (&*expected.text, true));
         assert_eq!(replay.map(Result::unwrap).collect::<Vec<_>>(), expected.tokens);
     }
 }

@@ -134,22 +134,20 @@ fn random_plans_change_no_bit_on_cuda() {
     check_random_plans(&cuda(), 1);
 }
 
-/// At 24 KiB a binding, the embedding, the head and the gated product are in pieces, and the cache in several banks.
+/// With such small bindings, the embedding, the head and the gated product are in pieces, and the cache in several banks.
 #[test]
 fn splitting_weights_and_cache_over_bindings_changes_no_bit_on_wgpu() {
-    [("llama", KvFormat::F16), (MIXED, KvFormat::Q4)].into_iter().for_each(|(name, cache)| check_split(name, cache));
+    check_split("llama", KvFormat::F16, 480, 24 << 10);
+    check_split(MIXED, KvFormat::Q4, 300, 40 << 10);
 }
 
-fn check_split(name: &str, cache: KvFormat) {
+fn check_split(name: &str, cache: KvFormat, longest: usize, binding_bytes: u64) {
     with_workload(name, cache, |graph, workload| {
-        let sequences: Vec<_> = workload
-            .sequences
-            .iter()
-            .map(|tokens| tokens[..tokens.len().min(if cache == KvFormat::F16 { 480 } else { 190 })].to_vec())
-            .collect();
+        let sequences: Vec<_> =
+            workload.sequences.iter().map(|tokens| tokens[..tokens.len().min(longest)].to_vec()).collect();
         let plan = Workload { sequences: &sequences, ..*workload }.chunked(2);
         let [whole, split] =
-            [gpu(), gpu().shrunk(24 << 10, f64::MAX)].map(|gpu| by_place(&gpu, graph, &plan, plan.limits));
+            [gpu(), gpu().shrunk(binding_bytes, f64::MAX)].map(|gpu| by_place(&gpu, graph, &plan, plan.limits));
         assert!(whole == split);
     });
 }
