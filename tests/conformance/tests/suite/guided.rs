@@ -62,7 +62,8 @@ fn check_masks(device: Device, count: u64) {
         _ => ask(seed).format(OutputFormat::json_schema(schema())).logit_bias([(EOS, 100.0)]),
     };
     let alone = tiny("llama", device).overlap(false).enable_prefix_caching(false).load().unwrap();
-    let crowded = tiny("llama", device).kv_cache_tokens(192).load().unwrap();
+    // Room for little more than one reply, so that preemption does not depend on when each request arrives.
+    let crowded = tiny("llama", device).kv_cache_tokens(96).load().unwrap();
     let replies: Vec<_> = (0..count).map(|seed| crowded.submit(request(seed)).unwrap()).collect();
     for (seed, reply) in (0..).zip(replies) {
         let reply = reply.complete().unwrap();
