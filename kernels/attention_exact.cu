@@ -88,7 +88,11 @@ INLINE void weigh(float2 (&sums)[QUERIES][PAIRS], const Staged& staged, u32 posi
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) attention_exact(const Step* step, const Attention attention) {
+// Left to choose, the assembler spills registers to fit more blocks on a multiprocessor.
+constexpr u32 RESIDENT_BLOCKS = PAIRS <= 2 ? 4 : 2;
+
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
+    attention_exact(const Step* step, const Attention attention) {
     extern __shared__ Staged shared[];
     Staged& staged = shared[0];
     Cache cache = attention.cache;

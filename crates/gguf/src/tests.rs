@@ -51,7 +51,7 @@ fn any_shard_opens_all_and_a_missing_one_is_named() {
 
     let folder = tempfile::tempdir().unwrap();
     for (name, expected) in
-        [(SHARDS[0], "llama3-00002-of-00002.gguf is missing"), ("renamed.gguf", "ends in -00001-of-00002.gguf")]
+        [(SHARDS[0], "llama3-00002-of-00002.gguf is missing"), ("renamed.gguf", "end in -00001-of-00002.gguf")]
     {
         fs::copy(fixture(SHARDS[0]), folder.path().join(name)).unwrap();
         let error = Gguf::open(&folder.path().join(name)).err().unwrap().to_string();
