@@ -10,8 +10,10 @@
 constexpr u32 THREADS = SEGMENTS * WARP;
 constexpr u32 TILES = 2;
 constexpr u32 SPAN_STAGES = SPAN_BLOCKS / 2;
-// Stages whose codes are fetched together. Many rows with two groups of steps leave registers for only half a span.
-constexpr u32 RUN = GROUPS > 1 && STEP_GROUPS > 1 ? SPAN_STAGES / 2 : SPAN_STAGES;
+// With many rows, these types leave registers for the codes of only half a span, and for the work of only one stage.
+constexpr bool IS_CROWDED = GROUPS > 1 && (STEP_GROUPS > 1 || (HAS_MINS && BITS > 4));
+// Stages whose codes are fetched together.
+constexpr u32 RUN = IS_CROWDED ? SPAN_STAGES / 2 : SPAN_STAGES;
 constexpr u32 SCALE_WORDS = (SPAN_BITS + 31) / 32;
 
 template <u32 count>
@@ -138,8 +140,9 @@ struct Patch {
         // Operands past the depth are zeros, and add nothing.
 #pragma unroll
         for (u32 stage = 0; stage < SPAN_STAGES; stage++) {
+            // The branch keeps the compiler from overlapping stages.
+            if (IS_CROWDED && stage > 0 && span * SPAN_STAGES + stage >= linear.stages) return;
             if (stage == RUN) {
-                if (span * SPAN_STAGES + stage >= linear.stages) return;
 #pragma unroll
                 for (u32 tile = 0; tile < TILES; tile++)
                     weights[tile].fetch_codes({linear.weights, linear.stages, first_tile + tile}, span, stage);
