@@ -7,6 +7,11 @@
 @group(1) @binding(0) var<storage, read> input: array<vec4<f32>>;
 @group(1) @binding(1) var<storage, read_write> operands: array<vec4<u32>>;
 
+// Ties go to even. `round` should do the same, but lavapipe's does not when its vectors are wider than the CPU's.
+fn nearest(x: vec4<f32>) -> vec4<i32> {
+    return bitcast<vec4<i32>>(pinned(x + 12582912.0)) - 0x4b400000;
+}
+
 @compute @workgroup_size(64)
 fn main(@builtin(global_invocation_id) id: vec3<u32>) {
     if id.x >= BLOCKS {
@@ -25,7 +30,7 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
     for (var half = 0u; half < 2u; half++) {
         var quads: vec4<u32>;
         for (var quad = 0u; quad < 4u; quad++) {
-            let levels = vec4<i32>(round(pinned(input[8u * block + 4u * half + quad] * inverse)));
+            let levels = nearest(pinned(input[8u * block + 4u * half + quad] * inverse));
             quads[quad] = pack4xI8(levels);
             sums[half] += levels.x + levels.y + levels.z + levels.w;
         }
