@@ -11,7 +11,7 @@ use tokenizers::{
     AddedToken, DecoderWrapper, SplitDelimiterBehavior,
     decoders::{self, byte_fallback::ByteFallback, fuse::Fuse, strip::Strip},
     models::bpe::{BPE, BpeBuilder, Merges, Vocab},
-    normalizers::{self, Prepend, Replace},
+    normalizers::{self, NFC, Prepend, Replace},
     pre_tokenizers::{
         self,
         byte_level::ByteLevel,
@@ -51,9 +51,10 @@ pub(crate) fn open(path: &Path) -> Result<(Tokenizer, Option<ChatTemplate>), Err
     let (build, first_roles): (fn(&_) -> _, &[_]) = match file.require::<String>("tokenizer.ggml.model")?.as_str() {
         "gpt2" => (Vocabulary::byte_level, &[]),
         "llama" => (Vocabulary::sentence_piece, &["unknown", "bos", "eos"]),
+        "gemma4" => (Vocabulary::gemma, &[]),
         other => {
             return Err(file
-                .unsupported(format!("{other:?} for key \"tokenizer.ggml.model\""), "gpt2 and llama")
+                .unsupported(format!("{other:?} for key \"tokenizer.ggml.model\""), "gpt2, llama and gemma4")
                 .into());
         }
     };
@@ -118,6 +119,19 @@ impl<'a> Vocabulary<'a> {
         self.tokens.iter().cloned().zip(0..).collect()
     }
 
+    fn merges(&self, ids: &Vocab) -> Result<Merges, Error> {
+        let pair = |merge: String| match merge.split_once(' ') {
+            Some((a, b)) if [a, b, &format!("{a}{b}")].iter().all(|&part| ids.contains_key(part)) => {
+                Ok((a.into(), b.into()))
+            }
+            _ => Err(self.file.damaged(format!(
+                "key {MERGES:?} has \"{:.80}\", which joins no two tokens",
+                merge.escape_debug().to_string()
+            ))),
+        };
+        Ok(self.file.require::<Vec<String>>(MERGES)?.into_iter().map(pair).collect::<Result<_, _>>()?)
+    }
+
     fn pipeline(
         &self,
         model: BpeBuilder,
@@ -140,16 +154,8 @@ impl<'a> Vocabulary<'a> {
             return Err(self.file.unsupported(format!("{what} (key {PRE_TOKENIZER:?})"), known).into());
         };
         let ids = self.ids();
-        let pair = |merge: String| match merge.split_once(' ') {
-            Some((a, b)) if [a, b, &format!("{a}{b}")].iter().all(|&part| ids.contains_key(part)) => {
-                Ok((a.into(), b.into()))
-            }
-            _ => Err(self.file.damaged(format!(
-                "key {MERGES:?} has \"{:.80}\", which joins no two tokens",
-                merge.escape_debug().to_string()
-            ))),
-        };
-        let merges = self.file.require::<Vec<String>>(MERGES)?.into_iter().map(pair).collect::<Result<Merges, _>>()?;
+        let merges = self.merges(&ids)?;
+        let composes = self.file.get("tokenizer.ggml.normalizer.nfc")?.unwrap_or(splitter.composes);
         let model = BPE::builder().vocab_and_merges(ids, merges).ignore_merges(splitter.whole_words);
         let pipeline = self.pipeline(model, |pipeline| {
             let split = |&pattern: &&str| {
@@ -161,6 +167,7 @@ impl<'a> Vocabulary<'a> {
                 .map(|pattern| Ok(split(pattern)?.into()))
                 .collect::<tokenizers::Result<Vec<_>>>()?;
             steps.push(ByteLevel::new(false, false, false).into());
+            pipeline.with_normalizer(composes.then_some(NFC))?;
             pipeline.with_pre_tokenizer(Some(pre_tokenizers::sequence::Sequence::new(steps)));
             pipeline.with_decoder(Some(ByteLevel::default()));
             Ok(())
@@ -184,11 +191,23 @@ impl<'a> Vocabulary<'a> {
             .filter(|(a, b)| ids.contains_key(*a) && ids.contains_key(*b))
             .map(|(a, b)| (a.into(), b.into()))
             .collect();
+        self.with_marked_spaces(ids, merges, true)
+    }
+
+    /// As SentencePiece, but with its merges listed.
+    fn gemma(&self) -> Result<Built, Error> {
+        let ids = self.ids();
+        let merges = self.merges(&ids)?;
+        self.with_marked_spaces(ids, merges, false)
+    }
+
+    /// A text is `prefixed` with a space or not, unless the file says.
+    fn with_marked_spaces(&self, ids: Vocab, merges: Merges, prefixed: bool) -> Result<Built, Error> {
         let mut model = BPE::builder().vocab_and_merges(ids, merges).byte_fallback(true).fuse_unk(true);
         if let Some(unknown) = self.kinds.iter().position(|&kind| kind == UNKNOWN) {
             model = model.unk_token(self.tokens[unknown].clone());
         }
-        let prefixed = self.file.get("tokenizer.ggml.add_space_prefix")?.unwrap_or(true);
+        let prefixed = self.file.get("tokenizer.ggml.add_space_prefix")?.unwrap_or(prefixed);
         let pipeline = self.pipeline(model, |pipeline| {
             let prefix = prefixed.then(|| Prepend::new("▁".into()).into());
             let marking = prefix.into_iter().chain([Replace::new(" ", "▁")?.into()]).collect();
