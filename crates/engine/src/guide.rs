@@ -1,5 +1,7 @@
 //! Narrows a reply's next token: to what its grammar allows, or to the tag that ends thinking once that is over budget.
 
+use std::collections::VecDeque;
+
 use lockstep_core::{Mask, TokenId};
 use lockstep_text::Matcher;
 
@@ -16,10 +18,10 @@ pub(crate) struct Guide {
 pub(crate) struct Budget {
     /// Tokens that thinking may still take.
     pub left: usize,
-    /// The tokens of the closing tag that are still to come, last first.
-    pub closing: Vec<TokenId>,
+    /// The tokens of the closing tag, next first. They go round, since a reply with channels can start another thought.
+    pub closing: VecDeque<TokenId>,
     pub logits: usize,
-    /// Whether the latest mask allowed only the last of `closing`.
+    /// Whether the latest mask allowed only the first of `closing`.
     pub forcing: bool,
 }
 
@@ -36,7 +38,7 @@ impl Guide {
         let mask = self.grammar.as_mut().map(allowed).transpose()?.map(|words| Mask(words.into()));
         let Some(budget) = self.budget.as_mut().filter(|budget| thinking && budget.left == 0) else { return Ok(mask) };
         // A grammar allows the tag anywhere in a thought but in the middle of a character.
-        let next = budget.closing.last().filter(|&&token| mask.as_ref().is_none_or(|mask| mask.allows(token)));
+        let next = budget.closing.front().filter(|&&token| mask.as_ref().is_none_or(|mask| mask.allows(token)));
         budget.forcing = next.is_some();
         Ok(next.map(|&token| Mask::of([token], budget.logits)).or(mask))
     }
@@ -45,7 +47,7 @@ impl Guide {
     pub fn accept(&mut self, token: TokenId, thinking: bool) -> Result<bool, Error> {
         if let Some(budget) = self.budget.as_mut().filter(|_| thinking) {
             budget.left = budget.left.saturating_sub(1);
-            budget.closing.pop_if(|_| budget.forcing);
+            budget.closing.rotate_left(usize::from(budget.forcing));
         }
         let Some((matcher, field)) = &mut self.grammar else { return Ok(false) };
         matcher.accept(token.0).map_err(|cause| Error::invalid(field, cause))

@@ -59,7 +59,9 @@ impl Preparer {
         let turn = Turn {
             dialect,
             start,
-            invites_thinking: thinking != Some(false) && chat.invites_thinking(&prompt),
+            // With channels the answer has a header of its own, so it is the budget that keeps thinking off.
+            invites_thinking: dialect.thinking.has_channels()
+                || (thinking != Some(false) && chat.invites_thinking(&prompt)),
             thinking_budget: if thinking == Some(false) { Some(0) } else { options.thinking_budget },
             tools: tools.into(),
             required: named.is_some() || options.tool_choice == ToolChoice::Required,

@@ -1,6 +1,6 @@
 //! How a request's replies are steered and read. It is set up once, for all of its prompts and choices.
 
-use lockstep_core::{Mask, TokenId};
+use lockstep_core::Mask;
 use lockstep_text::{Decoder, Grammar, ReplyParser, Start, StopMatcher};
 
 use super::{Preparer, chat::Turn};
@@ -44,7 +44,7 @@ impl Reading {
         }
         let markers = match turn {
             _ if guide.grammar.is_some() || tools.is_some() => preparer.markers.clone(),
-            Some(_) => preparer.tokenizer.special_ids([tags.open, tags.close]),
+            Some(_) => preparer.tokenizer.special_ids(tags.markers()),
             None => Vec::new(),
         };
         let calls = |turn: &Turn| Calls {
@@ -89,6 +89,6 @@ fn refusal(field: &'static str, cause: lockstep_text::Error) -> Error {
 fn budget(preparer: &Preparer, turn: &Turn) -> Result<Option<Budget>, Error> {
     let Some(left) = turn.thinking_budget else { return Ok(None) };
     let tag = preparer.encode("thinking_budget", turn.dialect.thinking.close, false)?;
-    let closing: Vec<TokenId> = preparer.known("thinking_budget", &tag)?.into_iter().rev().collect();
+    let closing = preparer.known("thinking_budget", &tag)?.into();
     Ok(Some(Budget { left, closing, logits: preparer.logits, forcing: false }))
 }

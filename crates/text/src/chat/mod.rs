@@ -1,12 +1,18 @@
 //! From a conversation with tools and thinking to a prompt, whatever the model's template can and cannot render.
 
+mod calls;
 mod dialect;
 mod history;
+pub(crate) mod tags;
+mod thinking;
 
 use serde_json::{Map, Value, json};
 
 use crate::{ChatTemplate, Error, Start};
-pub use dialect::{CallFormat, Dialect, ThinkingTags};
+pub use calls::CallFormat;
+pub use dialect::Dialect;
+pub(crate) use thinking::Frame;
+pub use thinking::ThinkingTags;
 
 /// Marks the end of a message that is to be continued. It has no space that a template could trim.
 const CUT: &str = "\u{f8ff}continue-here\u{f8ff}";
@@ -63,8 +69,12 @@ impl Chat {
             content.push_str(CUT);
             variables.insert("add_generation_prompt".into(), false.into());
         }
-        if self.dialect.lists_tools && !tools.is_empty() {
-            variables.insert("tools".into(), tools.iter().map(Tool::for_template).collect());
+        if let Some(name) = self.dialect.tools_variable.filter(|_| !tools.is_empty()) {
+            variables.insert(name.into(), tools.iter().map(Tool::for_template).collect());
+        }
+        // Harmony has no switch, so the model is asked for the least effort that it knows.
+        if self.dialect.thinking.has_channels() && variables.get("enable_thinking") == Some(&false.into()) {
+            variables.insert("reasoning_effort".into(), "low".into());
         }
         let mut prompt = self.template.render(&history::adapt(messages, tools, &self.dialect), &variables)?;
         if continues {
@@ -76,11 +86,12 @@ impl Chat {
 
     /// Where the reply to `prompt` starts. `begun` is the text of a message that it continues.
     pub fn start(&self, prompt: &str, begun: Option<&str>) -> Start {
-        let ThinkingTags { open, close } = self.dialect.thinking;
+        let ThinkingTags { open, close, frame } = self.dialect.thinking;
         match begun.filter(|text| !text.is_empty()) {
             Some(text) if text.trim_start().starts_with(open) && !text.contains(close) => Start::Thinking,
             Some(_) => Start::Answer,
             None if prompt.trim_end().ends_with(open) => Start::Thinking,
+            None if frame == Frame::Channels && prompt.ends_with(tags::harmony::MESSAGE) => Start::Answer,
             None => Start::Either,
         }
     }

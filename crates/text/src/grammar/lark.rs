@@ -8,7 +8,7 @@ use llguidance::{
 };
 use serde_json::{Value, json};
 
-use super::{Format, Grammar, calls, failure, gbnf, schema};
+use super::{Format, Grammar, calls, failure, gbnf, harmony, schema};
 use crate::{Error, Start};
 
 /// Between JSON's tokens: a space, or a new line and its indent. A weak model would otherwise pad without end.
@@ -20,6 +20,7 @@ const MOST_LINES: usize = 2000;
 #[derive(Default)]
 pub(super) struct Lark {
     rules: Vec<String>,
+    shared: Vec<&'static str>,
     parts: Vec<GrammarWithLexer>,
 }
 
@@ -28,6 +29,23 @@ impl Lark {
     pub fn rule(&mut self, options: &str, body: &str) -> String {
         let name = format!("rule{}", self.rules.len());
         self.rules.push(format!("{name}{options}: {body}"));
+        name
+    }
+
+    /// Adds a rule that may refer to itself by `name`, unless it is already there.
+    pub fn shared(&mut self, name: &'static str, body: impl FnOnce(&mut Self) -> String) -> String {
+        if !self.shared.contains(&name) {
+            self.shared.push(name);
+            let body = body(self);
+            self.rules.push(format!("{name}: {body}"));
+        }
+        name.into()
+    }
+
+    /// Any text that is not empty and has no `tag` in it.
+    pub fn without(&mut self, tag: &str) -> String {
+        let name = format!("TEXT{}", self.rules.len());
+        self.rules.push(format!("{name}: /(?s:.+)/ & ~(/(?s:.*)/ {} /(?s:.*)/)", literal(tag)));
         name
     }
 
@@ -87,11 +105,25 @@ pub(super) fn compose(grammar: &Grammar<'_>) -> Result<TopLevelGrammar, Error> {
     let mut lark = Lark::default();
     let format = grammar.format.map(|format| lark.format(format)).transpose()?;
     let answer = match grammar.calls {
+        rules if grammar.thinking.has_channels() => {
+            let calls = rules.map(|rules| calls::any_one(&mut lark, &rules)).transpose()?;
+            harmony::answer(
+                &mut lark,
+                grammar.start,
+                format,
+                calls.as_deref(),
+                rules.is_some_and(|rules| rules.required),
+            )
+        }
         Some(rules) => calls::answer(&mut lark, &rules, format)?,
         None => format.unwrap_or_else(|| "/(?s:.+)/?".into()),
     };
-    // The parser drops two newlines, so an answer that may start with one must come after both.
-    let padding = if matches!(grammar.format, None | Some(Format::Json(_))) { r"/\n{1,2}/?" } else { r#""\n\n""# };
+    let padding = match grammar.format {
+        _ if grammar.thinking.has_channels() => harmony::next_message(),
+        None | Some(Format::Json(_)) => r"/\n{1,2}/?".into(),
+        // The parser drops two newlines, so an answer that may start with one must come after both.
+        Some(_) => literal("\n\n"),
+    };
     let thought = |lark: &mut Lark| format!("{} {padding}", lark.until(grammar.thinking.close));
     let thinking = match grammar.start {
         Start::Answer => String::new(),

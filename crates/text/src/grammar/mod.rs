@@ -5,6 +5,8 @@
 mod calls;
 mod compiler;
 mod gbnf;
+mod gemma;
+mod harmony;
 mod lark;
 mod schema;
 mod vocabulary;

@@ -3,10 +3,12 @@
 use serde_json::{Map, Value, json};
 
 use super::failure;
-use crate::Error;
+use crate::{Error, Tool};
 
 /// In all of a schema. The compiler's time grows with the square of each.
 const LIMITS: [(&str, usize); 2] = [("properties", 2000), ("patternProperties", 32)];
+/// Each part of a schema that has a reference gets its own copy of the definitions.
+const MOST_COPIED_BYTES: usize = 1 << 20;
 /// The greatest whole number that every JSON reader holds exactly.
 const GREATEST: i64 = 1 << 53;
 /// These say what a string is for, and any string will do.
@@ -65,6 +67,37 @@ fn simplify(keywords: &mut Map<String, Value>) {
         {
             *bound = edge.into();
         }
+    }
+}
+
+/// What the `$ref` of `schema` points to.
+pub(super) fn referred<'a>(schema: &Value, root: &'a Value) -> Option<&'a Value> {
+    root.pointer(schema["$ref"].as_str()?.strip_prefix('#')?)
+}
+
+/// Makes schemas of their own from parts of a tool's.
+pub(super) struct Excerpts<'a> {
+    tool: &'a Tool,
+    copied: usize,
+}
+
+impl<'a> Excerpts<'a> {
+    pub fn of(tool: &'a Tool) -> Self {
+        Excerpts { tool, copied: 0 }
+    }
+
+    pub fn alone(&mut self, part: &Value) -> Result<Value, Error> {
+        let (mut whole, root) = (json!({"allOf": [part]}), &self.tool.parameters);
+        if part.to_string().contains(r#""$ref""#) {
+            for key in ["$defs", "definitions"].into_iter().filter(|key| root[key].is_object()) {
+                whole[key] = root[key].clone();
+            }
+            self.copied += whole.to_string().len();
+        }
+        if self.copied > MOST_COPIED_BYTES {
+            return Err(failure(format!("the parameters of {} refer to too much", self.tool.name)));
+        }
+        Ok(whole)
     }
 }
 

@@ -1,11 +1,12 @@
 //! The rules for the parameters of a call in Qwen's XML form. A string there is bare, so it is either one of a list or
 //! free; any other value is JSON.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     failure,
     lark::{Lark, literal},
+    schema::{Excerpts, referred},
 };
 use crate::{Error, Tool};
 
@@ -13,8 +14,6 @@ const END: &str = "\n</parameter>\n";
 /// References and unions are followed this deep, and a union has at most so many cases.
 const MOST_HOPS: usize = 3;
 const MOST_CASES: usize = 16;
-/// Each parameter that has a reference gets its own copy of the definitions.
-const MOST_COPIED_BYTES: usize = 1 << 20;
 
 /// In any order, and with any values.
 pub(super) fn any_parameters(lark: &mut Lark) -> String {
@@ -23,7 +22,7 @@ pub(super) fn any_parameters(lark: &mut Lark) -> String {
 
 /// In the schema's order.
 pub(super) fn parameters(lark: &mut Lark, tool: &Tool) -> Result<String, Error> {
-    let (root, mut body, mut copied) = (&tool.parameters, String::new(), 0);
+    let (root, mut body, mut excerpts) = (&tool.parameters, String::new(), Excerpts::of(tool));
     let object = referred(root, root).unwrap_or(root);
     if let Some(keyword) = ["$ref", "allOf", "anyOf", "oneOf"].into_iter().find(|&key| !object[key].is_null()) {
         return Err(failure(format!("this model's calls cannot be held to the {keyword} at the top of {}", tool.name)));
@@ -32,7 +31,7 @@ pub(super) fn parameters(lark: &mut Lark, tool: &Tool) -> Result<String, Error> 
         let (mut cases, mut options) = (Vec::new(), Vec::new());
         collect_cases(schema, root, MOST_HOPS, &mut cases);
         for case in cases {
-            options.push(value(lark, tool, case, &mut copied)?);
+            options.push(value(lark, tool, case, &mut excerpts)?);
         }
         let required = object["required"].as_array().is_some_and(|keys| keys.iter().any(|known| known == key));
         let head = literal(&format!("<parameter={key}>\n"));
@@ -41,7 +40,7 @@ pub(super) fn parameters(lark: &mut Lark, tool: &Tool) -> Result<String, Error> 
     Ok(body)
 }
 
-fn value(lark: &mut Lark, tool: &Tool, schema: &Value, copied: &mut usize) -> Result<String, Error> {
+fn value(lark: &mut Lark, tool: &Tool, schema: &Value, excerpts: &mut Excerpts<'_>) -> Result<String, Error> {
     let listed: Vec<_> = schema["enum"].as_array().into_iter().flatten().chain(schema.get("const")).collect();
     if listed.iter().any(|value| value.is_string()) {
         let spell = |value: &Value| literal(&(value.as_str().map_or_else(|| value.to_string(), String::from) + END));
@@ -58,21 +57,7 @@ fn value(lark: &mut Lark, tool: &Tool, schema: &Value, copied: &mut usize) -> Re
             None => Ok(format!(r#"{} "\n""#, lark.until("</parameter>"))),
         };
     }
-    let mut whole = json!({"allOf": [schema]});
-    if schema.to_string().contains(r#""$ref""#) {
-        for key in ["$defs", "definitions"].into_iter().filter(|key| tool.parameters[key].is_object()) {
-            whole[key] = tool.parameters[key].clone();
-        }
-        *copied += whole.to_string().len();
-    }
-    if *copied > MOST_COPIED_BYTES {
-        return Err(failure(format!("the parameters of {} refer to too much", tool.name)));
-    }
-    Ok(format!("{} {}", lark.json(&whole, !tool.strict)?, literal(END)))
-}
-
-fn referred<'a>(schema: &Value, root: &'a Value) -> Option<&'a Value> {
-    root.pointer(schema["$ref"].as_str()?.strip_prefix('#')?)
+    Ok(format!("{} {}", lark.json(&excerpts.alone(schema)?, !tool.strict)?, literal(END)))
 }
 
 /// The schemas that a value may fit any one of.

@@ -2,11 +2,12 @@
 
 use std::{mem::take, sync::Arc};
 
-use super::{Part, Parts, Progress, is_name, json::JsonCall, release, xml::XmlCall};
-use crate::{CallFormat, Tool};
+use super::{Part, Parts, Progress, gemma::GemmaCall, is_name, json::JsonCall, release, xml::XmlCall};
+use crate::{CallFormat, Tool, chat::tags::deepseek};
 
-const CLOSER: &str = "</tool_call>";
 const FUNCTION: &str = "<function=";
+/// Room for the longest name and the syntax around it.
+const MOST_HEAD_BYTES: usize = 256;
 
 #[derive(Clone, Debug)]
 pub(super) struct Calls {
@@ -28,10 +29,11 @@ enum State {
     Text,
     /// Before, between or after calls, with the start of a tag.
     Syntax(String),
-    /// Mistral's `NAME[ARGS]`, so far.
-    Name(String),
+    /// What stands between an opener and the arguments, in a format that has the name there.
+    Head(String),
     Json(JsonCall),
     Xml(XmlCall),
+    Gemma(GemmaCall),
 }
 
 impl Calls {
@@ -53,14 +55,16 @@ impl Calls {
                 let word = format!("{word}{character}");
                 (self.syntax(word), false)
             }
-            State::Name(name) if character == '{' => {
-                let name = take(name);
-                self.name(name.split('[').next().unwrap_or("").trim_end(), parts)
+            State::Head(head) if character == '{' => {
+                let head = take(head);
+                self.open_arguments(&head, parts)
             }
-            State::Name(name) => {
-                name.push(character);
-                (if is_name(name.trim_end()) { Progress::Taken } else { Progress::Refused }, false)
+            State::Head(head) => {
+                head.push(character);
+                let may_name = head.len() <= MOST_HEAD_BYTES && (self.format.is_deepseek() || is_name(head.trim_end()));
+                (if may_name { Progress::Taken } else { Progress::Refused }, false)
             }
+            State::Gemma(call) => (call.push(character, parts), true),
             State::Json(call) => (call.push(character, parts), call.is_named()),
             State::Xml(call) => (call.push(character, parts), call.is_named()),
         };
@@ -82,8 +86,10 @@ impl Calls {
     }
 
     pub fn finish(&mut self, parts: &mut Parts) {
-        if let State::Xml(call) = &mut self.state {
-            call.cut_off(parts);
+        match &mut self.state {
+            State::Xml(call) => call.cut_off(parts),
+            State::Gemma(call) => call.cut_off(parts),
+            _ => {}
         }
         parts.add(Part::Text(take(&mut self.held)));
     }
@@ -100,7 +106,8 @@ impl Calls {
     }
 
     fn syntax(&mut self, word: String) -> Progress {
-        let (openers, open) = (self.format.openers(), self.open);
+        let (openers, closers, open) = (self.format.openers(), self.format.closers(), self.open);
+        let has_head = self.format.is_mistral() || self.format.is_deepseek() || self.format == CallFormat::Gemma;
         self.state = State::Syntax(String::new());
         match word.as_str() {
             "{" if open => {
@@ -114,15 +121,15 @@ impl Calls {
             _ if openers.contains(&word.as_str()) => (self.open, self.trailing) = (true, false),
             "[" if open && self.format != CallFormat::Llama3 => self.skip(),
             "," | ";" if open && self.trailing => self.skip(),
-            "]" | CLOSER if self.trailing => {
+            _ if self.trailing && (word == "]" || closers.contains(&word.as_str())) => {
                 self.open = false;
                 self.skip();
             }
             _ if word.trim().is_empty() => self.skip(),
-            _ if openers.iter().chain(&[CLOSER, FUNCTION]).any(|tag| tag.starts_with(&word) && *tag != word) => {
+            _ if openers.iter().chain(closers).chain(&[FUNCTION]).any(|tag| tag.starts_with(&word) && *tag != word) => {
                 self.state = State::Syntax(word)
             }
-            _ if open && !self.trailing && self.format.is_mistral() && is_name(&word) => self.state = State::Name(word),
+            _ if open && !self.trailing && has_head && is_name(&word) => self.state = State::Head(word),
             _ => return Progress::Refused,
         }
         Progress::Taken
@@ -134,8 +141,26 @@ impl Calls {
         }
     }
 
-    fn name(&mut self, name: &str, parts: &mut Parts) -> (Progress, bool) {
-        (self.state, self.open) = (State::Json(JsonCall::in_arguments(name, parts)), false);
+    fn open_arguments(&mut self, head: &str, parts: &mut Parts) -> (Progress, bool) {
+        let Some(name) = name_in(head, self.format).map(str::trim).filter(|name| is_name(name)) else {
+            return (Progress::Refused, false);
+        };
+        self.open = false;
+        self.state = match self.format {
+            CallFormat::Gemma => State::Gemma(GemmaCall::new(name, parts)),
+            _ => State::Json(JsonCall::in_arguments(name, parts)),
+        };
         (Progress::Taken, true)
+    }
+}
+
+fn name_in(head: &str, format: CallFormat) -> Option<&str> {
+    match format {
+        CallFormat::Gemma => head.strip_prefix("call:"),
+        CallFormat::DeepSeekFenced | CallFormat::DeepSeek => match head.trim_end().split_once(deepseek::SEPARATOR)? {
+            (name, "") => Some(name),
+            (_, fenced) => fenced.split("```").next(),
+        },
+        _ => head.split('[').next(),
     }
 }

@@ -4,14 +4,19 @@
 //! call and never gets as far as a name comes out as text, unchanged.
 
 mod calls;
+mod channels;
+mod gemma;
 mod json;
 mod thinking;
 mod xml;
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use crate::{CallFormat, ThinkingTags, Tool};
 use calls::Calls;
+use channels::Channels;
 use thinking::Thinking;
 
 /// More whitespace than this is not held back in case a tag follows it.
@@ -35,7 +40,7 @@ pub enum Part {
 pub enum Start {
     /// In a thinking block that the prompt opened.
     Thinking,
-    /// In its answer, where thinking tags are only text.
+    /// In its answer, where thinking tags are only text. With channels, that is past a header.
     Answer,
     /// In its answer, unless the first thing that it does is to open a thinking block.
     Either,
@@ -43,53 +48,81 @@ pub enum Start {
 
 /// The parser of one reply.
 #[derive(Clone, Debug)]
-pub struct ReplyParser {
-    thinking: Thinking,
-    calls: Option<Calls>,
+pub struct ReplyParser(Layout);
+
+#[derive(Clone, Debug)]
+enum Layout {
+    /// A thinking block, and then an answer with calls in it.
+    Tagged {
+        thinking: Thinking,
+        calls: Option<Calls>,
+    },
+    Channels(Channels),
 }
 
 impl ReplyParser {
     /// Calls are looked for only if a format and tools are given.
     pub fn new(start: Start, tags: ThinkingTags, tools: Option<(CallFormat, Arc<[Tool]>)>) -> Self {
-        ReplyParser {
-            thinking: Thinking::new(start, tags),
-            calls: tools.map(|(format, tools)| Calls::new(format, tools)),
+        if tags.has_channels() {
+            return ReplyParser(Layout::Channels(Channels::new(start, tools.is_some())));
         }
+        let calls = tools.map(|(format, tools)| Calls::new(format, tools));
+        ReplyParser(Layout::Tagged { thinking: Thinking::new(start, tags), calls })
     }
 
     /// An answer that has a format is either calls from its start, or text to its end.
     pub fn with_format(mut self, has_format: bool) -> Self {
-        self.calls.iter_mut().filter(|_| has_format).for_each(Calls::only_at_start);
+        match &mut self.0 {
+            _ if !has_format => {}
+            Layout::Tagged { thinking, calls } => {
+                thinking.expect_bare_answer();
+                calls.iter_mut().for_each(Calls::only_at_start);
+            }
+            Layout::Channels(channels) => channels.expect_format(),
+        }
         self
     }
 
     /// Whether the text so far ends in a thinking block.
     pub fn is_thinking(&self) -> bool {
-        self.thinking.is_inside()
+        match &self.0 {
+            Layout::Tagged { thinking, .. } => thinking.is_inside(),
+            Layout::Channels(channels) => channels.is_thinking(),
+        }
     }
 
     /// The parts that `text` settles.
     pub fn push(&mut self, text: &str) -> Vec<Part> {
         let (mut parts, mut answer) = (Parts::default(), String::new());
-        text.chars().for_each(|character| self.thinking.push(character, &mut parts, &mut answer));
-        self.answer(&answer, &mut parts);
+        match &mut self.0 {
+            Layout::Tagged { thinking, calls } => {
+                text.chars().for_each(|character| thinking.push(character, &mut parts, &mut answer));
+                sort_answer(answer, calls, &mut parts);
+            }
+            Layout::Channels(channels) => text.chars().for_each(|character| channels.push(character, &mut parts)),
+        }
         parts.0
     }
 
     /// Ends the reply and releases what was held. A call that was cut off keeps its unfinished arguments.
     pub fn finish(&mut self) -> Vec<Part> {
         let (mut parts, mut answer) = (Parts::default(), String::new());
-        self.thinking.finish(&mut parts, &mut answer);
-        self.answer(&answer, &mut parts);
-        self.calls.iter_mut().for_each(|calls| calls.finish(&mut parts));
+        match &mut self.0 {
+            Layout::Tagged { thinking, calls } => {
+                thinking.finish(&mut parts, &mut answer);
+                sort_answer(answer, calls, &mut parts);
+                calls.iter_mut().for_each(|calls| calls.finish(&mut parts));
+            }
+            Layout::Channels(channels) => channels.finish(&mut parts),
+        }
         parts.0
     }
+}
 
-    fn answer(&mut self, text: &str, parts: &mut Parts) {
-        match &mut self.calls {
-            Some(calls) => text.chars().for_each(|character| calls.push(character, parts)),
-            None => parts.add(Part::Text(text.into())),
-        }
+fn sort_answer(text: String, calls: &mut Option<Calls>, parts: &mut Parts) {
+    match calls {
+        Some(calls) => text.chars().for_each(|character| calls.push(character, parts)),
+        None => parts.add(Part::Text(text)),
     }
 }
 
@@ -129,6 +162,22 @@ fn release(held: &mut String, tags: &[&str]) -> String {
     let tag = partial_tag(held, tags);
     let end = held[..tag].trim_end().len().max(held.ceil_char_boundary(tag.saturating_sub(MOST_HELD_SPACE)));
     held.drain(..end).collect()
+}
+
+/// As it stands between the quotes of a JSON string.
+fn escaped(text: &str) -> String {
+    let quoted = Value::from(text).to_string();
+    quoted[1..quoted.len() - 1].into()
+}
+
+/// Templates write values as Python does, so models do too.
+fn python_as_json(text: &str) -> &str {
+    match text.trim() {
+        "True" => "true",
+        "False" => "false",
+        "None" => "null",
+        other => other,
+    }
 }
 
 fn is_name(text: &str) -> bool {

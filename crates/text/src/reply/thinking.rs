@@ -1,9 +1,10 @@
-//! Separates a leading thinking block from the answer. The whitespace that pads its tags belongs to neither.
+//! Separates a leading thinking block from the answer. The whitespace that pads its tags belongs to neither,
+//! and nor do the tags that some models put around the answer.
 
 use std::mem::take;
 
 use super::{Part, Parts, Start, release};
-use crate::ThinkingTags;
+use crate::{ThinkingTags, chat::Frame};
 
 /// Before the opening tag, and after the closing one. Grammars allow as much.
 const MOST_PADDING: usize = 2;
@@ -22,6 +23,10 @@ enum State {
     Inside,
     /// With how many newlines have followed.
     Closed(usize),
+    /// Perhaps in the tag that opens the answer.
+    Framing,
+    /// After that tag.
+    Framed,
     Answer,
 }
 
@@ -33,6 +38,11 @@ impl Thinking {
             Start::Either => State::Undecided,
         };
         Thinking { tags, state, held: String::new() }
+    }
+
+    /// A grammar has the answer follow the block directly, so any tag there is part of it.
+    pub fn expect_bare_answer(&mut self) {
+        self.tags.frame = Frame::Bare;
     }
 
     pub fn is_inside(&self) -> bool {
@@ -62,9 +72,23 @@ impl Thinking {
                 }
             }
             State::Closed(newlines @ ..MOST_PADDING) if character == '\n' => self.state = State::Closed(newlines + 1),
-            State::Closed(_) | State::Answer => {
+            State::Closed(_) | State::Framing | State::Framed => self.unframe(character, answer),
+            State::Answer => answer.push(character),
+        }
+    }
+
+    fn unframe(&mut self, character: char, answer: &mut String) {
+        self.held.push(character);
+        match (self.tags.frame, self.state) {
+            (Frame::Tags(_, close), State::Framed) if self.held.ends_with(close) => {
+                (self.state, self.held) = (State::Answer, String::new());
+            }
+            (Frame::Tags(_, close), State::Framed) => *answer += &release(&mut self.held, &[close]),
+            (Frame::Tags(open, _), _) if self.held == open => (self.state, self.held) = (State::Framed, String::new()),
+            (Frame::Tags(open, _), _) if open.starts_with(&self.held) => self.state = State::Framing,
+            _ => {
                 self.state = State::Answer;
-                answer.push(character);
+                *answer += &take(&mut self.held);
             }
         }
     }

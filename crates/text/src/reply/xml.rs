@@ -4,7 +4,7 @@ use std::{mem::take, sync::Arc};
 
 use serde_json::Value;
 
-use super::{Part, Parts, Progress, is_name, partial_tag};
+use super::{Part, Parts, Progress, escaped, is_name, partial_tag, python_as_json};
 use crate::Tool;
 
 const PARAMETER: &str = "<parameter=";
@@ -120,20 +120,8 @@ impl XmlCall {
     }
 }
 
-/// As it stands between the quotes of a JSON string.
-fn escaped(text: &str) -> String {
-    let quoted = Value::from(text).to_string();
-    quoted[1..quoted.len() - 1].into()
-}
-
-/// Templates write values as Python does, so models do too.
 fn typed(text: &str, types: &[String]) -> String {
-    let json = match text.trim() {
-        "True" => "true",
-        "False" => "false",
-        "None" => "null",
-        other => other,
-    };
+    let json = python_as_json(text);
     let allows = |name: &str| types.iter().any(|known| known == name);
     let fits = |value: Value| match value {
         _ if !allows("string") => true,

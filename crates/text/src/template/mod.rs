@@ -62,11 +62,6 @@ impl ChatTemplate {
         [&self.default].into_iter().chain(&self.tool_use).any(|template| template.source.contains(text))
     }
 
-    /// Whether the role `developer` is rendered as it is.
-    pub(crate) fn knows_developer(&self) -> bool {
-        self.default.knows_developer
-    }
-
     /// Renders a conversation. The result has its special tokens, so encode it without adding any.
     ///
     /// `variables` may set `add_generation_prompt` (true by default), `tools` and whatever else the template reads.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     reply::parse,
-    support::{FORMATS, seeded, tools},
+    support::{FORMATS, seeded, tags, tools},
 };
 
 const EOS: u32 = 256;
@@ -16,8 +16,12 @@ const EOS: u32 = 256;
 static GRAMMARS: LazyLock<Grammars> =
     LazyLock::new(|| Grammars::new(Arc::new(Tokenizer::of_bytes(257).unwrap()), 257, vec![EOS], Vec::new()));
 
-fn compile(start: Start, format: Option<&Format>, calls: Option<CallRules<'_>>) -> Result<Matcher, String> {
-    GRAMMARS.compile(&Grammar { start, thinking: Default::default(), format, calls }).map_err(|error| error.to_string())
+pub fn compile(start: Start, format: Option<&Format>, calls: Option<CallRules<'_>>) -> Result<Matcher, String> {
+    compile_whole(&Grammar { start, thinking: tags(calls.map(|rules| rules.format)), format, calls })
+}
+
+pub fn compile_whole(grammar: &Grammar<'_>) -> Result<Matcher, String> {
+    GRAMMARS.compile(grammar).map_err(|error| error.to_string())
 }
 
 fn allowed(matcher: &mut Matcher) -> Vec<u32> {
@@ -25,7 +29,7 @@ fn allowed(matcher: &mut Matcher) -> Vec<u32> {
     (0..=EOS).filter(|&token| mask[token as usize / 32] >> (token % 32) & 1 == 1).collect()
 }
 
-fn takes(matcher: &Matcher, text: &str) -> bool {
+pub fn takes(matcher: &Matcher, text: &str) -> bool {
     let mut matcher = matcher.clone();
     text.bytes()
         .map(u32::from)
@@ -34,7 +38,7 @@ fn takes(matcher: &Matcher, text: &str) -> bool {
 }
 
 #[track_caller]
-fn assert_language(matcher: &Matcher, inside: &[&str], outside: &[&str]) {
+pub fn assert_language(matcher: &Matcher, inside: &[&str], outside: &[&str]) {
     inside.iter().for_each(|text| assert!(takes(matcher, text), "{text:?} was refused"));
     outside.iter().for_each(|text| assert!(!takes(matcher, text), "{text:?} was taken"));
 }
@@ -120,7 +124,7 @@ fn generated_schemas_are_not_refused_for_what_asks_nothing() {
     );
 }
 
-fn required(format: CallFormat, strict: bool, schemas: &[Value]) -> Result<Matcher, String> {
+pub fn required(format: CallFormat, strict: bool, schemas: &[Value]) -> Result<Matcher, String> {
     let tool = |(name, schema): (&str, &Value)| Tool {
         name: name.into(),
         description: None,
@@ -188,13 +192,13 @@ fn an_optional_call_may_follow_text_and_ends_a_reply_that_allows_one() {
 }
 
 /// Any way through the grammar. Where it allows any text, this soon writes a closing tag.
-fn wander(mut matcher: Matcher, random: &mut fastrand::Rng) -> String {
+fn wander(mut matcher: Matcher, format: CallFormat, random: &mut fastrand::Rng) -> String {
     let (mut text, mut planned) = (Vec::new(), Vec::new());
     loop {
         let options = allowed(&mut matcher);
         if planned.is_empty() && options.contains(&1) && random.bool() {
-            let tag: &[u8] =
-                if text.windows(8).any(|bytes| bytes == b"</think>") { b"</parameter>" } else { b"</think>" };
+            let close = tags(Some(format)).close.as_bytes();
+            let tag = if text.windows(close.len()).any(|bytes| bytes == close) { b"</parameter>" } else { close };
             planned.extend(tag.iter().rev().map(|&byte| u32::from(byte)));
         }
         let token = planned.pop().unwrap_or_else(|| random.choice(options).unwrap());
@@ -214,7 +218,7 @@ fn whatever_a_required_call_may_be_parses_as_calls_that_fit_their_schemas() {
                 .unwrap();
         let mut most = 0;
         for _ in 0..30 {
-            let text = wander(matcher.clone(), &mut random);
+            let text = wander(matcher.clone(), format, &mut random);
             let mut parts = parse(Start::Thinking, Some(format), [&*text]);
             parts.retain(|part| !matches!(part, Part::Reasoning(_)));
             assert!(!parts.is_empty(), "{text}");
@@ -227,7 +231,7 @@ fn whatever_a_required_call_may_be_parses_as_calls_that_fit_their_schemas() {
             }
             most = most.max(parts.len() / 2);
         }
-        assert_eq!(most > 1, parallel && format != CallFormat::Llama3, "{format:?}");
+        assert_eq!(most > 1, parallel && ![CallFormat::Llama3, CallFormat::Harmony].contains(&format), "{format:?}");
     }
 }
 

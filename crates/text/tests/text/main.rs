@@ -1,7 +1,10 @@
 //! Tests of the public API. The answers in `../fixtures` come from transformers, through `scripts/fixtures/text.py`.
 
+mod channels;
 mod chat;
 mod decoder;
+mod gemma;
+mod gguf;
 mod grammar;
 mod reply;
 mod stop;

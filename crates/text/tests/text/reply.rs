@@ -4,11 +4,14 @@ use lockstep_text::{CallFormat, CallFormat::*, Part, ReplyParser, Start};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use crate::support::{FORMATS, seeded, tools};
+use crate::support::{FORMATS, seeded, tags, tools};
 
 /// The parts, with neighbours of one kind joined.
 pub fn parse<'a>(start: Start, format: Option<CallFormat>, chunks: impl IntoIterator<Item = &'a str>) -> Vec<Part> {
-    let mut parser = ReplyParser::new(start, Default::default(), format.map(|format| (format, tools())));
+    read(ReplyParser::new(start, tags(format), format.map(|format| (format, tools()))), chunks)
+}
+
+fn read<'a>(mut parser: ReplyParser, chunks: impl IntoIterator<Item = &'a str>) -> Vec<Part> {
     let (mut joined, mut parts) = (Vec::new(), Vec::new());
     chunks.into_iter().for_each(|chunk| parts.extend(parser.push(chunk)));
     for part in parts.into_iter().chain(parser.finish()) {
@@ -22,10 +25,14 @@ pub fn parse<'a>(start: Start, format: Option<CallFormat>, chunks: impl IntoIter
     joined
 }
 
+pub fn outline(start: Start, format: Option<CallFormat>, text: &str) -> String {
+    outline_by(ReplyParser::new(start, tags(format), format.map(|format| (format, tools()))), text)
+}
+
 /// `~thought~`, `text` and `@name` followed by its arguments, between bars.
-fn outline(start: Start, format: Option<CallFormat>, text: &str) -> String {
-    let parts = parse(start, format, [text]);
-    assert_eq!(parts, parse(start, format, text.split_inclusive(|_| true)), "{text}");
+pub fn outline_by(parser: ReplyParser, text: &str) -> String {
+    let parts = read(parser.clone(), [text]);
+    assert_eq!(parts, read(parser, text.split_inclusive(|_| true)), "{text}");
     let word = |part| match part {
         Part::Reasoning(text) => format!("~{text}~"),
         Part::Call(name) => format!("@{name}"),
@@ -67,10 +74,23 @@ fn each_format_gives_its_calls() {
         (Mistral, r#"[TOOL_CALLS]weather[CALL_ID]abcdefghi[ARGS]{"city": "7"}[TOOL_CALLS]now[ARGS]{}"#),
         (Granite, &format!("<|tool_call|>{list}")),
         (Granite, &format!("<tool_call>{list}")),
+        (
+            DeepSeekFenced,
+            "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>weather\n```json\n{\"city\": \"7\"}\n```\
+             <｜tool▁call▁end｜>\n<｜tool▁call▁begin｜>function<｜tool▁sep｜>now\n```json\n{}\n```\
+             <｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+        ),
+        (
+            DeepSeek,
+            "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>weather<｜tool▁sep｜>{\"city\": \"7\"}<｜tool▁call▁end｜>\
+             <｜tool▁call▁begin｜>now<｜tool▁sep｜>{}<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+        ),
+        (Gemma, r#"<|tool_call>call:weather{city:<|"|>7<|"|>}<tool_call|><|tool_call>call:now{}<tool_call|>"#),
     ] {
         let expected = r#"@weather|{"city": "7"}|@now|{}"#;
         assert_eq!(outline(Start::Either, Some(format), calls), expected);
-        let around = outline(Start::Either, Some(format), &format!("<think>Hm</think>Wait.\n\n{calls}\nDone."));
+        let (open, close) = (tags(Some(format)).open, tags(Some(format)).close);
+        let around = outline(Start::Either, Some(format), &format!("{open}\nHm{close}Wait.\n\n{calls}\nDone."));
         assert_eq!(around, format!("~Hm~|Wait.|{expected}|Done."));
     }
 }
@@ -103,6 +123,10 @@ fn what_never_names_a_tool_stays_text() {
         (Llama3, "<function=now>{}</function>"),
         (Hermes, "<tool_call><function=now></function>"),
         (Mistral, "[TOOL_CALLS]I would rather not {a}"),
+        (DeepSeek, "<｜tool▁calls▁begin｜>I would rather not {a}"),
+        (DeepSeekFenced, "```json\n{}\n```<｜tool▁call▁end｜>"),
+        (Gemma, "<|tool_call>now{}<tool_call|>"),
+        (Gemma, "<|tool_call>call:{}"),
     ] {
         assert_eq!(outline(Start::Either, Some(format), text), text);
     }
@@ -151,6 +175,23 @@ const FRAGMENTS: &[&str] = &[
     "<|python_tag|>",
     "[TOOL_CALLS]",
     "[ARGS]",
+    "<｜tool▁calls▁begin｜>",
+    "<｜tool▁call▁begin｜>function<｜tool▁sep｜>now\n```json",
+    "<｜tool▁call▁begin｜>now<｜tool▁sep｜>",
+    "<｜tool▁call▁end｜>",
+    "```",
+    "<|channel>thought",
+    "<channel|>",
+    "<|tool_call>",
+    "<|tool_call>call:now{",
+    "<tool_call|>",
+    "<|\"|>",
+    "<|channel|>analysis",
+    "<|channel|>final",
+    "<|start|>assistant",
+    " to=functions.now",
+    "<|message|>",
+    "<|end|>",
     "<function=weather>",
     "</function>",
     "<parameter=city>",
@@ -177,7 +218,7 @@ const FRAGMENTS: &[&str] = &[
 ];
 
 proptest! {
-    #![proptest_config(proptest::test_runner::Config { cases: 5000, ..seeded() })]
+    #![proptest_config(proptest::test_runner::Config { cases: 10_000, ..seeded() })]
 
     #[test]
     fn any_split_parses_alike_and_text_without_calls_is_kept(
@@ -193,7 +234,8 @@ proptest! {
         for (index, _) in parts.iter().enumerate().filter(|(_, part)| matches!(part, Part::Arguments(_))) {
             prop_assert!(matches!(parts[index - 1], Part::Call(_)), "{:?}", parts);
         }
-        if start == Start::Answer && !parts.iter().any(|part| matches!(part, Part::Call(_))) {
+        let has_headers = format == Harmony && text.contains("<|end|>");
+        if start == Start::Answer && !has_headers && !parts.iter().any(|part| matches!(part, Part::Call(_))) {
             prop_assert_eq!(parts, Vec::from_iter((!text.is_empty()).then_some(Part::Text(text))));
         }
     }

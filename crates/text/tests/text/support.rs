@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use lockstep_text::{CallFormat, Decoder, Tokenizer, Tool};
+use lockstep_text::{CallFormat, Decoder, ThinkingTags, Tokenizer, Tool};
 use proptest::test_runner::{Config, RngSeed};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -12,14 +12,27 @@ use tempfile::TempDir;
 
 pub const TOKENIZERS: [&str; 3] = ["byte_level", "metaspace", "legacy"];
 
-pub const FORMATS: [CallFormat; 6] = [
+pub const FORMATS: [CallFormat; 10] = [
     CallFormat::Hermes,
     CallFormat::QwenXml,
     CallFormat::Llama3,
     CallFormat::MistralList,
     CallFormat::Mistral,
     CallFormat::Granite,
+    CallFormat::DeepSeekFenced,
+    CallFormat::DeepSeek,
+    CallFormat::Gemma,
+    CallFormat::Harmony,
 ];
+
+/// The thinking tags that go with a format.
+pub fn tags(format: Option<CallFormat>) -> ThinkingTags {
+    match format {
+        Some(CallFormat::Gemma) => ThinkingTags::GEMMA,
+        Some(CallFormat::Harmony) => ThinkingTags::HARMONY,
+        _ => ThinkingTags::default(),
+    }
+}
 
 /// `weather`, whose arguments have every type, and `now`, which has none.
 pub fn tools() -> Arc<[Tool]> {

@@ -113,7 +113,8 @@ fn each_choice_of_each_prompt_has_its_own_place_in_the_grammar() {
 
 #[test]
 fn a_required_call_is_made_in_every_format_and_can_be_answered() {
-    for template in ["hermes", "qwen_xml", "llama3", "mistral_list", "mistral", "granite", "../llama/chat_template"] {
+    let native = ["hermes", "qwen_xml", "llama3", "mistral_list", "mistral", "granite", "smollm3"];
+    for template in native.into_iter().chain(["deepseek", "deepseek_fenced", "../llama/chat_template"]) {
         let (engine, _folder) = speaking(template, &MARKERS);
         let request = with_tool(ask(3)).thinking_budget(4).logit_bias([(EOS, 100.0), (OPEN + 2, 100.0)]).stop(["size"]);
         let reply = complete(&engine, request.clone().tool_choice(ToolChoice::Named("plant".into())));
@@ -130,6 +131,32 @@ fn a_required_call_is_made_in_every_format_and_can_be_answered() {
         assert!(prompt.contains("Done") && prompt.matches("plant").count() == 2, "{prompt}");
         let unseen = engine.prompt_tokens(request.tool_choice(ToolChoice::None)).unwrap();
         assert_eq!(unseen, engine.prompt_tokens(ask(3)).unwrap());
+    }
+}
+
+#[test]
+fn channels_are_budgeted_and_lead_to_an_answer_or_a_call() {
+    for (template, markers) in
+        [("harmony", ["<|channel|>", "<|message|>", "<|end|>"]), ("gemma4", ["<|channel>", "<|\"|>", "<channel|>"])]
+    {
+        let (engine, _folder) = speaking(template, &markers);
+        let mut thoughts = 0;
+        for (seed, thinks) in (0..8).flat_map(|seed| [(seed, true), (seed, false)]) {
+            let bias = [(OPEN, 100.0), (OPEN + 1, 20.0), (OPEN + 2, -100.0)];
+            let request = ask(seed).thinking(thinks).thinking_budget(4).logit_bias(bias);
+            let answer = complete(&engine, request.clone().format(OutputFormat::json_schema(schema())));
+            assert_fits(&answer.text);
+            let called = complete(&engine, with_tool(request).tool_choice(ToolChoice::Named("plant".into())));
+            let [call] = &called.tool_calls[..] else { panic!("{template}: {called:?}") };
+            let arguments: Value = call.arguments.parse().unwrap();
+            assert!(
+                arguments["size"].is_u64() && arguments["kind"].is_string() && called.text.is_empty(),
+                "{called:?}"
+            );
+            assert!(thinks || (answer.reasoning.is_empty() && called.reasoning.is_empty()), "{template}: {answer:?}");
+            thoughts += usize::from(!answer.reasoning.is_empty());
+        }
+        assert!(thoughts > 0, "{template}");
     }
 }
 
