@@ -1,19 +1,21 @@
-// One split of attention on ordinary cores, in the order of docs/arithmetic.md.
+// One split of attention on ordinary cores, in the order of docs/arithmetic.md. The host defines WIDE.
 //
 // Threads: a bundle is 16 queries, and a warp has four of them. A lane is first two positions of a block, which score
 // their keys against the four, and then a pair out of every 64 dimensions of their outputs.
 // Memory: the bundle's rounded queries, a block of keys and of values, and its weights are in shared memory. The four
-// numbers of a `float4` there belong to a warp's four queries.
+// numbers of a `float4` there belong to a warp's four queries. For WIDE heads there is room for only two warps' queries,
+// and values take the place of the keys.
 
 constexpr u32 QUERIES = 4;
-constexpr u32 BUNDLE = WARPS * QUERIES;
+constexpr u32 BUSY_WARPS = WIDE ? 2 : WARPS;
+constexpr u32 BUNDLE = BUSY_WARPS * QUERIES;
+constexpr u32 VALUES_START = WIDE ? WIDE_VALUES_START : KEY_CHUNKS;
 constexpr u32 PAIRS = (VALUE_PITCH + 2 * WARP - 1) / (2 * WARP);
 
 struct Staged {
-    uint4 keys[BLOCK][KEY_CHUNKS + 1];
-    uint4 values[BLOCK][VALUE_CHUNKS + 1];
-    float4 queries[WARPS][KEY_PITCH];
-    float4 weights[WARPS][BLOCK];
+    uint4 block[BLOCK][(WIDE ? WIDE_CHUNKS : KEY_CHUNKS + VALUE_CHUNKS) + 1];
+    float4 queries[BUSY_WARPS][KEY_PITCH];
+    float4 weights[BUSY_WARPS][BLOCK];
 };
 
 INLINE float of_query(float4 four, u32 query) {
@@ -25,9 +27,9 @@ struct Softmax {
     float highest = LOWEST, total = 0.0f;
 
     // Turns this lane's two scores into weights, and returns the factor for everything summed so far.
-    INLINE float absorb(float2& scores, int visible) {
+    INLINE float absorb(float2& scores, Seen seen) {
         const int lane = threadIdx.x % WARP;
-        scores = {lane < visible ? scores.x : LOWEST, lane + int(WARP) < visible ? scores.y : LOWEST};
+        scores = {seen.has(lane) ? scores.x : LOWEST, seen.has(lane + WARP) ? scores.y : LOWEST};
         const float now = fmaxf(highest, fold_lanes<WARP>(fmaxf(scores.x, scores.y), Larger()));
         const float decay = exponential(highest - now);
         scores = {round_operand(exponential(scores.x - now)), round_operand(exponential(scores.y - now))};
@@ -55,8 +57,8 @@ INLINE void fetch_queries(Staged& staged, const Attention& attention, const Bund
 INLINE void score(float2 (&scores)[QUERIES], const Staged& staged) {
 #pragma unroll 2
     for (u32 chunk = 0; chunk < KEY_CHUNKS; chunk++) {
-        const uint4 early = staged.keys[threadIdx.x % WARP][chunk],
-                    late = staged.keys[threadIdx.x % WARP + WARP][chunk];
+        const uint4 early = staged.block[threadIdx.x % WARP][chunk],
+                    late = staged.block[threadIdx.x % WARP + WARP][chunk];
 #pragma unroll
         for (u32 term = 0; term < 8; term++) {
             const float4 queries = staged.queries[threadIdx.x / WARP][8 * chunk + term];
@@ -78,7 +80,7 @@ INLINE void weigh(float2 (&sums)[QUERIES][PAIRS], const Staged& staged, u32 posi
         const float4 weights = staged.weights[threadIdx.x / WARP][position];
 #pragma unroll
         for (u32 pair = 0; pair < PAIRS; pair++) {
-            const u32 both = reinterpret_cast<const u32*>(staged.values[position])[pair_at(pair)];
+            const u32 both = reinterpret_cast<const u32*>(staged.block[position] + VALUES_START)[pair_at(pair)];
 #pragma unroll
             for (u32 i = 0; i < QUERIES; i++) {
                 sums[i][pair].x = fmaf(of_query(weights, i), widen(F16, u16(both)), sums[i][pair].x);
@@ -89,46 +91,52 @@ INLINE void weigh(float2 (&sums)[QUERIES][PAIRS], const Staged& staged, u32 posi
 }
 
 // Left to choose, the assembler spills registers to fit more blocks on a multiprocessor.
-constexpr u32 RESIDENT_BLOCKS = PAIRS <= 2 ? 4 : 2;
+constexpr u32 RESIDENT_BLOCKS = WIDE ? 1 : PAIRS <= 2 ? 4 : 2;
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     attention_exact(const Step* step, const Attention attention) {
     extern __shared__ Staged shared[];
     Staged& staged = shared[0];
-    Cache cache = attention.cache;
-    // The same number, but known to the compiler.
-    cache.bits = KV_BITS;
+    const Cache cache = attention.known_cache();
     const Bundle bundle = Bundle::of_block(step, cache, BUNDLE);
-    if (bundle.count == 0) return;
-    const u32 end = bundle.end(BUNDLE), warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-    if (blockIdx.x * BLOCK >= end) return;
-    fetch_queries(staged, attention, bundle);
+    if (bundle.is_idle()) return;
+    const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+    const bool busy = warp * QUERIES < bundle.count;
+    if (busy) fetch_queries(staged, attention, bundle);
 
     Softmax softmax[QUERIES];
     float2 sums[QUERIES][PAIRS] = {};
 #pragma unroll 1
-    for (u32 start = blockIdx.x * BLOCK; start < end; start += SPLITS * BLOCK) {
-        const u32 page = step->at<u32>(bundle.tile.pages)[min(start / PAGE_TOKENS + warp, (end - 1) / PAGE_TOKENS)];
-        const int present = int(end - start - warp * PAGE_TOKENS);
+    for (u32 start = bundle.start; start < bundle.end; start += SPLITS * BLOCK) {
+        const u32 page = bundle.page(step, cache, start);
+        const auto fetch_values = [&] {
+            fetch_page<VALUE_CHUNKS>(staged.block, VALUES_START, cache.values(page, bundle.head), bundle.present(start));
+        };
         __syncthreads();
-        fetch_page<KEY_CHUNKS>(staged.keys, cache.keys(page, bundle.head), present);
-        fetch_page<VALUE_CHUNKS>(staged.values, cache.values(page, bundle.head), present);
+        fetch_page<KEY_CHUNKS>(staged.block, 0, cache.keys(page, bundle.head), bundle.present(start));
+        if (!WIDE) fetch_values();
         commit_copies();
         await_copies<0>();
-        if (warp * QUERIES >= bundle.count) continue;
 
         float2 scores[QUERIES] = {};
-        score(scores, staged);
+        if (busy) score(scores, staged);
+        if (WIDE && !LATENT) {
+            __syncthreads();
+            fetch_values();
+            commit_copies();
+            await_copies<0>();
+        }
+        if (!busy) continue;
 #pragma unroll
         for (u32 i = 0; i < QUERIES; i++) {
-            const float decay = softmax[i].absorb(scores[i], int(bundle.end(warp * QUERIES + i) - start));
+            const float decay = softmax[i].absorb(scores[i], bundle.seen(warp * QUERIES + i, start));
 #pragma unroll
             for (float2& sum : sums[i]) sum = {flush(sum.x * decay), flush(sum.y * decay)};
         }
         staged.weights[warp][lane] = {scores[0].x, scores[1].x, scores[2].x, scores[3].x};
         staged.weights[warp][lane + WARP] = {scores[0].y, scores[1].y, scores[2].y, scores[3].y};
         __syncwarp();
-        weigh(sums, staged, min(end - start, BLOCK));
+        weigh(sums, staged, min(bundle.end - start, BLOCK));
     }
 
 #pragma unroll

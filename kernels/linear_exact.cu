@@ -35,7 +35,7 @@ INLINE void add_chunk(Sums& sums, const uint4 (&weights)[PANELS][2], const uint4
     }
 }
 
-INLINE void sum_segment(Sums& sums, const Linear& linear, const uint4* const (&rows)[ROWS], u32 segment) {
+INLINE void sum_segment(Sums& sums, const Linear& linear, const Bin& bin, const uint4* const (&rows)[ROWS], u32 segment) {
     const u32 end = min((segment + 1) * linear.segment_stages(), linear.stages);
 #pragma unroll 1
     for (u32 first = segment * linear.segment_stages(); first < end; first += BATCH) {
@@ -43,7 +43,7 @@ INLINE void sum_segment(Sums& sums, const Linear& linear, const uint4* const (&r
 #pragma unroll
         for (u32 i = 0; i < BATCH * PANELS * LOADS; i++) {
             const u32 ahead = i / (PANELS * LOADS), panel = i / LOADS % PANELS;
-            const u64 chunk = u64(blockIdx.y * PANELS + panel) * linear.stages + first + ahead;
+            const u64 chunk = u64(linear.packed_tile(bin, 0) / 2 + blockIdx.y * PANELS + panel) * linear.stages + first + ahead;
             const uint4* from = linear.weights + (chunk * LOADS + i % LOADS) * WARP + threadIdx.x % WARP;
             weights[ahead][panel][i % LOADS] = SPLIT ? load_once(from, first + ahead < end) : __ldg(from);
         }
@@ -55,31 +55,32 @@ INLINE void sum_segment(Sums& sums, const Linear& linear, const uint4* const (&r
 }
 
 // A whole warp must call it.
-INLINE void finish(const Linear& linear, float sum, u32 panel, u32 row, u32 rows) {
+INLINE void finish(const Linear& linear, float sum, u32 panel, u32 row, const Bin& bin) {
     const u32 output = (blockIdx.y * PANELS + panel) * WARP + threadIdx.x % WARP;
-    sum = flush(linear.bias ? sum + __ldg(linear.bias + output) : sum);
+    sum = flush(linear.bias ? sum + __ldg(linear.bias + linear.packed_tile(bin, 0) * 16 + output) : sum);
     if (linear.epilogue == GATE) {
         const float value = __shfl_xor_sync(ALL_LANES, sum, 8);
-        if (output % 16 < 8) linear.store(row, output / 16 * 8 + output % 8, rows, silu_gate(sum, value));
+        if (output % 16 < 8) linear.store(row, output / 16 * 8 + output % 8, bin, linear.curve.gated(sum, value));
     } else {
-        linear.store(row, output, rows, linear.epilogue == ADD ? sum + linear.addend_at(row, output, rows) : sum);
+        linear.store(row, output, bin, linear.epilogue == ADD ? sum + linear.addend_at(row, output, bin) : sum);
     }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) linear_exact(const Step* step, const Linear linear) {
     // The shuffle tells the compiler that the loops below are the same for a whole warp.
     const u32 warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0), lane = threadIdx.x % WARP;
-    const u32 count = linear.output.rows(step), first_row = (SPLIT ? blockIdx.x : blockIdx.x * SEGMENTS + warp) * ROWS;
-    if (first_row >= count) return;
+    const Bin bin = linear.bin(step, blockIdx.x, SPLIT ? ROWS : SEGMENTS * ROWS);
+    const u32 first_row = bin.first + (SPLIT ? 0 : warp * ROWS);
+    if (first_row >= bin.end) return;
     const uint4* rows[ROWS];
 #pragma unroll
     for (u32 row = 0; row < ROWS; row++)
-        rows[row] = linear.input + u64(min(first_row + row, count - 1)) * linear.stages * 2;
+        rows[row] = linear.input + u64(linear.input_row(bin, first_row + row)) * linear.stages * 2;
 
     Sums totals = {};
     if constexpr (SPLIT) {
         __shared__ float partial[SEGMENTS][ROWS][WARP];
-        sum_segment(totals, linear, rows, warp);
+        sum_segment(totals, linear, bin, rows, warp);
 #pragma unroll
         for (u32 row = 0; row < ROWS; row++) partial[warp][row][lane] = totals[row][0];
         __syncthreads();
@@ -87,18 +88,18 @@ extern "C" __global__ void __launch_bounds__(THREADS) linear_exact(const Step* s
         float total = 0.0f;
 #pragma unroll
         for (u32 segment = 0; segment < SEGMENTS; segment++) total += partial[segment][warp][lane];
-        finish(linear, total, 0, first_row + warp, count);
+        finish(linear, total, 0, first_row + warp, bin);
     } else {
 #pragma unroll 1
         for (u32 segment = 0; segment < SEGMENTS; segment++) {
             Sums sums = {};
-            sum_segment(sums, linear, rows, segment);
+            sum_segment(sums, linear, bin, rows, segment);
 #pragma unroll
             for (u32 i = 0; i < ROWS * PANELS; i++) totals[i / PANELS][i % PANELS] += sums[i / PANELS][i % PANELS];
         }
 #pragma unroll
         for (u32 i = 0; i < ROWS * PANELS; i++) {
-            finish(linear, totals[i / PANELS][i % PANELS], i % PANELS, first_row + i / PANELS, count);
+            finish(linear, totals[i / PANELS][i % PANELS], i % PANELS, first_row + i / PANELS, bin);
         }
     }
 }

@@ -1,7 +1,7 @@
 // The matrix product with quantised weights, on integer tensor cores. The host defines GROUPS and SPLIT.
 //
 // Threads: a warp is two tiles of 16 outputs against GROUPS groups of 8 rows. With few rows (SPLIT), a block's warps
-// are the segments of the depth. With many, they are 4 × 2 such patches over the whole depth. x is rows, and y outputs.
+// are the segments of the depth. With many, they are 4 × 2 such patches over the whole depth. x is a bin, and y outputs.
 // Memory: a span of 256 terms of the weights goes straight to registers, at least 2.5 KiB a warp, and is unpacked
 // there. Each `mma` is followed by 16 or more operations to scale it, so the first-level cache feeds the warps fast
 // enough with no staging in shared memory. Order: each block's integer sums are exact. Each segment adds its scaled
@@ -115,14 +115,15 @@ struct Unpacked {
 
 struct Patch {
     const Linear& linear;
-    u32 first_tile, first_row, rows;
+    Bin bin;
+    u32 first_tile, first_row;
 
     INLINE u32 spans() const { return (linear.stages + SPAN_STAGES - 1) / SPAN_STAGES; }
     INLINE u32 segment_spans() const { return (spans() + SEGMENTS - 1) / SEGMENTS; }
 
     // Rows past the last repeat it, and are never stored.
     INLINE const u8* operands(u32 group, u32 span) const {
-        const u32 row = min(first_row + group * 8 + threadIdx.x % WARP / 4, rows - 1);
+        const u32 row = linear.input_row(bin, first_row + group * 8 + threadIdx.x % WARP / 4);
         return reinterpret_cast<const u8*>(linear.input) + (u64(row) * spans() + span) * SPAN_BYTES;
     }
 
@@ -132,7 +133,7 @@ struct Patch {
         float2 scales[GROUPS];
 #pragma unroll
         for (u32 tile = 0; tile < TILES; tile++)
-            weights[tile].fetch({linear.weights, linear.stages, first_tile + tile}, span);
+            weights[tile].fetch({linear.weights, linear.stages, linear.packed_tile(bin, first_tile + tile)}, span);
 #pragma unroll
         for (u32 group = 0; group < GROUPS; group++) {
             scales[group] = __ldg(reinterpret_cast<const float2*>(operands(group, span) + SPAN_TERMS) + t);
@@ -145,7 +146,7 @@ struct Patch {
             if (stage == RUN) {
 #pragma unroll
                 for (u32 tile = 0; tile < TILES; tile++)
-                    weights[tile].fetch_codes({linear.weights, linear.stages, first_tile + tile}, span, stage);
+                    weights[tile].fetch_codes({linear.weights, linear.stages, linear.packed_tile(bin, first_tile + tile)}, span, stage);
             }
             uint4 levels[GROUPS];
 #pragma unroll
@@ -184,10 +185,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) linear_quantised(const 
     __shared__ float4 partial[SEGMENTS][TILES * GROUPS][WARP];
     // The shuffle tells the compiler that the loops below are the same for a whole warp.
     const u32 warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0), lane = threadIdx.x % WARP;
-    const u32 down = SPLIT ? blockIdx.x : blockIdx.x * 2 + warp / 4,
-              across = SPLIT ? blockIdx.y : blockIdx.y * 4 + warp % 4;
-    const Patch patch = {linear, across * TILES, down * GROUPS * 8, linear.output.rows(step)};
-    if (patch.first_row >= patch.rows) return;
+    const Bin bin = linear.bin(step, blockIdx.x, (SPLIT ? 1 : 2) * GROUPS * 8);
+    const u32 down = SPLIT ? 0 : warp / 4, across = SPLIT ? blockIdx.y : blockIdx.y * 4 + warp % 4;
+    const Patch patch = {linear, bin, across * TILES, bin.first + down * GROUPS * 8};
+    if (patch.first_row >= bin.end) return;
 
 #pragma unroll
     for (u32 i = 0; i < TILES * GROUPS; i++) partial[warp][i][lane] = {};
@@ -206,11 +207,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) linear_quantised(const 
         float4 total[1][1] = {};
 #pragma unroll
         for (u32 segment = 0; segment < SEGMENTS; segment++) total[0][0] = total[0][0] + partial[segment][warp][lane];
-        linear.finish(total, patch.first_tile + warp / GROUPS, patch.first_row + warp % GROUPS * 8, patch.rows);
+        linear.finish(total, patch.first_tile + warp / GROUPS, patch.first_row + warp % GROUPS * 8, bin);
     } else {
         float4 totals[TILES][GROUPS];
 #pragma unroll
         for (u32 i = 0; i < TILES * GROUPS; i++) totals[i / GROUPS][i % GROUPS] = partial[warp][i][lane];
-        linear.finish(totals, patch.first_tile, patch.first_row, patch.rows);
+        linear.finish(totals, patch.first_tile, patch.first_row, bin);
     }
 }

@@ -22,19 +22,19 @@ struct Fetcher {
 
     const uint4* weights[BLOCK_TILES / TILE_STEP];
     const uint4* input[BLOCK_ROWS / LINE_STEP];
-    u32 stages, rows, stage = 0, slot = 0;
+    u32 stages, first_row, rows, stage = 0, slot = 0;
 
-    INLINE u32 row(u32 i) const { return blockIdx.x * BLOCK_ROWS + i * LINE_STEP + threadIdx.x / STAGE_CHUNKS; }
+    INLINE u32 row(u32 i) const { return first_row + i * LINE_STEP + threadIdx.x / STAGE_CHUNKS; }
 
-    INLINE Fetcher(const Linear& linear, u32 rows) : stages(linear.stages), rows(rows) {
+    INLINE Fetcher(const Linear& linear, const Bin& bin) : stages(linear.stages), first_row(bin.first), rows(bin.end) {
 #pragma unroll
         for (u32 i = 0; i < BLOCK_TILES / TILE_STEP; i++) {
             const u32 tile = blockIdx.y * BLOCK_TILES + i * TILE_STEP + threadIdx.x / TILE_CHUNKS;
-            weights[i] = linear.weights_at(tile, 0) + threadIdx.x % TILE_CHUNKS;
+            weights[i] = linear.weights_at(linear.packed_tile(bin, tile), 0) + threadIdx.x % TILE_CHUNKS;
         }
 #pragma unroll
         for (u32 i = 0; i < BLOCK_ROWS / LINE_STEP; i++) {
-            input[i] = linear.input_at(min(row(i), rows - 1), 0) + threadIdx.x % STAGE_CHUNKS;
+            input[i] = linear.input_at(linear.input_row(bin, row(i)), 0) + threadIdx.x % STAGE_CHUNKS;
         }
     }
 
@@ -85,12 +85,13 @@ INLINE void multiply(float4 (&sums)[WARP_TILES][WARP_GROUPS], const Stage& stage
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) linear_tiled(const Step* step, const Linear linear) {
     extern __shared__ Stage ring[];
-    const u32 rows = linear.output.rows(step), warp = threadIdx.x / WARP;
-    if (blockIdx.x * BLOCK_ROWS >= rows) return;
+    const Bin bin = linear.bin(step, blockIdx.x, BLOCK_ROWS);
+    const u32 rows = bin.end, warp = threadIdx.x / WARP;
+    if (bin.first >= rows) return;
     const u32 first_tile = warp % 2 * WARP_TILES, first_line = warp / 2 * WARP_GROUPS * 8;
-    const u32 first_row = blockIdx.x * BLOCK_ROWS + first_line;
+    const u32 first_row = bin.first + first_line;
 
-    Fetcher fetcher(linear, rows);
+    Fetcher fetcher(linear, bin);
 #pragma unroll
     for (u32 stage = 0; stage < DEPTH - 1; stage++) fetcher.fetch_next(ring);
 
@@ -114,5 +115,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) linear_tiled(const Step
         }
     }
 
-    if (first_row < rows) linear.finish(totals, blockIdx.y * BLOCK_TILES + first_tile, first_row, rows);
+    if (first_row < rows) linear.finish(totals, blockIdx.y * BLOCK_TILES + first_tile, first_row, bin);
 }

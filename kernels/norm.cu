@@ -13,13 +13,6 @@ struct Norm {
     float epsilon;
 };
 
-INLINE float inverse_root(float x) {
-    float root = __uint_as_float(0x5f375a86 - (__float_as_uint(x) >> 1));
-#pragma unroll
-    for (u32 turn = 0; turn < 3; turn++) root *= 1.5f - 0.5f * x * root * root;
-    return root;
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS, 1) norm_rows(const Step* step, const Norm norm) {
     const u32 row = blockIdx.y, width = norm.output.width;
     if (row >= norm.output.rows(step)) return;
@@ -31,7 +24,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) norm_rows(const Step* s
         high += column & THREADS ? term * term : 0.0f;
     };
     for_own<THREADS>(width, [=](u32 column) { return x[column]; }, add);
-    const float scale = inverse_root(block_sum<WARPS>(low + high) * reciprocal(float(width)) + norm.epsilon);
+    const float scale = norm_scale(block_sum<WARPS>(low + high), width, norm.epsilon);
     for_own<THREADS>(
         width, [&](u32 column) { return float2{x[column], norm.gain[column]}; },
         [&](u32 column, float2 pair) { norm.output.store_across_warp(row, column, pair.x * scale * pair.y); });

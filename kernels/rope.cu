@@ -3,23 +3,27 @@
 //
 // Threads: y is a token. Along x come the padded dimensions of every query head, then of every key head, then of every
 // value head.
-// Memory: a row of `angles` is the cosines of all pairs and then their sines. Dimension i pairs with i + width / 2.
+// Memory: a row of `angles` is the cosines of all pairs and then their sines. Dimension i pairs with i + rotary_width / 2.
 //
 // For a quantised cache, queries and keys are also scaled by their gains, and all is rotated in groups.
 //
 // Attention gives later positions of a bundle a weight of zero, which would not stop a NaN. So a NaN moves from the
-// value to the key, whose score is masked by selection.
+// value to the key, whose score is masked by selection. A latent's moves to its rotary part.
 
 struct Rope {
     Input input;
     const float* angles;
-    // Null unless the cache is quantised.
+    // Null if there are none.
     const float* gains;
     void* queries;
     Cache cache;
+    u32 rotary_width;
+    // Key heads, or zero if there are only queries.
+    u32 stored_heads;
 };
 
 INLINE float rotated(const float* head, const float* angles, u32 dimension, u32 half) {
+    if (dimension >= 2 * half) return head[dimension];
     const bool is_low = dimension < half;
     const u32 pair = is_low ? dimension : dimension - half;
     const float partner = is_low ? -head[half + pair] : head[pair];
@@ -44,7 +48,7 @@ extern "C" __global__ void rope(const Step* step, const Rope rope) {
     if (row >= step->tokens) return;
     const Cache& cache = rope.cache;
     const Token token = step->token(row);
-    const u32 rotated_heads = cache.query_heads + cache.kv_heads, rotated_count = rotated_heads * cache.key_pitch();
+    const u32 rotated_heads = cache.query_heads + rope.stored_heads, rotated_count = rotated_heads * cache.key_pitch();
     const float* input = rope.input.row(row);
     const float* values = input + rotated_heads * cache.key_width;
 
@@ -52,20 +56,28 @@ extern "C" __global__ void rope(const Step* step, const Rope rope) {
     const u32 pitch = is_value ? cache.value_pitch() : cache.key_pitch(),
               among = is_value ? index - rotated_count : index;
     const u32 head = among / pitch, dimension = among % pitch, kv_head = is_value ? head : head - cache.query_heads;
-    const bool is_cached = !is_query && kv_head < cache.kv_heads;
+    const bool is_cached = !is_query && kv_head < rope.stored_heads && !(is_value && cache.is_latent);
 
     float x = 0.0f;
     if (!is_value && dimension < cache.key_width) {
-        const u32 width = cache.key_width;
-        x = rotated(input + head * width, rope.angles + u64(token.position) * width, dimension, width / 2);
+        const float* angles = rope.angles + u64(token.position) * rope.rotary_width;
+        x = rotated(input + head * cache.key_width, angles, dimension, rope.rotary_width / 2);
         if (rope.gains) x *= rope.gains[index];
     }
-    for (u32 i = dimension; is_cached && i < cache.value_width; i += pitch) {
+    if (cache.is_latent && is_cached) {
+        const u32 own = cache.key_width - cache.value_width;
+        if (dimension >= own && isnan(x)) x = 0.0f;
+        for (u32 i = dimension + own; dimension < own && i < cache.key_width; i += own) {
+            if (isnan(input[head * cache.key_width + i])) x = input[head * cache.key_width + i];
+        }
+    }
+    for (u32 i = dimension; !cache.is_latent && is_cached && i < cache.value_width; i += pitch) {
         const float value = values[kv_head * cache.value_width + i];
         if (isnan(value) != is_value) x = value;
     }
 
-    const Side side = is_value ? cache.values(token.page, kv_head) : cache.keys(token.page, kv_head);
+    const u32 page = cache.window ? token.window_page : token.full_page;
+    const Side side = is_value ? cache.values(page, kv_head) : cache.keys(page, kv_head);
     const u32 at = token.position % PAGE_TOKENS * pitch + dimension;
     if (cache.bits < 16) {
         x = hadamard(is_query || isnan(x) ? x : fminf(fmaxf(x, -15000.0f), 15000.0f));

@@ -56,17 +56,6 @@ INLINE Entry block_best(Entry own) {
     return warp_best({scores[threadIdx.x % WARP], tokens[threadIdx.x % WARP]});
 }
 
-INLINE float twice_atanh(float s) {
-    const float z = s * s;
-    return 2.0f * s * (1.0f + z * (1.0f / 3.0f + z * (1.0f / 5.0f + z * (1.0f / 7.0f + z * (1.0f / 9.0f)))));
-}
-
-INLINE float logarithm(float x) {
-    const int exponent = __float_as_int(x) - 0x3f3504f3 >> 23;
-    const float mantissa = __uint_as_float(__float_as_uint(x) - (u32(exponent) << 23));
-    return float(exponent) * 0.69314718f + twice_atanh((mantissa - 1.0f) * reciprocal(mantissa + 1.0f));
-}
-
 // `own` is the best of this thread's logits.
 INLINE void report_logprobs(u32* result, const float* logits, u32 vocabulary, Entry own, u32 chosen, u32 count) {
     const float highest = block_best(own).score;

@@ -1,14 +1,14 @@
 // One split of paged causal attention, with an online softmax. Prefill and decode both run this kernel.
 //
-// Threads: x is a split, y a tile of tokens, and z a key head with a bundle: eight of the tile's queries that share
+// Threads: x is a split, y a tile of tokens, and z a key head with a bundle: a few of the tile's queries that share
 // it, numbered by token and then by head. For each block of the split, a thread is first a position, which scores
 // its key against the whole bundle, and then a chunk of one query's output.
 // Memory: `partials` is [row][head][split], each the running maximum, the sum of weights and the weighted values.
 // Order: blocks in order. A score sums its dimensions in order, and an output its positions. A query reads no
-// position past its own, so whatever else a page holds cannot reach it.
-// Constants: QUERY_STRIDE, SCALE.
+// position past its own or before its window, so whatever else a page holds cannot reach it.
+// Constants: QUERY_STRIDE, SCALE, BUNDLE (4 or 8).
 
-const BUNDLE = 8u;
+const QUADS = BUNDLE / 4u;
 const GROUP = QUERY_HEADS / KV_HEADS;
 // Chunks of output for each thread.
 const ITEMS = (BUNDLE * VALUE_CHUNKS + BLOCK - 1u) / BLOCK;
@@ -18,8 +18,8 @@ const WEIGHT_STRIDE = BLOCK + 1u;
 @group(1) @binding(4) var<storage, read> queries: array<f32>;
 @group(1) @binding(5) var<storage, read_write> partials: array<f32>;
 
-// For each dimension, the first four queries and then the other four.
-var<workgroup> operands: array<vec4<f32>, 2u * CHUNK * KEY_CHUNKS>;
+// For each dimension, the first four queries and then any others.
+var<workgroup> operands: array<vec4<f32>, QUADS * CHUNK * KEY_CHUNKS>;
 var<workgroup> weights: array<f32, BUNDLE * WEIGHT_STRIDE>;
 var<workgroup> highest: array<f32, BUNDLE>;
 var<workgroup> decay: array<f32, BUNDLE>;
@@ -37,10 +37,11 @@ fn source_of(bundle: Bundle, query: u32) -> vec2<u32> {
     return vec2(bundle.tile.row + number / GROUP, bundle.head * GROUP + number % GROUP);
 }
 
-// How many positions from `start` on a query may see, up to a block.
-fn visible(bundle: Bundle, query: u32, start: u32) -> u32 {
-    let end = bundle.tile.position + (bundle.first + query) / GROUP + 1u;
-    return select(0u, min(end - start, BLOCK), query < bundle.count && end > start);
+// The first offset that a query sees in the block at `start`, and the one after its last.
+fn visible(bundle: Bundle, query: u32, start: u32) -> vec2<u32> {
+    let position = bundle.tile.position + (bundle.first + query) / GROUP;
+    let offsets = clamp(vec2(first_seen(position), position + 1u), vec2(start), vec2(start + BLOCK)) - start;
+    return select(vec2(0u), offsets, query < bundle.count);
 }
 
 fn load_query(bundle: Bundle, query: u32, dimension: u32) -> f32 {
@@ -52,13 +53,13 @@ fn load_query(bundle: Bundle, query: u32, dimension: u32) -> f32 {
 }
 
 fn place_at(bundle: Bundle, position: u32) -> Place {
-    return place_of(batch.words[bundle.tile.pages + position / PAGE_TOKENS], bundle.head);
+    return place_of(page_at(bundle.tile, position), bundle.head);
 }
 
 // Adds four dimensions to the scores of four queries. `at` indexes `operands`.
 fn add_dimensions(scores: vec4<f32>, at: u32, key: vec4<f32>) -> vec4<f32> {
-    let two = add_product(add_product(scores, operands[at], key.xxxx), operands[at + 2u], key.yyyy);
-    return add_product(add_product(two, operands[at + 4u], key.zzzz), operands[at + 6u], key.wwww);
+    let two = add_product(add_product(scores, operands[at], key.xxxx), operands[at + QUADS], key.yyyy);
+    return add_product(add_product(two, operands[at + 2u * QUADS], key.zzzz), operands[at + 3u * QUADS], key.wwww);
 }
 
 fn score(bundle: Bundle, start: u32, offset: u32) {
@@ -67,46 +68,49 @@ fn score(bundle: Bundle, start: u32, offset: u32) {
     var high = vec4(0.0);
     for (var chunk = 0u; chunk < KEY_CHUNKS; chunk++) {
         let key = load_key(place, offset % PAGE_TOKENS, chunk);
-        let at = 2u * CHUNK * chunk;
-        low = add_dimensions(add_dimensions(low, at, key.low), at + 8u, key.high);
-        if bundle.count > 4u {
-            high = add_dimensions(add_dimensions(high, at + 1u, key.low), at + 9u, key.high);
+        let at = QUADS * CHUNK * chunk;
+        low = add_dimensions(add_dimensions(low, at, key.low), at + 4u * QUADS, key.high);
+        if BUNDLE > 4u && bundle.count > 4u {
+            high = add_dimensions(add_dimensions(high, at + 1u, key.low), at + 4u * QUADS + 1u, key.high);
         }
     }
     for (var query = 0u; query < 4u; query++) {
         weights[query * WEIGHT_STRIDE + offset] = low[query];
-        weights[(query + 4u) * WEIGHT_STRIDE + offset] = high[query];
+        if BUNDLE > 4u {
+            weights[(query + 4u) * WEIGHT_STRIDE + offset] = high[query];
+        }
     }
 }
 
-// Four lanes of the sum of a query's first `count` weights.
-fn weight_lanes(query: u32, first: u32, count: u32) -> vec4<f32> {
+// Four lanes of the sum of the weights that a query has `seen`.
+fn weight_lanes(query: u32, first: u32, seen: vec2<u32>) -> vec4<f32> {
     var sums = vec4(0.0);
     for (var offset = first; offset < BLOCK; offset += 16u) {
         let at = query * WEIGHT_STRIDE + offset;
         let four = vec4(weights[at], weights[at + 1u], weights[at + 2u], weights[at + 3u]);
-        sums = pinned(sums + mask_padding(four, offset, count));
+        // An offset before the first wraps around, to past the last.
+        sums = pinned(sums + mask_padding(four, offset - seen.x, seen.y - seen.x));
     }
     return sums;
 }
 
-fn weight_sum(query: u32, count: u32) -> f32 {
+fn weight_sum(query: u32, seen: vec2<u32>) -> f32 {
     return fold_sixteen(
-        weight_lanes(query, 0u, count), weight_lanes(query, 4u, count),
-        weight_lanes(query, 8u, count), weight_lanes(query, 12u, count),
+        weight_lanes(query, 0u, seen), weight_lanes(query, 4u, seen),
+        weight_lanes(query, 8u, seen), weight_lanes(query, 12u, seen),
     );
 }
 
 fn weigh(before: Chunk, bundle: Bundle, start: u32, query: u32, chunk: u32) -> Chunk {
-    let count = visible(bundle, query, start);
-    if count == 0u {
+    let seen = visible(bundle, query, start);
+    if seen.x == seen.y {
         return before;
     }
     var low = flush(before.low * decay[query]);
     var high = flush(before.high * decay[query]);
-    for (var first = 0u; first < count; first += PAGE_TOKENS) {
+    for (var first = seen.x / PAGE_TOKENS * PAGE_TOKENS; first < seen.y; first += PAGE_TOKENS) {
         let place = place_at(bundle, start + first);
-        for (var slot = 0u; slot < min(count - first, PAGE_TOKENS); slot++) {
+        for (var slot = max(seen.x, first) - first; slot < min(seen.y - first, PAGE_TOKENS); slot++) {
             let weight = weights[query * WEIGHT_STRIDE + first + slot];
             let value = load_value(place, slot, chunk);
             low = add_product(low, vec4(weight), value.low);
@@ -137,15 +141,16 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     let bundle = Bundle(tile, group.z % KV_HEADS, first, min(tile.tokens * GROUP - first, BUNDLE));
     let end = tile.position + (first + bundle.count - 1u) / GROUP + 1u;
-    if group.x * BLOCK >= end {
+    let begin = first_seen(tile.position + first / GROUP);
+    if split_start(group.x, begin) >= end {
         return;
     }
 
-    for (var at = thread; at < 2u * CHUNK * KEY_CHUNKS; at += BLOCK) {
-        let query = at % 2u * 4u;
+    for (var at = thread; at < QUADS * CHUNK * KEY_CHUNKS; at += BLOCK) {
+        let query = at % QUADS * 4u;
         operands[at] = vec4(
-            load_query(bundle, query, at / 2u), load_query(bundle, query + 1u, at / 2u),
-            load_query(bundle, query + 2u, at / 2u), load_query(bundle, query + 3u, at / 2u),
+            load_query(bundle, query, at / QUADS), load_query(bundle, query + 1u, at / QUADS),
+            load_query(bundle, query + 2u, at / QUADS), load_query(bundle, query + 3u, at / QUADS),
         );
     }
     if thread < BUNDLE {
@@ -155,23 +160,24 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     // The first threads each keep one query's sum of weights.
     var total = 0.0;
     var outputs: array<Chunk, ITEMS>;
-    for (var start = group.x * BLOCK; start < end; start += SPLITS * BLOCK) {
+    for (var start = split_start(group.x, begin); start < end; start += SPLITS * BLOCK) {
+        let is_read = start + thread >= begin && start + thread < end;
         workgroupBarrier();
-        if start + thread < end {
+        if is_read {
             score(bundle, start, thread);
         }
         workgroupBarrier();
         if thread < bundle.count {
-            let count = visible(bundle, thread, start);
+            let seen = visible(bundle, thread, start);
             var now = highest[thread];
-            for (var offset = 0u; offset < count; offset++) {
+            for (var offset = seen.x; offset < seen.y; offset++) {
                 now = max(now, weights[thread * WEIGHT_STRIDE + offset]);
             }
             decay[thread] = exponential(highest[thread] - now);
             highest[thread] = now;
         }
         workgroupBarrier();
-        if start + thread < end {
+        if is_read {
             for (var query = 0u; query < bundle.count; query++) {
                 let at = query * WEIGHT_STRIDE + thread;
                 weights[at] = round_operand(exponential(weights[at] - highest[query]));

@@ -13,16 +13,19 @@ fn add_terms(sum: f32, x: vec4<f32>, w: vec4<f32>) -> f32 {
 
 @compute @workgroup_size(PANEL, SEGMENTS)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_id) thread: vec3<u32>) {
-    let column = group.x * PANEL + thread.x;
-    let first_row = (first_y + group.y) * ROWS;
-    let last_row = row_count() - 1u;
+    let bin = bin_at(first_y + group.y, ROWS);
+    let first_column = piece_column(bin, group.x * PANEL);
+    if first_column >= COLUMNS {
+        return;
+    }
+    let column = first_column + thread.x;
 
     var sums: array<f32, ROWS>;
     let end = min((thread.y + 1u) * SEGMENT_CHUNKS, CHUNKS);
     for (var chunk = thread.y * SEGMENT_CHUNKS; chunk < end; chunk++) {
         let w = load_weights(column, chunk);
         for (var row = 0u; row < ROWS; row++) {
-            let x = load_operands(min(first_row + row, last_row), chunk);
+            let x = load_operands(input_row(bin, row), chunk);
             sums[row] = add_terms(add_terms(sums[row], x.low, w.low), x.high, w.high);
         }
     }
@@ -32,12 +35,12 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_id) t
     workgroupBarrier();
 
     // From here y is a row, and x a pair of columns.
-    if thread.y < ROWS && first_row + thread.y <= last_row && thread.x < PANEL / 2u {
+    if thread.y < bin.count && thread.x < PANEL / 2u {
         var total = vec2(0.0);
         for (var segment = 0u; segment < SEGMENTS; segment++) {
             let at = (thread.y * SEGMENTS + segment) * PANEL + thread.x;
             total = pinned_pair(total + vec2(partial[at], partial[at + PANEL / 2u]));
         }
-        finish(first_row + thread.y, column, total);
+        finish(output_row(bin, thread.y), column, total);
     }
 }

@@ -33,15 +33,14 @@ fn dot_half(weights: Half, x: vec4<u32>) -> vec2<i32> {
     return dot_quad(weights[0], x.x) + dot_quad(weights[1], x.y) + dot_quad(weights[2], x.z) + dot_quad(weights[3], x.w);
 }
 
-fn sum_segment(start: u32, segment: u32, first_row: u32) -> Sums {
-    let last_row = row_count() - 1u;
+fn sum_segment(start: u32, segment: u32, bin: Bin, first_row: u32) -> Sums {
     var sums = Sums();
     for (var block = segment * SEGMENT_BLOCKS; block < min((segment + 1u) * SEGMENT_BLOCKS, BLOCKS); block++) {
         let early = load_half(start, block, 0u);
         let late = load_half(start, block, 4u);
         let scales = load_scales(start, block);
         for (var row = 0u; row < ROWS; row++) {
-            let at = 3u * (min(first_row + row, last_row) * BLOCKS + block);
+            let at = 3u * (input_row(bin, first_row + row) * BLOCKS + block);
             let rest = operands[at + 2u];
             let levels = scales.steps[0] * dot_half(early, operands[at]) + scales.steps[1] * dot_half(late, operands[at + 1u]);
             var term = pinned_pair(vec2<f32>(levels) * scales.factor);
@@ -57,39 +56,43 @@ fn sum_segment(start: u32, segment: u32, first_row: u32) -> Sums {
 
 @compute @workgroup_size(ACROSS, DOWN)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_id) thread: vec3<u32>) {
-    let panel = (group.x * ACROSS + thread.x) / PAIRS;
+    let bin = bin_at(first_y + group.y, select(DOWN * ROWS, ROWS, SPLIT));
+    let first_column = piece_column(bin, 2u * ACROSS * group.x);
+    if first_column >= COLUMNS {
+        return;
+    }
+    let panel = first_column / PANEL + thread.x / PAIRS;
     let start = pair_start(panel, thread.x % PAIRS);
     let column = panel * PANEL + thread.x % PAIRS;
 
     if SPLIT {
-        let first_row = (first_y + group.y) * ROWS;
-        var sums = sum_segment(start, thread.y, first_row);
+        var sums = sum_segment(start, thread.y, bin, 0u);
         for (var row = 0u; row < ROWS; row++) {
             partial[(row * SEGMENTS + thread.y) * PAIRS + thread.x] = sums[row];
         }
         workgroupBarrier();
         // From here y is a row.
-        if thread.y < ROWS && first_row + thread.y < row_count() {
+        if thread.y < bin.count {
             var total = vec2(0.0);
             for (var segment = 0u; segment < SEGMENTS; segment++) {
                 total = pinned_pair(total + partial[(thread.y * SEGMENTS + segment) * PAIRS + thread.x]);
             }
-            finish(first_row + thread.y, column, total);
+            finish(output_row(bin, thread.y), column, total);
         }
         return;
     }
 
-    let first_row = ((first_y + group.y) * DOWN + thread.y) * ROWS;
+    let first_row = thread.y * ROWS;
     var totals = Sums();
-    for (var segment = 0u; segment * SEGMENT_BLOCKS < BLOCKS && first_row < row_count(); segment++) {
-        var sums = sum_segment(start, segment, first_row);
+    for (var segment = 0u; segment * SEGMENT_BLOCKS < BLOCKS && first_row < bin.count; segment++) {
+        var sums = sum_segment(start, segment, bin, first_row);
         for (var row = 0u; row < ROWS; row++) {
             totals[row] = pinned_pair(totals[row] + sums[row]);
         }
     }
     for (var row = 0u; row < ROWS; row++) {
-        if first_row + row < row_count() {
-            finish(first_row + row, column, totals[row]);
+        if first_row + row < bin.count {
+            finish(output_row(bin, first_row + row), column, totals[row]);
         }
     }
 }

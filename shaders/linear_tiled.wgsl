@@ -50,13 +50,16 @@ fn main(
     @builtin(local_invocation_id) thread: vec3<u32>,
     @builtin(local_invocation_index) index: u32,
 ) {
-    let first_column = group.x * SIDE;
-    let first_row = (first_y + group.y) * SIDE;
-    let own_row = first_row + thread.y * THREAD_ROWS;
-    let rows = row_count();
+    let bin = bin_at(first_y + group.y, SIDE);
+    let first_column = piece_column(bin, group.x * SIDE);
+    if first_column >= COLUMNS {
+        return;
+    }
+    let own_row = thread.y * THREAD_ROWS;
     // What this thread stages: which row and column of the tile, and which of the two chunks.
     let line = index % SIDE;
     let slot = index / SIDE;
+    let staged_row = input_row(bin, line);
 
     var totals: array<Sums, 2>;
     for (var start = 0u; start < CHUNKS; start += SEGMENT_CHUNKS) {
@@ -65,7 +68,7 @@ fn main(
         var right = Sums();
         for (var chunk = start; chunk < end; chunk += 2u) {
             if chunk + slot < end {
-                let x = load_operands(min(first_row + line, rows - 1u), chunk + slot);
+                let x = load_operands(staged_row, chunk + slot);
                 operands[2u * slot * SIDE + line] = x.low;
                 operands[(2u * slot + 1u) * SIDE + line] = x.high;
                 for (var load = 0u; load < LOADS; load++) {
@@ -73,7 +76,7 @@ fn main(
                 }
             }
             workgroupBarrier();
-            if own_row < rows {
+            if own_row < bin.count {
                 for (var staged = 0u; staged < min(end - chunk, 2u); staged++) {
                     let at = 2u * staged * SIDE + thread.y * THREAD_ROWS;
                     let x = array(
@@ -91,10 +94,10 @@ fn main(
 
     for (var row = 0u; row < THREAD_ROWS; row++) {
         for (var panel = 0u; panel < 2u; panel++) {
-            if own_row + row < rows {
+            if own_row + row < bin.count {
                 let column = first_column + panel * PANEL + thread.x;
-                finish(own_row + row, column, totals[panel][row].xz);
-                finish(own_row + row, column + 8u, totals[panel][row].yw);
+                finish(output_row(bin, own_row + row), column, totals[panel][row].xz);
+                finish(output_row(bin, own_row + row), column + 8u, totals[panel][row].yw);
             }
         }
     }

@@ -11,14 +11,6 @@ const QUADS = STRIDE / 4u;
 @group(1) @binding(1) var<storage, read> gain: array<vec4<f32>>;
 @group(1) @binding(2) var<storage, read_write> output: array<vec4<f32>>;
 
-fn rsqrt(x: f32) -> f32 {
-    var root = bitcast<f32>(0x5f375a86u - (bitcast<u32>(x) >> 1u));
-    for (var turn = 0u; turn < 3u; turn++) {
-        root = times(root, plus(1.5, -times(times(times(0.5, x), root), root)));
-    }
-    return root;
-}
-
 // Four lanes of the sum.
 fn squares(start: u32, first: u32) -> vec4<f32> {
     var sums = vec4(0.0);
@@ -37,7 +29,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     for (var lane = 0u; lane < 4u; lane++) {
         lanes[4u * thread + lane] = own[lane];
     }
-    let scale = rsqrt(plus(times(fold_row(thread), reciprocal(f32(WIDTH))), EPSILON));
+    let scale = norm_scale(fold_row(thread), WIDTH, EPSILON);
     for (var quad = thread; quad < QUADS; quad += THREADS) {
         output[start + quad] = flush(pinned(input[start + quad] * scale) * gain[quad]);
     }

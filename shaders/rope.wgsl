@@ -2,7 +2,7 @@
 //
 // Threads: y is a token. Along x come the chunks of every query head, then of every key head, then of every value head.
 
-const ROTATED_CHUNKS = (QUERY_HEADS + KV_HEADS) * KEY_CHUNKS;
+const ROTATED_CHUNKS = (QUERY_HEADS + KEY_HEADS) * KEY_CHUNKS;
 
 fn to_chunk(x: array<f32, CHUNK>) -> Chunk {
     return Chunk(vec4(x[0], x[1], x[2], x[3]), vec4(x[4], x[5], x[6], x[7]));
@@ -26,9 +26,9 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
             }
         }
         if head >= QUERY_HEADS {
-            store_chunk(place_of(token.page, head - QUERY_HEADS), key_offset(slot, chunk), to_chunk(numbers));
+            store_chunk(place_of(token.pages[POOL], head - QUERY_HEADS), key_offset(slot, chunk), to_chunk(numbers));
         }
-    } else if id.x < ROTATED_CHUNKS + KV_HEADS * VALUE_CHUNKS {
+    } else if id.x < ROTATED_CHUNKS + VALUE_HEADS * VALUE_CHUNKS {
         let head = (id.x - ROTATED_CHUNKS) / VALUE_CHUNKS;
         let chunk = (id.x - ROTATED_CHUNKS) % VALUE_CHUNKS;
         let start = row * INPUT_STRIDE + (QUERY_HEADS + KV_HEADS) * KEY_WIDTH + head * VALUE_WIDTH;
@@ -37,6 +37,6 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
                 numbers[i] = input[start + chunk * CHUNK + i];
             }
         }
-        store_chunk(place_of(token.page, head), value_offset(slot, chunk), to_chunk(numbers));
+        store_chunk(place_of(token.pages[POOL], head), value_offset(slot, chunk), to_chunk(numbers));
     }
 }

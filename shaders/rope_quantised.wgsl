@@ -3,20 +3,24 @@
 // Threads: y is a token. Along x come the runs of every query head, then of every key head, then of every value head.
 // A run is up to four groups, whose scales fill one word.
 // Memory: a gain is the byte of its exponent. They are uniforms, as the other bindings take all that WebGPU allows.
+// Constants: HAS_GAINS.
 
 const KEY_RUNS = (KEY_CHUNKS + 7u) / 8u;
 const VALUE_RUNS = (VALUE_CHUNKS + 7u) / 8u;
-const ROTATED_RUNS = (QUERY_HEADS + KV_HEADS) * KEY_RUNS;
+const ROTATED_RUNS = (QUERY_HEADS + KEY_HEADS) * KEY_RUNS;
 const LARGEST = 15000.0f;
 
-@group(1) @binding(7) var<uniform> gains: array<vec4<u32>, (QUERY_HEADS + KV_HEADS) * KEY_WIDTH / 16u>;
+@group(1) @binding(7) var<uniform> gains: array<vec4<u32>, select(1u, (QUERY_HEADS + KV_HEADS) * KEY_WIDTH / 16u, HAS_GAINS)>;
 
 fn rotated_group(row: u32, position: u32, head: u32, group: u32) -> Group {
     let start = row * INPUT_STRIDE + head * KEY_WIDTH;
     var numbers: Group;
     for (var quad = 0u; quad < 4u; quad++) {
         let at = 16u * group + 4u * quad;
-        let gain = bitcast<vec4<f32>>(unpack4xU8(gains[head * KEY_WIDTH / 16u + group][quad]) << vec4(23u));
+        var gain = vec4(1.0);
+        if HAS_GAINS {
+            gain = bitcast<vec4<f32>>(unpack4xU8(gains[head * KEY_WIDTH / 16u + group][quad]) << vec4(23u));
+        }
         numbers[quad] = gain * vec4(
             rotated(start, at, position), rotated(start, at + 1u, position),
             rotated(start, at + 2u, position), rotated(start, at + 3u, position),
@@ -73,7 +77,7 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
     if id.x < ROTATED_RUNS {
         let head = id.x / KEY_RUNS;
         let run = id.x % KEY_RUNS;
-        let place = place_of(token.page, head - QUERY_HEADS);
+        let place = place_of(token.pages[POOL], head - QUERY_HEADS);
         for (var group = 4u * run; group < min(4u * run + 4u, KEY_WIDTH / 16u); group++) {
             let numbers = rotated_group(row, token.position, head, group);
             if head >= QUERY_HEADS {
@@ -88,10 +92,10 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
         if head >= QUERY_HEADS {
             cache_store(place, key_record(slot).scales + run * PAGE_TOKENS, scales);
         }
-    } else if id.x < ROTATED_RUNS + KV_HEADS * VALUE_RUNS {
+    } else if id.x < ROTATED_RUNS + VALUE_HEADS * VALUE_RUNS {
         let head = (id.x - ROTATED_RUNS) / VALUE_RUNS;
         let run = (id.x - ROTATED_RUNS) % VALUE_RUNS;
-        let place = place_of(token.page, head);
+        let place = place_of(token.pages[POOL], head);
         for (var group = 4u * run; group < min(4u * run + 4u, VALUE_WIDTH / 16u); group++) {
             scales |= store_group(place, value_record(slot), group, value_group(row, head, group));
         }

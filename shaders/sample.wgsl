@@ -75,19 +75,6 @@ fn nearest(count: u32) -> f32 {
     return plus(times(f32(count >> 8u), 256.0), f32(count & 255u));
 }
 
-fn twice_atanh(s: f32) -> f32 {
-    let z = times(s, s);
-    let end = plus(1.0 / 5.0, times(z, plus(1.0 / 7.0, times(z, 1.0 / 9.0))));
-    return times(times(2.0, s), plus(1.0, times(z, plus(1.0 / 3.0, times(z, end)))));
-}
-
-fn logarithm(x: f32) -> f32 {
-    let exponent = (bitcast<i32>(x) - 0x3f3504f3) >> 23u;
-    let mantissa = bitcast<f32>(bitcast<i32>(x) - (exponent << 23u));
-    let s = times(plus(mantissa, -1.0), reciprocal(plus(mantissa, 1.0)));
-    return plus(times(f32(exponent), 0.69314718), twice_atanh(s));
-}
-
 // A bit test, since a compiler may assume that every float is finite.
 fn all_finite() -> bool {
     var fault = false;

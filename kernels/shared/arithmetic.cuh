@@ -27,16 +27,49 @@ INLINE float exponential(float x) {
     return x < -60.0f ? 0.0f : (1.0f + (r + r * r * tail)) * power;
 }
 
+INLINE float sigmoid(float x) { return reciprocal(1.0f + exponential(-x)); }
+
+INLINE float twice_atanh(float s) {
+    const float z = s * s;
+    return 2.0f * s * (1.0f + z * (1.0f / 3.0f + z * (1.0f / 5.0f + z * (1.0f / 7.0f + z * (1.0f / 9.0f)))));
+}
+
+INLINE float logarithm(float x) {
+    const int exponent = __float_as_int(x) - 0x3f3504f3 >> 23;
+    const float mantissa = __uint_as_float(__float_as_uint(x) - (u32(exponent) << 23));
+    return float(exponent) * 0.69314718f + twice_atanh((mantissa - 1.0f) * reciprocal(mantissa + 1.0f));
+}
+
+INLINE float inverse_root(float x) {
+    float root = __uint_as_float(0x5f375a86 - (__float_as_uint(x) >> 1));
+#pragma unroll
+    for (u32 turn = 0; turn < 3; turn++) root *= 1.5f - 0.5f * x * root * root;
+    return root;
+}
+
+INLINE float norm_scale(float squares, u32 width, float epsilon) {
+    return inverse_root(squares * reciprocal(float(width)) + epsilon);
+}
+
 // The hardware's own, for the kernels that are not EXACT.
 INLINE float power_of_two(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
 
-INLINE float silu_gate(float gate, float value) {
-    if constexpr (EXACT) return gate * reciprocal(1.0f + exponential(-gate)) * value;
-    return __fdividef(gate, 1.0f + power_of_two(-gate * 1.44269504f)) * value;
-}
+// `lockstep_core::Curve`. Comparisons let a NaN through.
+struct Curve {
+    float slope, cubic, offset, limit;
+    u32 bare;
+
+    INLINE float gated(float gate, float value) const {
+        gate = gate > limit ? limit : gate;
+        value = (value > limit ? limit : value < -limit ? -limit : value) + offset;
+        const float lead = bare ? 1.0f : gate, argument = gate * (slope + cubic * gate * gate);
+        if constexpr (EXACT) return lead * sigmoid(argument) * value;
+        return __fdividef(lead, 1.0f + power_of_two(-argument * 1.44269504f)) * value;
+    }
+};
 
 // Combines a value over groups of `lanes` neighbouring lanes, by folding the upper half onto the lower until one is
 // left. Every lane gets the result.

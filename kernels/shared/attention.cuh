@@ -1,4 +1,4 @@
-// What the two attention kernels share. The host defines KEY_PITCH, VALUE_PITCH and KV_BITS.
+// What the attention kernels share. The host defines KEY_PITCH, VALUE_PITCH, KV_BITS, LATENT and WINDOWED.
 //
 // Threads: x is a split, y a tile of tokens, and z a key head with a bundle: some of the tile's queries that share it,
 // numbered by token and then by head. Each warp fetches one of each block's four pages.
@@ -7,6 +7,9 @@ constexpr u32 WARPS = BLOCK / PAGE_TOKENS;
 constexpr u32 THREADS = WARPS * WARP;
 constexpr u32 KEY_CHUNKS = KEY_PITCH / 8;
 constexpr u32 VALUE_CHUNKS = VALUE_PITCH / 8;
+// For the kernels whose keys and values have one place in shared memory: its width, and where values begin in it.
+constexpr u32 WIDE_CHUNKS = KEY_CHUNKS > VALUE_CHUNKS ? KEY_CHUNKS : VALUE_CHUNKS;
+constexpr u32 WIDE_VALUES_START = LATENT ? WIDE_CHUNKS - VALUE_CHUNKS : 0;
 
 struct Attention {
     const uint4* queries;
@@ -14,25 +17,60 @@ struct Attention {
     Cache cache;
     // Unless EXACT, it is times log2(e), and scores are kept as powers of two.
     float scale;
+
+    // The same numbers, but known to the compiler.
+    INLINE Cache known_cache() const {
+        Cache known = cache;
+        known.bits = KV_BITS, known.is_latent = LATENT;
+        if (!WINDOWED) known.window = 0, known.pages.table = 0;
+        return known;
+    }
+};
+
+// The offsets in a block that one query sees.
+struct Seen {
+    int first, end;
+
+    INLINE bool has(int offset) const { return offset < end && (!WINDOWED || offset >= first); }
 };
 
 struct Bundle {
     Tile tile;
-    u32 head, group, first, count;
+    u32 head, group, first, count, window;
+    // The positions that any of its queries sees, and where this split's first block of them begins.
+    u32 begin, end, start;
 
-    // This block's, of at most `size` queries. It has none if the step has no work for it.
+    // This block's, of at most `size` queries.
     INLINE static Bundle of_block(const Step* step, const Cache& cache, u32 size) {
         if (blockIdx.y >= step->tiles()) return {};
         const Tile tile = step->tile(blockIdx.y);
         const u32 group = cache.query_heads / cache.kv_heads, first = blockIdx.z / cache.kv_heads * size;
         if (first >= tile.tokens * group) return {};
-        return {tile, blockIdx.z % cache.kv_heads, group, first, min(tile.tokens * group - first, size)};
+        const u32 head = blockIdx.z % cache.kv_heads, count = min(tile.tokens * group - first, size);
+        const u32 begin = cache.first_seen(tile.position + first / group);
+        const u32 end = tile.position + (first + count - 1) / group + 1;
+        return {tile, head, group, first, count, cache.window, begin, end, split_start(blockIdx.x, begin)};
     }
 
+    INLINE bool is_idle() const { return start >= end; }
     INLINE u32 row(u32 query) const { return tile.row + (first + query) / group; }
     INLINE u32 query_head(u32 query) const { return head * group + (first + query) % group; }
-    // The position after the last that a query sees.
-    INLINE u32 end(u32 query) const { return tile.position + (first + min(query, count - 1)) / group + 1; }
+
+    INLINE Seen seen(u32 query, u32 block_start) const {
+        const int after = int(tile.position + (first + min(query, count - 1)) / group + 1 - block_start);
+        return {max(after, 0) - int(window), after};
+    }
+
+    // This warp's page of a block. Where the bundle sees nothing of that, it is one that it does see.
+    INLINE u32 page(const Step* step, const Cache& cache, u32 block_start) const {
+        return cache.pages.holding(step, tile, min(max(block_start + threadIdx.x / WARP * PAGE_TOKENS, begin), end - 1));
+    }
+
+    // How many of that page's rows are to be read.
+    INLINE int present(u32 block_start) const {
+        const u32 position = block_start + threadIdx.x / WARP * PAGE_TOKENS;
+        return position + PAGE_TOKENS <= begin ? 0 : int(end - position);
+    }
 };
 
 // Eight dimensions of a quantised page, in f16, which holds them exactly.
@@ -49,13 +87,13 @@ INLINE uint4 widen_chunk(Side page, u32 index) {
     return {pair(0), pair(2), pair(4), pair(6)};
 }
 
-// Starts copying this warp's page of keys or values. `present` of its rows exist, and the rest become zeros.
-template <u32 chunks>
-INLINE void fetch_page(uint4 (&to)[BLOCK][chunks + 1], Side page, int present) {
-#pragma unroll(KV_BITS == 16 ? chunks / 2 : 4)
+// Starts copying this warp's page of keys or values, to chunk `start` on. Rows past those `present` become zeros.
+template <u32 chunks, u32 width>
+INLINE void fetch_page(uint4 (&to)[BLOCK][width], u32 start, Side page, int present) {
+#pragma unroll(KV_BITS == 16 && chunks <= 32 ? chunks / 2 : 4)
     for (u32 first = 0; first < PAGE_TOKENS * chunks; first += WARP) {
         const u32 index = first + threadIdx.x % WARP, slot = index / chunks;
-        uint4* target = &to[threadIdx.x / WARP * PAGE_TOKENS + slot][index % chunks];
+        uint4* target = &to[threadIdx.x / WARP * PAGE_TOKENS + slot][start + index % chunks];
         if constexpr (KV_BITS == 16) {
             copy_async(target, reinterpret_cast<const uint4*>(page.numbers) + index, int(slot) < present);
         } else {

@@ -1,8 +1,8 @@
 // One layer of the KV pool. `lockstep_core::kv` has the arithmetic of a quantised one.
 //
-// Memory: the pool is [page][layer][head], so that a page is one copy to or from the host. A head is its 16 keys and
-// then its 16 values. Keys, values and queries are padded with zeros to a multiple of 16 dimensions. If they are
-// quantised, the keys' scales and then the values' follow, and at 4 bits neighbouring dimensions share a byte.
+// Memory: a layer's share of a page is [head]. A head is its 16 keys and then its 16 values, unless those are latent in
+// the keys. Keys, values and queries are padded with zeros to a multiple of 16 dimensions. If they are quantised, the
+// keys' scales and then the values' follow, and at 4 bits neighbouring dimensions share a byte.
 
 constexpr u32 SCALE_BIAS = 896, NAN_SCALE = 255;
 
@@ -11,26 +11,34 @@ INLINE float widen_scale(u32 byte) { return __uint_as_float((byte + (byte == NAN
 // A level is a code less this.
 INLINE float zero_code(u32 bits) { return bits == 4 ? 7.5f : 128.0f; }
 
+// Where a split's first block begins, among those that end after `position`.
+INLINE u32 split_start(u32 split, u32 position) {
+    return (position / BLOCK + (split - position / BLOCK) % SPLITS) * BLOCK;
+}
+
 // The keys or the values of one head of one page.
 struct Side {
     u8 *numbers, *scales;
 };
 
 struct Cache {
-    // This layer's part of the first page, and the bytes from one page to the next.
-    u8* pages;
-    u32 page_stride;
+    Pages pages;
     u32 query_heads, kv_heads, key_width, value_width;
     // In a number or a code.
     u32 bits;
+    u32 is_latent;
+    // Zero for the whole context.
+    u32 window;
 
     INLINE u32 key_pitch() const { return (key_width + 15) / 16 * 16; }
     INLINE u32 value_pitch() const { return (value_width + 15) / 16 * 16; }
 
+    INLINE u32 first_seen(u32 position) const { return window && position >= window ? position + 1 - window : 0; }
+
     INLINE Side keys(u32 page, u32 head) const {
         // A page's 16 tokens have one byte of scale for each dimension.
-        const u32 dimensions = key_pitch() + value_pitch(), numbers = PAGE_TOKENS * dimensions * bits / 8;
-        u8* start = pages + u64(page) * page_stride + head * (numbers + (bits < 16 ? dimensions : 0));
+        const u32 dimensions = key_pitch() + (is_latent ? 0 : value_pitch()), numbers = PAGE_TOKENS * dimensions * bits / 8;
+        u8* start = pages.at(page) + head * (numbers + (bits < 16 ? dimensions : 0));
         return {start, start + numbers};
     }
 

@@ -15,14 +15,22 @@ constexpr u32 WARP = 32;
 constexpr u32 ALL_LANES = 0xffffffff;
 
 struct Token {
-    u32 id, position, page;
+    u32 id, position;
+    // In the pool for the whole context, and in that for windows.
+    u32 full_page, window_page;
 };
 
 // A few consecutive tokens of one span.
 struct Tile {
     u32 row, tokens, position;
-    // Where the sequence's page table begins in the step's words.
+    // Where the span's page tables begin in the step's words.
     u32 pages;
+    u32 span_start, span_end;
+};
+
+// The rows from `first` up to `end`, which a block multiplies by one expert. See `lockstep_core::Binning`.
+struct Bin {
+    u32 expert, first, end;
 };
 
 enum Choice : u32 { GIVEN, GREEDY, RANDOM };
@@ -57,7 +65,7 @@ struct Step {
     }
 
     INLINE Token token(u32 row) const { return at<Token>(0)[row]; }
-    INLINE u32 tiles() const { return (rows_start - tiles_start) / 4; }
+    INLINE u32 tiles() const { return (rows_start - tiles_start) / (sizeof(Tile) / 4); }
     INLINE Tile tile(u32 index) const { return at<Tile>(tiles_start)[index]; }
     INLINE u32 draw_row(u32 index) const { return at<u32>(rows_start)[index]; }
     INLINE const Draw& draw(u32 index) const { return at<Draw>(0)[index]; }

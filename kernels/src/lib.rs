@@ -39,15 +39,22 @@ sources! {
     EMBED_QUANTISED = "embed" with "quantised";
     SELECT = "select";
     NORM = "norm";
+    HEAD_NORM = "head_norm";
     MAP = "map" with "groups";
     LINEAR_DECODE = "linear_decode" with "tensor", "linear";
     LINEAR_TILED = "linear_tiled" with "tensor", "linear";
     LINEAR_EXACT = "linear_exact" with "tensor", "linear";
     LINEAR_QUANTISED = "linear_quantised" with "tensor", "linear", "quantised";
-    ROPE = "rope" with "cache", "groups";
-    ATTENTION = "attention" with "tensor", "cache", "attention";
-    ATTENTION_EXACT = "attention_exact" with "tensor", "cache", "attention";
-    ATTENTION_MERGE = "attention_merge" with "cache";
+    ROUTE = "route";
+    SORT = "sort";
+    COMBINE = "combine";
+    ROPE = "rope" with "pages", "cache", "groups";
+    ATTENTION = "attention" with "tensor", "pages", "cache", "attention", "flash";
+    ATTENTION_WIDE = "attention_wide" with "tensor", "pages", "cache", "attention", "flash";
+    ATTENTION_EXACT = "attention_exact" with "tensor", "pages", "cache", "attention";
+    ATTENTION_MERGE = "attention_merge" with "pages", "cache";
+    CONVOLVE = "convolve" with "pages";
+    SCAN = "scan" with "pages";
     SAMPLE = "sample";
     PROBE = "probe" with "tensor";
 }

@@ -99,6 +99,35 @@ fn exponential(x: f32) -> f32 {
     return pinned_number(select(plus(1.0, plus(r, times(times(r, r), tail))) * power, 0.0, x < -60.0));
 }
 
+fn sigmoid(x: f32) -> f32 {
+    return reciprocal(plus(1.0, exponential(-x)));
+}
+
+fn twice_atanh(s: f32) -> f32 {
+    let z = times(s, s);
+    let end = plus(1.0 / 5.0, times(z, plus(1.0 / 7.0, times(z, 1.0 / 9.0))));
+    return times(times(2.0, s), plus(1.0, times(z, plus(1.0 / 3.0, times(z, end)))));
+}
+
+fn logarithm(x: f32) -> f32 {
+    let exponent = (bitcast<i32>(x) - 0x3f3504f3) >> 23u;
+    let mantissa = bitcast<f32>(bitcast<i32>(x) - (exponent << 23u));
+    let s = times(plus(mantissa, -1.0), reciprocal(plus(mantissa, 1.0)));
+    return plus(times(f32(exponent), 0.69314718), twice_atanh(s));
+}
+
+fn rsqrt(x: f32) -> f32 {
+    var root = bitcast<f32>(0x5f375a86u - (bitcast<u32>(x) >> 1u));
+    for (var turn = 0u; turn < 3u; turn++) {
+        root = times(root, plus(1.5, -times(times(times(0.5, x), root), root)));
+    }
+    return root;
+}
+
+fn norm_scale(squares: f32, width: u32, epsilon: f32) -> f32 {
+    return rsqrt(plus(times(squares, reciprocal(f32(width))), epsilon));
+}
+
 // Magnitudes order as these bits do, with a NaN above all.
 fn magnitude_bits(x: vec4<f32>) -> vec4<u32> {
     return bitcast<vec4<u32>>(x) & vec4(0x7fffffffu);
@@ -106,10 +135,6 @@ fn magnitude_bits(x: vec4<f32>) -> vec4<u32> {
 
 fn greatest_of(x: vec4<u32>) -> u32 {
     return max(max(x.x, x.y), max(x.z, x.w));
-}
-
-fn silu_gate(gate: f32, value: f32) -> f32 {
-    return flush_number(times(gate, reciprocal(plus(1.0, exponential(-gate)))) * value);
 }
 
 // Eight consecutive numbers.
@@ -123,8 +148,4 @@ fn unpack_halves(words: vec4<u32>) -> Chunk {
         vec4(unpack2x16float(words.x), unpack2x16float(words.y)),
         vec4(unpack2x16float(words.z), unpack2x16float(words.w)),
     );
-}
-
-fn splits_at(position: u32) -> u32 {
-    return min(position / BLOCK + 1u, SPLITS);
 }

@@ -5,7 +5,8 @@
 
 alias Element = vec4<u32>;
 
-const HEAD_LENGTH = PAGE_TOKENS * (KEY_CHUNKS + VALUE_CHUNKS);
+const ELEMENT_BYTES = 16u;
+const HEAD_LENGTH = PAGE_TOKENS * (KEY_CHUNKS + select(VALUE_CHUNKS, 0u, LATENT));
 
 fn key_offset(slot: u32, chunk: u32) -> u32 {
     return chunk * PAGE_TOKENS + slot;
@@ -19,7 +20,7 @@ fn load_key(place: Place, slot: u32, chunk: u32) -> Chunk {
     return unpack_halves(cache_load(place, key_offset(slot, chunk)));
 }
 
-fn load_value(place: Place, slot: u32, chunk: u32) -> Chunk {
+fn load_stored_value(place: Place, slot: u32, chunk: u32) -> Chunk {
     return unpack_halves(cache_load(place, value_offset(slot, chunk)));
 }
 

@@ -7,10 +7,11 @@
 
 alias Element = u32;
 
+const ELEMENT_BYTES = 4u;
 const CHUNK_WORDS = KV_BITS / 4u;
 const KEY_WORDS = KEY_CHUNKS * CHUNK_WORDS + (KEY_CHUNKS + 7u) / 8u;
 const VALUE_WORDS = VALUE_CHUNKS * CHUNK_WORDS + (VALUE_CHUNKS + 7u) / 8u;
-const HEAD_LENGTH = PAGE_TOKENS * (KEY_WORDS + VALUE_WORDS);
+const HEAD_LENGTH = PAGE_TOKENS * (KEY_WORDS + select(VALUE_WORDS, 0u, LATENT));
 const SCALE_BIAS = 896u;
 const NAN_SCALE = 255u;
 
@@ -53,6 +54,6 @@ fn load_key(place: Place, slot: u32, chunk: u32) -> Chunk {
     return load_chunk(place, key_record(slot), chunk);
 }
 
-fn load_value(place: Place, slot: u32, chunk: u32) -> Chunk {
+fn load_stored_value(place: Place, slot: u32, chunk: u32) -> Chunk {
     return load_chunk(place, value_record(slot), chunk);
 }

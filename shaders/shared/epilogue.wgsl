@@ -2,7 +2,7 @@
 //
 // Under a gate, the first 16 columns of a panel are gates and the other 16 are the values that they gate.
 //
-// Constants: FOR_DRAWS, OUTPUT_WIDTH, OUTPUT_STRIDE, BIASED, EPILOGUE.
+// Constants: OUTPUT_WIDTH, OUTPUT_STRIDE, BIASED, EPILOGUE.
 
 const PLAIN = 0u;
 const ADD = 1u;
@@ -11,10 +11,6 @@ const GATE = 2u;
 @group(1) @binding(2) var<storage, read> bias: array<f32>;
 @group(1) @binding(3) var<storage, read> addend: array<f32>;
 @group(1) @binding(4) var<storage, read_write> output: array<f32>;
-
-fn row_count() -> u32 {
-    return select(batch.tokens, batch.draws, FOR_DRAWS);
-}
 
 fn store(row: u32, column: u32, value: f32) {
     if column < OUTPUT_WIDTH {
@@ -29,14 +25,17 @@ fn store(row: u32, column: u32, value: f32) {
 
 // Takes the sums of `column`, in the first half of a panel of this piece, and of its partner in the second half.
 fn finish(row: u32, column: u32, sums: vec2<f32>) {
-    let packed = FIRST_COLUMN + column;
+    var packed = FIRST_COLUMN + column;
     var pair = sums;
     if BIASED {
         pair += vec2(bias[packed], bias[packed + PANEL / 2u]);
     }
     pair = flush(pair.xyxy).xy;
+    if BINNING != DENSE {
+        packed %= EXPERT_COLUMNS;
+    }
     if EPILOGUE == GATE {
-        store(row, packed / PANEL * (PANEL / 2u) + packed % PANEL, silu_gate(pair.x, pair.y));
+        store(row, packed / PANEL * (PANEL / 2u) + packed % PANEL, gated(pair.x, pair.y));
     } else {
         store(row, packed, pair.x);
         store(row, packed + PANEL / 2u, pair.y);

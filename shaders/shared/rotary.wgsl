@@ -1,9 +1,9 @@
 // What the two RoPE kernels share.
 //
-// Memory: a row of `angles` is the cosines of all pairs and then their sines. Dimension i pairs with i + KEY_WIDTH / 2.
-// Constants: INPUT_STRIDE, OUTPUT_STRIDE.
+// Memory: a row of `angles` is the cosines of all pairs and then their sines. Dimension i pairs with i + HALF.
+// Constants: INPUT_STRIDE, OUTPUT_STRIDE, ROTARY_WIDTH, POOL, and KEY_HEADS and VALUE_HEADS, which count those to store.
 
-const HALF = KEY_WIDTH / 2u;
+const HALF = ROTARY_WIDTH / 2u;
 
 @group(1) @binding(4) var<storage, read> input: array<f32>;
 @group(1) @binding(5) var<storage, read> angles: array<f32>;
@@ -14,11 +14,14 @@ fn rotated(head: u32, dimension: u32, position: u32) -> f32 {
     if dimension >= KEY_WIDTH {
         return 0.0;
     }
-    let pair = dimension % HALF;
+    if dimension >= ROTARY_WIDTH {
+        return pinned_number(input[head + dimension]);
+    }
+    let pair = select(dimension - HALF, dimension, dimension < HALF);
     let low = input[head + pair];
     let high = input[head + HALF + pair];
-    let cosine = angles[position * KEY_WIDTH + pair];
-    let sine = angles[position * KEY_WIDTH + HALF + pair];
+    let cosine = angles[position * ROTARY_WIDTH + pair];
+    let sine = angles[position * ROTARY_WIDTH + HALF + pair];
     let terms = pinned_pair(select(vec2(high, low), vec2(low, -high), dimension < HALF) * vec2(cosine, sine));
     return pinned_number(terms.x + terms.y);
 }

@@ -18,11 +18,13 @@ struct Step {
 struct Token {
     id: u32,
     position: u32,
-    page: u32,
+    // In the pool for the whole context, and in that for windows.
+    pages: vec2<u32>,
 }
 
 fn token_at(row: u32) -> Token {
-    return Token(batch.words[3u * row], batch.words[3u * row + 1u], batch.words[3u * row + 2u]);
+    let at = 4u * row;
+    return Token(batch.words[at], batch.words[at + 1u], vec2(batch.words[at + 2u], batch.words[at + 3u]));
 }
 
 // A few consecutive tokens of one span.
@@ -30,13 +32,18 @@ struct Tile {
     row: u32,
     tokens: u32,
     position: u32,
-    // Where the sequence's page table begins in `words`.
+    // Where the span's page tables begin in `words`.
     pages: u32,
+    span_start: u32,
+    span_end: u32,
 }
 
 fn tile_at(index: u32) -> Tile {
-    let at = batch.tiles_start + 4u * index;
-    return Tile(batch.words[at], batch.words[at + 1u], batch.words[at + 2u], batch.words[at + 3u]);
+    let at = batch.tiles_start + 6u * index;
+    return Tile(
+        batch.words[at], batch.words[at + 1u], batch.words[at + 2u],
+        batch.words[at + 3u], batch.words[at + 4u], batch.words[at + 5u],
+    );
 }
 
 fn draw_row(index: u32) -> u32 {

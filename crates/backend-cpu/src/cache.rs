@@ -1,6 +1,6 @@
-//! The KV pool.
+//! The pools of pages.
 //!
-//! A page holds every layer, so one that is never used is never resident. Within a layer, each head has its keys and
+//! A page holds every layer of its pool, so one that is never used is never resident. Within a layer, each head has its keys and
 //! then its values, both as panels for the same register tile that matrix products use:
 //!
 //! - keys: one vector for each dimension, with lanes across the page's 16 positions;
@@ -8,25 +8,31 @@
 //!
 //! So a head is squares of 16 dimensions by 16 positions. A quantised square is a scale for each position, and then its
 //! codes in the same order. At 4 bits, dimensions `i` and `i + 8` share a byte, so that no two tokens do.
+//!
+//! A latent head has only its keys.
 
 use half::f16;
 use lockstep_core::{
-    CacheLayer, DeviceError, Heads, KvFormat, PAGE_TOKENS, PageId, Program,
+    CacheLayer, DeviceError, Heads, KvFormat, PAGE_TOKENS, PageId, Pools, Program, StateKind, StateLayer,
     kv::{GROUP, widen_scale},
 };
 
 use crate::{
     math::LANES,
     memory::{Region, Shared},
+    ops::recurrent::{Passage, States},
     simd::{Lanes, Simd},
 };
 
 const _: () = assert!(PAGE_TOKENS == LANES && GROUP == LANES, "a square is one vector wide either way");
 
 pub struct Cache {
-    region: Region,
+    regions: Vec<Region>,
     layers: Vec<Layout>,
-    page_bytes: usize,
+    /// Where each recurrent layer begins in a page.
+    states: Vec<usize>,
+    pub pages: Pools<usize>,
+    page_bytes: Pools<u64>,
 }
 
 /// Where one layer's vectors are, counted as if they were in f16.
@@ -34,6 +40,7 @@ pub struct Cache {
 pub struct Layout {
     pub heads: Heads,
     pub format: KvFormat,
+    first_page: usize,
     page_length: usize,
     start: usize,
 }
@@ -46,13 +53,13 @@ impl Layout {
 
     /// Vectors in one head's keys and values.
     pub fn head_length(&self) -> usize {
-        self.heads.key_width + self.value_panels() * PAGE_TOKENS
+        head_length(&self.heads)
     }
 
     /// The first vector of a head's keys.
     #[inline(always)]
     pub fn keys(&self, page: PageId, head: usize) -> usize {
-        page.index() * self.page_length + self.start + head * self.head_length()
+        (page.index() - self.first_page) * self.page_length + self.start + head * self.head_length()
     }
 
     /// The first vector of one panel of a head's values.
@@ -61,12 +68,18 @@ impl Layout {
         self.keys(page, head) + self.heads.key_width + panel * PAGE_TOKENS
     }
 
-    /// The layout of pages that hold one head in f16, as [`widen`](Self::widen) makes them.
-    pub fn widened(&self) -> Layout {
-        Layout { heads: self.heads, format: KvFormat::F16, page_length: self.head_length(), start: 0 }
+    /// Whether attention reads its pages as they are, with no need to [`widen`](Self::widen) them.
+    pub fn is_plain(&self) -> bool {
+        self.format == KvFormat::F16 && !self.heads.latent
     }
 
-    /// Where a quantised head begins, and its size.
+    /// The layout of pages that hold one head in f16, as [`widen`](Self::widen) makes them.
+    pub fn widened(&self) -> Layout {
+        let heads = Heads { latent: false, ..self.heads };
+        Layout { heads, format: KvFormat::F16, first_page: 0, page_length: head_length(&heads), start: 0 }
+    }
+
+    /// Where a head begins, and its size.
     #[inline(always)]
     pub fn bytes(&self, page: PageId, head: usize) -> (usize, usize) {
         (self.format.bytes(self.keys(page, head) * LANES), self.format.bytes(self.head_length() * LANES))
@@ -97,9 +110,22 @@ impl Layout {
         }
     }
 
-    /// Turns one quantised head of one page into f16, which holds its numbers exactly.
+    /// Turns one head of one page into keys and values in f16, which holds its numbers exactly.
     #[inline(always)]
     pub fn widen(&self, simd: impl Simd, head: &[u8], target: &mut [Lanes<f16>]) {
+        let (stored, values) = target.split_at_mut(self.head_length());
+        match self.format {
+            KvFormat::F16 => stored.copy_from_slice(bytemuck::cast_slice(head)),
+            _ => self.dequantise(simd, head, stored),
+        }
+        let latent = stored[stored.len() - values.len()..].as_chunks::<LANES>().0;
+        for (square, values) in latent.iter().zip(values.as_chunks_mut().0) {
+            *values = transposed(square);
+        }
+    }
+
+    #[inline(always)]
+    fn dequantise(&self, simd: impl Simd, head: &[u8], target: &mut [Lanes<f16>]) {
         let (size, less) = (self.format.bytes(GROUP * PAGE_TOKENS), simd.splat(-self.format.zero()));
         for (group, (square, target)) in head.chunks_exact(size).zip(target.as_chunks_mut::<LANES>().0).enumerate() {
             let (stored, codes) = square.as_chunks::<LANES>().0.split_first().expect("a square begins with its scales");
@@ -133,39 +159,77 @@ impl Layout {
     }
 }
 
-/// Each layer's layout, and the size of a page over all of them.
-fn lay_out(program: &Program) -> (Vec<Layout>, usize) {
-    let (format, mut page_length) = (program.kv_format(), 0);
-    let layers = program.layers().iter().map(|&heads| Layout { heads, format, page_length: 0, start: 0 });
-    let mut layers: Vec<_> = layers.collect();
-    for layer in &mut layers {
-        layer.start = page_length;
-        page_length += layer.heads.kv * layer.head_length();
+/// Each round of interleaving the halves moves one bit of an index from the row to the column.
+#[inline(always)]
+fn transposed(square: &[Lanes<f16>; LANES]) -> [Lanes<f16>; LANES] {
+    let mut numbers: [u16; LANES * LANES] = bytemuck::cast(*square);
+    for _ in 0..LANES.ilog2() {
+        let before = numbers;
+        let (early, late) = before.split_at(before.len() / 2);
+        for ((pair, &early), &late) in numbers.as_chunks_mut().0.iter_mut().zip(early).zip(late) {
+            *pair = [early, late];
+        }
     }
-    layers.iter_mut().for_each(|layer| layer.page_length = page_length);
-    (layers, format.bytes(page_length * LANES))
+    bytemuck::cast(numbers)
 }
 
-/// One page of all layers.
-pub fn page_bytes(program: &Program) -> u64 {
-    lay_out(program).1 as u64
+fn head_length(heads: &Heads) -> usize {
+    heads.key_width + heads.stored_value_width().div_ceil(LANES) * PAGE_TOKENS
+}
+
+/// One page of each pool.
+pub fn page_bytes(program: &Program) -> Pools<u64> {
+    program.page_bytes(|heads| program.kv_format().bytes(heads.kv * head_length(heads) * LANES) as u64)
 }
 
 impl Cache {
-    pub fn new(program: &Program, pages: usize) -> Result<Self, DeviceError> {
-        let (layers, page_bytes) = lay_out(program);
-        Ok(Cache { region: Region::new(pages * page_bytes, "the KV cache")?, layers, page_bytes })
+    pub fn new(program: &Program, pages: Pools<usize>) -> Result<Self, DeviceError> {
+        let (format, page_bytes, mut lengths) = (program.kv_format(), page_bytes(program), Pools([0; 3]));
+        let mut take = |kind: StateKind, length: usize| {
+            lengths[kind] += length;
+            lengths[kind] - length
+        };
+        let states = program.states().iter().map(|&numbers| take(StateKind::Recurrent, numbers)).collect();
+        let starts: Vec<_> =
+            program.layers().iter().map(|heads| take(heads.kind(), heads.kv * head_length(heads))).collect();
+        let layers = program.layers().iter().zip(starts).map(|(&heads, start)| Layout {
+            heads,
+            format,
+            first_page: pages.id(heads.kind(), 0).index(),
+            page_length: lengths[heads.kind()],
+            start,
+        });
+        let regions = StateKind::ALL.map(|kind| Region::new(pages[kind] * page_bytes[kind] as usize, "the KV cache"));
+        Ok(Cache {
+            regions: regions.into_iter().collect::<Result<_, _>>()?,
+            layers: layers.collect(),
+            states,
+            pages,
+            page_bytes,
+        })
     }
 
+    /// # Panics
+    /// If the page is in no pool.
     pub fn page_mut(&mut self, page: PageId) -> &mut [u8] {
-        &mut self.region.get_mut()[page.index() * self.page_bytes..][..self.page_bytes]
+        let (kind, index) = self.pages.locate(page).expect("the checker has seen the page");
+        let size = self.page_bytes[kind] as usize;
+        &mut self.regions[kind as usize].get_mut()[index * size..][..size]
     }
 
     pub fn layer(&self, layer: CacheLayer) -> (Layout, &[u8]) {
-        (self.layers[layer.index()], self.region.get())
+        let layout = self.layers[layer.index()];
+        (layout, self.regions[layout.heads.kind() as usize].get())
     }
 
     pub fn layer_mut(&mut self, layer: CacheLayer) -> (Layout, &mut [u8]) {
-        (self.layers[layer.index()], self.region.get_mut())
+        let layout = self.layers[layer.index()];
+        (layout, self.regions[layout.heads.kind() as usize].get_mut())
+    }
+
+    pub fn states<'a>(&'a mut self, layer: StateLayer, passages: &'a [Passage]) -> States<'a> {
+        let numbers = Shared::new(self.regions[StateKind::Recurrent as usize].get_mut());
+        let page_length = self.page_bytes[StateKind::Recurrent] as usize / size_of::<f32>();
+        States { numbers, page_length, start: self.states[layer.index()], passages }
     }
 }

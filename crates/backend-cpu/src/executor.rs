@@ -14,18 +14,13 @@ use std::{
     time::Instant,
 };
 
-use lockstep_core::{Checker, DeviceError, Draw, Executor, Limits, Outcome, PageId, Program, Step};
+use lockstep_core::{Checker, DeviceError, Draw, Executor, Limits, Outcome, PageId, Pools, Program, Step};
 
-use crate::{
-    cache,
-    ops::Machine,
-    pool::stay_awake_until,
-    runner::{Batch, Runner},
-    simd::Simd,
-};
+use crate::{batch::Batch, cache, ops::Machine, pool::stay_awake_until, runner::Runner, simd::Simd};
 
 pub struct CpuExecutor {
     checker: Checker,
+    pages: Pools<usize>,
     work: Sender<Work>,
     outcomes: Receiver<Vec<Outcome>>,
     contents: Receiver<Vec<Vec<u8>>>,
@@ -83,16 +78,22 @@ impl Desk {
 impl CpuExecutor {
     pub fn load(machine: Machine<impl Simd>, program: &Program, limits: Limits) -> Result<Self, DeviceError> {
         let runner = Runner::load(machine, program, limits)?;
-        Self::start(Checker::new(program, limits, cache::page_bytes(program)), move |desk| desk.serve(runner))
+        Self::start(Checker::new(program, limits, cache::page_bytes(program)), limits.pages, move |desk| {
+            desk.serve(runner)
+        })
     }
 
-    fn start(checker: Checker, serve: impl FnOnce(Desk) -> Option<()> + Send + 'static) -> Result<Self, DeviceError> {
+    fn start(
+        checker: Checker,
+        pages: Pools<usize>,
+        serve: impl FnOnce(Desk) -> Option<()> + Send + 'static,
+    ) -> Result<Self, DeviceError> {
         let ((work, queued), (drawn, outcomes), (copied, contents)) = (channel(), channel(), channel());
         let closing = Arc::new(AtomicBool::new(false));
         let desk = Desk { work: queued, outcomes: drawn, contents: copied, closing: closing.clone() };
         let thread = thread::Builder::new().name("lockstep-cpu-0".into()).spawn(move || serve(desk));
         let thread = thread.map_err(|cause| DeviceError::Unavailable(format!("could not start a thread: {cause}")))?;
-        Ok(CpuExecutor { checker, work, outcomes, contents, closing, thread: Some(thread) })
+        Ok(CpuExecutor { checker, pages, work, outcomes, contents, closing, thread: Some(thread) })
     }
 }
 
@@ -103,7 +104,7 @@ fn lost<E>(_closed: E) -> DeviceError {
 impl Executor for CpuExecutor {
     fn forward(&mut self, step: &Step) -> Result<(), DeviceError> {
         self.checker.forward(step)?;
-        self.work.send(Work::Forward(Batch::new(step))).map_err(lost)
+        self.work.send(Work::Forward(Batch::new(step, &self.pages))).map_err(lost)
     }
 
     fn sample(&mut self, step: &Step) -> Result<(), DeviceError> {
@@ -135,7 +136,9 @@ impl Executor for CpuExecutor {
         self.checker.alone(step)?;
         self.checker.sample(step).and_then(|()| self.checker.wait())?;
         let (sender, times) = channel();
-        self.work.send(Work::Profile(Batch::new(step), step.draws().cloned().collect(), sender)).map_err(lost)?;
+        self.work
+            .send(Work::Profile(Batch::new(step, &self.pages), step.draws().cloned().collect(), sender))
+            .map_err(lost)?;
         times.recv().map_err(lost)
     }
 }
@@ -158,7 +161,7 @@ mod tests {
     use super::*;
     use crate::{Isa, pool::Pool, simd::with_simd};
 
-    const LIMITS: Limits = Limits { step_tokens: 1, step_draws: 1, context: 1, pages: 1 };
+    const LIMITS: Limits = Limits { step_tokens: 1, step_draws: 1, context: 1, pages: Pools::full(1) };
 
     fn program() -> Program {
         let mut graph = Graph::default();
@@ -188,7 +191,7 @@ mod tests {
             with_simd!(Isa::available()[0], |simd| CpuExecutor::load(Machine { simd, pool }, &program(), LIMITS));
         let mut executor = loaded.unwrap();
         executor.submit(&step(0)).unwrap();
-        executor.work.send(Work::Forward(Batch::new(&step(1 << 20)))).unwrap();
+        executor.work.send(Work::Forward(Batch::new(&step(1 << 20), &LIMITS.pages))).unwrap();
         assert_eq!(executor.wait().unwrap()[0].as_ref().unwrap().token, TokenId(1));
         assert!(matches!(executor.run(&step(0)), Err(DeviceError::Lost(_))));
     }
@@ -202,7 +205,8 @@ mod tests {
             }
             report.send(desk.next().is_some()).ok()
         };
-        let mut executor = CpuExecutor::start(Checker::new(&program(), LIMITS, 0), late).unwrap();
+        let mut executor =
+            CpuExecutor::start(Checker::new(&program(), LIMITS, Pools::default()), LIMITS.pages, late).unwrap();
         (0..2).for_each(|token| executor.submit(&step(token)).unwrap());
         drop(executor);
         assert_eq!(ran.try_recv(), Ok(false));

@@ -4,6 +4,7 @@
 //! every instruction set.
 #![allow(unsafe_code)]
 
+mod batch;
 mod cache;
 mod executor;
 mod math;
@@ -12,13 +13,14 @@ mod ops;
 mod pool;
 mod probe;
 mod reference;
+mod routing;
 mod runner;
 mod simd;
 mod weights;
 
 use std::num::NonZeroUsize;
 
-use lockstep_core::{Capacity, Ceilings, Device, DeviceError, Executor, Fusion, Limits, Program};
+use lockstep_core::{Capacity, Ceilings, Device, DeviceError, Executor, Fusion, Limits, Pools, Program};
 pub use memory::free_memory;
 pub use reference::Reference;
 pub use simd::Isa;
@@ -68,7 +70,7 @@ impl Device for Cpu {
     }
 
     fn capacity(&self, program: &Program) -> Capacity {
-        Capacity { page_bytes: cache::page_bytes(program), ..host_capacity(program) }
+        host_capacity(program, cache::page_bytes(program))
     }
 
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executor>, DeviceError> {
@@ -84,15 +86,16 @@ impl Device for Cpu {
 }
 
 /// Pages of the pool become resident only when first used, so a generous default costs nothing until then.
-fn host_capacity(program: &Program) -> Capacity {
+fn host_capacity(program: &Program, page_bytes: Pools<u64>) -> Capacity {
     const FALLBACK_CACHE_BYTES: u64 = 1 << 30;
     let free_memory = free_memory();
     let any = u32::MAX as usize;
     let spare = free_memory.map_or(FALLBACK_CACHE_BYTES, |free| free.saturating_sub(program.weight_bytes()) / 2);
     Capacity::new(
         program,
+        page_bytes,
         free_memory,
         spare,
-        Limits { step_tokens: 1 << 20, step_draws: 1 << 20, context: any, pages: any },
+        Limits { step_tokens: 1 << 20, step_draws: 1 << 20, context: any, pages: Pools([any / 3; 3]) },
     )
 }

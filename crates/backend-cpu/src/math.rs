@@ -4,7 +4,7 @@
 //! vectorises loops over these functions without changing any.
 
 use lockstep_core::{
-    TokenId,
+    Curve, TokenId,
     arithmetic::{flush, reciprocal},
 };
 
@@ -60,10 +60,39 @@ pub fn norm_scale(squares: f32, width: usize, epsilon: f32) -> f32 {
     rsqrt(squares * reciprocal(width as f32) + epsilon)
 }
 
-/// `silu(gate) * value`.
 #[inline(always)]
-pub fn silu_gate(gate: f32, value: f32) -> f32 {
-    flush(gate * reciprocal(1.0 + exp(-gate)) * value)
+pub fn sigmoid(x: f32) -> f32 {
+    reciprocal(1.0 + exp(-x))
+}
+
+/// Comparisons let a NaN through.
+#[inline(always)]
+pub fn gate(curve: &Curve, gate: f32, value: f32) -> f32 {
+    let Curve { slope, cubic, offset, limit, bare } = *curve;
+    let lower = |x: f32| if x > limit { limit } else { x };
+    let (gate, value) = (lower(gate), -lower(-lower(value)) + offset);
+    flush(if bare { 1.0 } else { gate } * sigmoid(gate * (slope + cubic * gate * gate)) * value)
+}
+
+/// `cap * tanh(x / cap)`.
+#[inline(always)]
+pub fn soft_cap(x: f32, cap: f32) -> f32 {
+    let e = exp(x * (-2.0 * reciprocal(cap)));
+    flush((1.0 - e) * reciprocal(1.0 + e) * cap)
+}
+
+/// How strongly a scan's head learns a token, and what its state decays by.
+pub fn scan_factors(strength: f32, decay: f32, rate: f32, bias: f32) -> [f32; 2] {
+    let x = decay + bias;
+    let softplus = if x < 0.0 { 0.0 } else { x } + ln(1.0 + exp(-x.abs()));
+    [flush(sigmoid(strength)), flush(exp(rate * softplus))]
+}
+
+/// Term `i` goes to lane `i % N`, and then the lanes are folded.
+pub fn lane_sum<const N: usize>(terms: impl IntoIterator<Item = f32>) -> f32 {
+    let mut lanes = [0.0; N];
+    terms.into_iter().enumerate().for_each(|(i, term)| lanes[i % N] += term);
+    fold_lanes(lanes, |a, b| a + b)
 }
 
 /// Combines the lanes by folding the upper half onto the lower until one is left.

@@ -55,6 +55,18 @@ pub struct Shared<'a, T> {
 // SAFETY: the elements are reached only through `part`, whose callers keep their parts apart.
 unsafe impl<T: Send> Sync for Shared<'_, T> {}
 
+impl<'a> Shared<'a, u8> {
+    /// The same bytes as wider numbers.
+    ///
+    /// # Panics
+    /// If they are not aligned for those.
+    #[inline(always)]
+    pub fn cast<T: Pod>(&self) -> Shared<'a, T> {
+        assert!(self.start.cast::<T>().is_aligned());
+        Shared { start: self.start.cast(), length: self.length / size_of::<T>(), borrow: PhantomData }
+    }
+}
+
 impl<'a, T> Shared<'a, T> {
     pub fn new(slice: &'a mut [T]) -> Self {
         Shared { start: slice.as_mut_ptr(), length: slice.len(), borrow: PhantomData }
@@ -67,6 +79,14 @@ impl<'a, T> Shared<'a, T> {
         assert!(start + length <= self.length);
         // SAFETY: in bounds as just checked, and exclusive by the caller's promise.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(start), length) }
+    }
+
+    /// # Safety
+    /// Nothing may write these elements while the result lives. Bounds are checked.
+    pub unsafe fn read(&self, start: usize, length: usize) -> &'a [T] {
+        assert!(start + length <= self.length);
+        // SAFETY: in bounds as just checked, and unchanging by the caller's promise.
+        unsafe { std::slice::from_raw_parts(self.start.add(start), length) }
     }
 
     /// Writes `values` at every `stride` elements from `start`.

@@ -1,35 +1,37 @@
 //! Runs a program's nodes in order on the tuned kernels. Its caller is worker 0 of the pool.
 
-use std::{collections::HashMap, time::Instant};
+use std::time::Instant;
 
 use lockstep_core::{
-    Buffer, DeviceError, Draw, Limits, Map, Node, Op, Outcome, PAGE_TOKENS, Program, Rotary, RowOrder, Rows, Shape,
-    Span, Step, TokenId, Weight,
+    Buffer, DeviceError, Draw, Epilogue, Limits, Node, Op, Outcome, Program, Rotary, RowOrder, Rows, Shape, Span,
+    TokenId, Weight,
 };
 
 use crate::{
+    batch::Batch,
     cache::Cache,
     math::LANES,
     memory::{Region, Shared},
     ops::{
         Input, Machine, Output,
         attention::{self, Attention},
+        experts::{self, Grouping},
         linear::{self, Linear, run as multiply},
+        map,
         quantised::run as multiply_quantised,
-        rope::{self, Place},
+        recurrent::{self, Scan},
+        rope::{self, Rope},
         rowwise::{self, embed, embed_quantised},
         sample, stride,
     },
     simd::{Lanes, Simd},
-    weights::{Weights, row_order, with_number},
+    weights::{Weights, with_number},
 };
 
 pub struct Runner<S> {
     machine: Machine<S>,
     nodes: Vec<Node>,
     weights: Weights,
-    /// Norm gains and biases.
-    vectors: HashMap<(Weight, RowOrder), Vec<f32>>,
     /// Each table grows to the greatest position seen.
     rotaries: Vec<(Rotary, Vec<f32>)>,
     pub cache: Cache,
@@ -43,63 +45,24 @@ pub struct Runner<S> {
     last_token: TokenId,
 }
 
-/// What a forward pass needs of a step, row by row.
-pub struct Batch {
-    /// Without its draws.
-    step: Step,
-    tokens: Vec<TokenId>,
-    places: Vec<Place>,
-    draw_rows: Vec<usize>,
-}
-
-impl Batch {
-    pub fn new(step: &Step) -> Self {
-        let places = step.spans.iter().flat_map(|span| {
-            (span.start.index()..span.end())
-                .map(|position| Place { position, page: span.pages[position / PAGE_TOKENS] })
-        });
-        let tokens = step.spans.iter().flat_map(|span| &span.tokens).copied().collect();
-        let bare = |span: &Span| Span {
-            tokens: span.tokens.clone(),
-            pages: span.pages.clone(),
-            draws: Default::default(),
-            ..*span
-        };
-        let spans = step.spans.iter().map(bare).collect();
-        Batch { step: Step { spans }, tokens, places: places.collect(), draw_rows: step.draw_rows().collect() }
-    }
-}
-
 impl<S: Simd> Runner<S> {
     pub fn load(mut machine: Machine<S>, program: &Program, limits: Limits) -> Result<Self, DeviceError> {
         let threads = machine.pool.threads();
         let scratch = |bytes| Region::new(bytes, "scratch space");
         let size = |shape: Shape| shape.rows.limit(&limits) * stride(shape.width) * size_of::<f32>();
-        let (mut vectors, mut operands) = (HashMap::new(), 0);
-        for node in program.nodes() {
-            let vector = match node.op {
-                Op::Norm { gain, .. } | Op::Rope { gains: Some(gain), .. } => Some((gain, RowOrder::Stored)),
-                Op::Linear { input, bias, epilogue, .. } => {
-                    operands = operands.max(size(program[input]));
-                    bias.map(|bias| (bias, row_order(&epilogue)))
-                }
-                _ => None,
-            };
-            if let Some(key @ (weight, order)) = vector {
-                let length = order.packed_rows(program[weight].rows()).next_multiple_of(2 * LANES);
-                vectors.insert(key, order.arrange(&program[weight].to_f32(), length));
-            }
-        }
+        let operands = program.nodes().iter().filter_map(|node| {
+            let slots = if let Op::IndexedLinear { slots, .. } = node.op { slots } else { 1 };
+            Some(slots * size(Shape { width: program[node.op.matrix()?].columns(), ..program[node.output] }))
+        });
         let partials = program.layers().iter().map(|heads| attention::scratch_length(heads, threads)).max();
         let buffers = program.buffers().iter().map(|&shape| Ok((shape, scratch(size(shape))?)));
         Ok(Runner {
             nodes: program.nodes().to_vec(),
-            vectors,
             rotaries: program.rotaries().iter().map(|rotary| (rotary.clone(), Vec::new())).collect(),
             cache: Cache::new(program, limits.pages)?,
             buffers: buffers.collect::<Result<_, DeviceError>>()?,
             logits: program.logits(),
-            operands: scratch(operands)?,
+            operands: scratch(operands.max().unwrap_or(0))?,
             sums: scratch(threads * size_of::<linear::Sums>())?,
             partials: scratch(partials.unwrap_or(0) * size_of::<Lanes>())?,
             chosen: Vec::new(),
@@ -156,37 +119,65 @@ impl<S: Simd> Runner<S> {
             input(before.get(buffer.index()).unwrap_or_else(|| &after[buffer.index() - before.len() - 1]))
         });
         let (machine, weights) = (&mut self.machine, &self.weights);
+        let vector = |weight| weights.vector(weight, RowOrder::Stored);
+        let mut product = |input, (matrix, bias): (Weight, Option<Weight>), epilogue: Epilogue<_>, grouping, output| {
+            let order = epilogue.row_order(LANES);
+            let (matrix, bias) = (weights.place(matrix, order), bias.map(|bias| weights.vector(bias, order)));
+            let (operands, sums) = (self.operands.get_mut(), self.sums.get_mut());
+            let linear = Linear { input, weights, matrix, bias, epilogue, grouping: &grouping, output, operands, sums };
+            with_number!(matrix.dtype, multiply or multiply_quantised(machine, linear));
+        };
         match op {
+            Op::Linear { input, matrix, bias, epilogue } => {
+                product(input, (matrix, bias), epilogue, Grouping::plain(rows), output)
+            }
+            Op::IndexedLinear { input, routes, experts, slots } => {
+                let depth = weights.place(experts.matrix, experts.epilogue::<()>().row_order(LANES)).depth;
+                let grouping = Grouping::by_expert(routes, rows, slots, input.width == depth);
+                let output = Output { rows: rows * slots, width: output.width / slots, ..output };
+                product(
+                    Input { width: depth, ..input },
+                    (experts.matrix, experts.bias),
+                    experts.epilogue(),
+                    grouping,
+                    output,
+                );
+            }
             Op::Embed { table } => {
                 let table = weights.place(table, RowOrder::Stored);
                 with_number!(table.dtype, embed or embed_quantised(machine, weights, &table, &batch.tokens, output));
             }
             Op::Select { input } => rowwise::select(machine, input, &batch.draw_rows, output),
-            Op::Norm { input, gain, epsilon } => {
-                rowwise::norm(machine, input, &self.vectors[&(gain, RowOrder::Stored)], epsilon, output);
+            Op::Norm { input, gain, epsilon } => rowwise::norm(machine, input, vector(gain), epsilon, output),
+            Op::HeadNorm { input, gain, head_width, epsilon } => {
+                rowwise::head_norm(machine, input, vector(gain), head_width, epsilon, output)
             }
-            Op::Linear { input, matrix, bias, epilogue } => {
-                let order = row_order(&epilogue);
-                let (matrix, bias) = (weights.place(matrix, order), bias.map(|bias| &self.vectors[&(bias, order)][..]));
-                let (operands, sums) = (self.operands.get_mut(), self.sums.get_mut());
-                let linear = Linear { input, weights, matrix, bias, epilogue, output, operands, sums };
-                with_number!(matrix.dtype, multiply or multiply_quantised(machine, linear));
+            Op::Map(expression) => map::run(machine, expression, output),
+            Op::Route { logits, routing, bias, factors } => {
+                experts::route(machine, logits, &routing, [bias, factors].map(vector), output)
             }
-            Op::Map(Map::Add(a, b)) => rowwise::add(machine, a, b, output),
-            Op::Map(Map::SiluGate(input)) => rowwise::silu_gate(machine, input, output),
-            Op::Map(Map::Join(a, b)) => rowwise::join(machine, a, b, output),
-            Op::Map(Map::Hadamard(input)) => rowwise::rotate_groups(machine, input, output),
-            Op::Rope { input, rotary, layer, gains } => {
-                let (table, cache) = (&self.rotaries[rotary.index()].1, self.cache.layer_mut(layer));
-                match gains.map(|gains| &self.vectors[&(gains, RowOrder::Stored)]) {
-                    Some(gains) => rope::run_quantised(machine, input, (table, gains), &batch.places, cache, output),
-                    None => rope::run(machine, input, table, &batch.places, cache, output),
-                }
+            Op::Combine { input, routes, addend } => experts::combine(machine, input, routes, addend, output),
+            Op::Rope { input, rotary, layer, gains, stores } => {
+                let ((rotary, table), (layout, cache)) = (&self.rotaries[rotary.index()], self.cache.layer_mut(layer));
+                let (places, gains) = (&batch.places[layout.heads.kind()][..], gains.map_or(&[][..], vector));
+                rope::run(
+                    machine,
+                    Rope { input, table, rotated: rotary.width(), gains, places, layout, stores },
+                    cache,
+                    output,
+                );
             }
-            Op::Attention { queries, layer, scale } => {
+            Op::Attention { queries, layer, scale, sinks } => {
                 let (layout, cache) = self.cache.layer(layer);
-                let attention = Attention { queries, scale, layout, cache, output };
-                attention::run(machine, attention, &batch.step, self.partials.get_mut());
+                let attention = Attention { queries, scale, sinks: sinks.map(vector), layout, cache, output };
+                attention::run(machine, attention, (&batch.step, &self.cache.pages), self.partials.get_mut());
+            }
+            Op::Convolve { input, taps, state } => {
+                recurrent::convolve(machine, input, vector(taps), self.cache.states(state, &batch.passages), output);
+            }
+            Op::Scan { input, gates, heads, rates, bias, state } => {
+                let scan = Scan { input, gates, heads, rates: vector(rates), bias: vector(bias) };
+                recurrent::scan(machine, scan, self.cache.states(state, &batch.passages), output);
             }
         }
     }

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use lockstep_core::{
-    DeviceError, Dtype, Epilogue, Matrix, Op, Program, RowOrder, Weight,
+    DeviceError, Dtype, Matrix, Op, Program, RowOrder, Weight,
     arithmetic::CHUNK,
     quant::{PackedRow, Quant},
 };
@@ -28,7 +28,9 @@ const PACK_RUN: usize = 256;
 #[derive(Clone, Copy, Debug)]
 pub struct Packed {
     pub dtype: Dtype,
+    /// In the matrix of each expert, of which a plain product has one.
     pub panels: usize,
+    experts: usize,
     /// Terms in each product, without padding.
     pub depth: usize,
     offset: usize,
@@ -45,18 +47,14 @@ impl Packed {
 
     fn bytes(&self) -> usize {
         let lane = if matches!(self.dtype, Dtype::Quant(_)) { size_of::<u32>() } else { self.dtype.bytes(1) };
-        self.panels * self.panel_length() * LANES * lane
+        self.experts * self.panels * self.panel_length() * LANES * lane
     }
 }
 
 pub struct Weights {
     region: Region,
     places: HashMap<(Weight, RowOrder), Packed>,
-}
-
-/// A gated product wants each panel of gates followed by the panel of values that it gates.
-pub fn row_order<V>(epilogue: &Epilogue<V>) -> RowOrder {
-    if matches!(epilogue, Epilogue::SiluGate) { RowOrder::Paired(LANES) } else { RowOrder::Stored }
+    vectors: HashMap<(Weight, RowOrder), Vec<f32>>,
 }
 
 /// Calls a function that is generic over [`Number`] with the type that a [`Dtype`] names. For a quantised one, it
@@ -77,15 +75,18 @@ impl Weights {
     pub fn pack(program: &Program, pool: &mut Pool) -> Result<Self, DeviceError> {
         let (mut places, mut order, mut size) = (HashMap::new(), Vec::new(), 0);
         for node in program.nodes() {
-            let key = match node.op {
-                Op::Embed { table } => (table, RowOrder::Stored),
-                Op::Linear { matrix, epilogue, .. } => (matrix, row_order(&epilogue)),
+            let (key, experts) = match node.op {
+                Op::Embed { table } => ((table, RowOrder::Stored), 1),
+                Op::Linear { matrix, epilogue, .. } => ((matrix, epilogue.row_order(LANES)), 1),
+                Op::IndexedLinear { experts, .. } => {
+                    ((experts.matrix, experts.epilogue::<()>().row_order(LANES)), experts.count)
+                }
                 _ => continue,
             };
             places.entry(key).or_insert_with(|| {
                 let matrix = &program[key.0];
-                let panels = key.1.packed_rows(matrix.rows()).div_ceil(LANES).next_multiple_of(GROUP_PANELS);
-                let packed = Packed { dtype: matrix.dtype(), panels, depth: matrix.columns(), offset: size };
+                let panels = key.1.packed_rows(matrix.rows() / experts).div_ceil(LANES).next_multiple_of(GROUP_PANELS);
+                let packed = Packed { dtype: matrix.dtype(), panels, experts, depth: matrix.columns(), offset: size };
                 size += packed.bytes();
                 order.push(key);
                 packed
@@ -95,10 +96,19 @@ impl Weights {
         for key @ (weight, row_order) in order {
             let (packed, matrix) = (places[&key], &program[weight]);
             let target = &mut region.get_mut::<u8>()[packed.offset..][..packed.bytes()];
-            with_number!(packed.dtype, pack or pack_quantised(matrix, row_order, &packed, target, pool));
+            for (expert, target) in
+                matrix.split(packed.experts).iter().zip(target.chunks_mut(packed.bytes() / packed.experts))
+            {
+                with_number!(packed.dtype, pack or pack_quantised(expert, row_order, &packed, target, pool));
+            }
             matrix.release();
         }
-        Ok(Weights { region, places })
+        Ok(Weights { region, places, vectors: unpack_vectors(program) })
+    }
+
+    /// A bias is in its product's order, and a convolution's taps are `[tap][channel]`.
+    pub fn vector(&self, weight: Weight, order: RowOrder) -> &[f32] {
+        &self.vectors[&(weight, order)]
     }
 
     pub fn place(&self, weight: Weight, order: RowOrder) -> Packed {
@@ -114,6 +124,33 @@ impl Weights {
     pub fn vectors<N: Number>(&self, packed: &Packed) -> &[Lanes<N>] {
         bytemuck::cast_slice(&self.region.get::<u8>()[packed.offset..][..packed.bytes()])
     }
+}
+
+fn unpack_vectors(program: &Program) -> HashMap<(Weight, RowOrder), Vec<f32>> {
+    let plain = |weight: Weight| ((weight, RowOrder::Stored), program[weight].to_f32());
+    let bias =
+        |bias: Option<Weight>, order: RowOrder, experts| {
+            Vec::from_iter(bias.map(|bias| {
+                ((bias, order), order.arrange_each(&program[bias].to_f32(), experts, GROUP_PANELS * LANES))
+            }))
+        };
+    let vectors = program.nodes().iter().flat_map(|node| match node.op {
+        Op::Norm { gain: only, .. }
+        | Op::HeadNorm { gain: only, .. }
+        | Op::Rope { gains: Some(only), .. }
+        | Op::Attention { sinks: Some(only), .. } => vec![plain(only)],
+        Op::Route { bias, factors: other, .. } | Op::Scan { bias, rates: other, .. } => vec![plain(bias), plain(other)],
+        Op::Linear { bias: given, epilogue, .. } => bias(given, epilogue.row_order(LANES), 1),
+        Op::IndexedLinear { experts, .. } => {
+            bias(experts.bias, experts.epilogue::<()>().row_order(LANES), experts.count)
+        }
+        Op::Convolve { taps, .. } => {
+            let ((key, numbers), count) = (plain(taps), program[taps].columns());
+            vec![(key, (0..count).flat_map(|tap| numbers[tap..].iter().step_by(count)).copied().collect())]
+        }
+        _ => Vec::new(),
+    });
+    vectors.collect()
 }
 
 fn pack_quantised(matrix: &Matrix, order: RowOrder, packed: &Packed, target: &mut [u8], pool: &mut Pool, quant: Quant) {

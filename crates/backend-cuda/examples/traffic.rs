@@ -7,8 +7,8 @@
 use std::{error::Error, process::ExitCode, sync::Arc};
 
 use lockstep_core::{
-    Choice, Device, Dtype, Executor, Graph, GraphError, Heads, KvFormat, Limits, PAGE_TOKENS, PageId, Position, Rotary,
-    SequenceId, Span, Step, Tensor, TokenId, quant::Quant,
+    Activation, Choice, Device, Dtype, Executor, Graph, GraphError, Heads, KvFormat, Limits, PAGE_TOKENS, PageId,
+    Pools, Position, Rotary, SequenceId, Span, Step, Tensor, TokenId, quant::Quant,
 };
 use lockstep_cuda::Cuda;
 use serde_json::Value;
@@ -17,7 +17,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const WIDTH: usize = 4096;
 const MLP_WIDTH: usize = 14_336;
-const HEADS: Heads = Heads { queries: 32, kv: 8, key_width: 128, value_width: 128 };
+const HEADS: Heads = Heads::new(32, 8, 128, 128);
 const VOCABULARY: usize = 16;
 const LAYER_WEIGHTS: usize = WIDTH * (6144 + WIDTH + 3 * MLP_WIDTH);
 /// The usual formats. With `--all-types`, every quantised type is counted.
@@ -62,7 +62,7 @@ fn layer(dtype: Dtype, cache: KvFormat) -> std::result::Result<Graph, GraphError
     let x = g.add(x, h)?;
     let h = g.norm(x, gain, 1e-5)?;
     let h = g.linear(h, up, None)?;
-    let h = g.silu_gate(h)?;
+    let h = g.gate(h, Activation::Silu)?;
     let h = g.linear(h, down, None)?;
     g.add(x, h)?;
     Ok(g)
@@ -131,14 +131,15 @@ fn total(counts: &Value, prefix: &str, counter: &str) -> f64 {
 fn measure((dtype, cache): (Dtype, KvFormat)) -> Result<bool> {
     println!("{dtype:?} weights and a cache in {cache:?}");
     let gpu = Cuda::all()?.into_iter().next().ok_or("there is no GPU")??;
-    let limits = Limits { step_tokens: PREFILLS[0], step_draws: 1, context: DEPTH + 1, pages: DEPTH / PAGE_TOKENS + 1 };
+    let pool = DEPTH / PAGE_TOKENS + 1;
+    let limits = Limits { step_tokens: PREFILLS[0], step_draws: 1, context: DEPTH + 1, pages: Pools::full(pool) };
     let executor = &mut *gpu.load(&layer(dtype, cache)?.lower(gpu.fusions())?, limits)?;
     let table = |tokens: usize| (0..tokens.div_ceil(PAGE_TOKENS) as u32).map(PageId);
     let prefills = if dtype == Dtype::Bf16 { PREFILLS } else { QUANTISED_PREFILLS };
     let large = count(executor, 0, prefills[0], table(prefills[0]).collect())?;
     let small = count(executor, prefills[0], prefills[1], table(prefills[0] + prefills[1]).collect())?;
     // Emulating a prefill to this depth would take minutes, so the context names the same pages several times over.
-    let pages = table(prefills[0]).cycle().take(DEPTH / PAGE_TOKENS).chain([PageId(limits.pages as u32 - 1)]);
+    let pages = table(prefills[0]).cycle().take(DEPTH / PAGE_TOKENS).chain([PageId(pool as u32 - 1)]);
     let decode = count(executor, DEPTH, 1, pages.collect())?;
     let overlap = count_overlap(executor)?;
 

@@ -13,8 +13,8 @@ use lockstep_core::{
 };
 
 use crate::{
+    compiled::Kernels,
     driver::{Context, Event, Graph, Memory, Pinned, Stream},
-    kernel::Kernels,
     launch::Launch,
     layout::{self, Format, SLOTS},
     plan::{Plan, Planner},
@@ -83,7 +83,7 @@ impl CudaExecutor {
     pub fn load(kernels: Kernels, context: Context, program: &Program, limits: Limits) -> Result<Self, DeviceError> {
         let (compute, copy) = (Stream::new(&context)?, Stream::new(&context)?);
         let plan = Planner::new(&context, &compute, kernels, program, limits).plan()?;
-        let page_bytes = layout::page_bytes(program.layers(), program.kv_format());
+        let page_bytes = layout::page_bytes(program);
         let mut executor = CudaExecutor {
             compute,
             copy,
@@ -93,7 +93,7 @@ impl CudaExecutor {
             words: Vec::new(),
             free: Vec::new(),
             in_flight: VecDeque::new(),
-            swap: Swap::new(&context, page_bytes as usize),
+            swap: Swap::new(&context, limits.pages, page_bytes),
             context,
             plan,
         };
@@ -185,7 +185,7 @@ impl Executor for CudaExecutor {
     fn forward(&mut self, step: &Step) -> Result<(), DeviceError> {
         self.context.make_current()?;
         self.checker.forward(step)?;
-        wire::encode_spans(step, self.tile_tokens, &mut self.words);
+        wire::encode_spans(step, &self.swap.pages, self.tile_tokens, &mut self.words);
         let mut slot = self.free.pop().ok_or_else(failed_before)?;
         let started = self.start_forward(&mut slot, step);
         self.in_flight.push_back(slot);
@@ -223,7 +223,7 @@ impl Executor for CudaExecutor {
         self.context.make_current()?;
         self.checker.save(pages)?;
         // SAFETY: the streams are the first fields, so they are drained before anything is freed.
-        unsafe { self.swap.save(&self.compute, &self.plan.pool, pages) }
+        unsafe { self.swap.save(&self.compute, &self.plan.pools, pages) }
     }
 
     fn saved(&mut self) -> Result<Vec<Vec<u8>>, DeviceError> {
@@ -240,13 +240,13 @@ impl Executor for CudaExecutor {
         self.context.make_current()?;
         self.checker.restore(&pages)?;
         // SAFETY: as in `save`.
-        unsafe { self.swap.restore(&self.compute, &self.plan.pool, &pages) }
+        unsafe { self.swap.restore(&self.compute, &self.plan.pools, &pages) }
     }
 
     fn profile(&mut self, step: &Step) -> Result<Vec<Instant>, DeviceError> {
         self.context.make_current()?;
         self.checker.alone(step)?;
-        wire::encode_spans(step, self.tile_tokens, &mut self.words);
+        wire::encode_spans(step, &self.swap.pages, self.tile_tokens, &mut self.words);
         let slot = self.in_flight.push_back_mut(self.free.pop().ok_or_else(failed_before)?);
         // SAFETY: as in `start_forward`.
         unsafe { slot.spans.start(&self.words, &self.copy, &self.compute) }?;

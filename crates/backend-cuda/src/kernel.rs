@@ -1,30 +1,16 @@
-//! Every variant of every kernel, compiled at first use and kept on disk.
-//!
-//! Shapes are arguments and not constants, so the variants are few and models share them. A cached file is named by a
-//! hash of all that went into it, and begins with a hash of its contents. One that is damaged, or that cannot be
-//! written, only costs a compilation.
+//! Every variant of every kernel. Shapes are arguments and not constants, so the variants are few and models share them.
 
-use std::{
-    collections::HashMap,
-    env, fs,
-    io::{self, Write},
-    path::{Path, PathBuf},
-};
+use std::fmt::Display;
 
 use lockstep_core::{
-    DeviceError, KvFormat, PAGE_TOKENS,
+    Heads, KvFormat, PAGE_TOKENS, Routing,
     arithmetic::{BLOCK, LOWEST, SEGMENTS, SPLITS, TINY},
     quant::Quant,
     wire::{FED, RESULT_WORDS},
 };
 use lockstep_kernels as sources;
-use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 
-use crate::{
-    driver::{Context, Function, Module},
-    layout::{EXACT_BUNDLE, Format},
-    nvrtc::{Nvrtc, OPTIONS},
-};
+use crate::layout::{Format, pitch};
 
 /// Threads in a block of the kernels that give each column a thread.
 pub const COLUMN_THREADS: usize = 256;
@@ -69,21 +55,91 @@ pub const PATCHES: [Patches; 3] =
     [Patches { outputs: 32, rows: 8 }, Patches { outputs: 32, rows: 32 }, Patches { outputs: 128, rows: 64 }];
 pub const EXACT_PATCHES: [Patches; 3] = [Patches { outputs: 32, rows: 1 }, PATCHES[0], PATCHES[2]];
 
+/// The rows in a bin of a product with experts, and the blocks for each. The short one's on tensor cores is
+/// `STREAMING[1]`.
+pub const BIN_HEIGHTS: [usize; 2] = [BINNED_PATCHES[0].rows, BINNED_PATCHES[1].rows];
+pub const BINNED_PATCHES: [Patches; 2] = [PATCHES[0], PATCHES[2]];
+pub const BINNED_TILING: Tiling = Tiling { outputs: PATCHES[2].outputs, rows: PATCHES[2].rows, depth: 3 };
+
+/// The most queries in one block of attention.
+pub const BUNDLE: usize = 64;
+
+/// What an attention kernel is compiled for. The widths are padded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct HeadShape {
+    keys: usize,
+    values: usize,
+    format: KvFormat,
+    latent: bool,
+    windowed: bool,
+}
+
+impl HeadShape {
+    pub fn of(heads: &Heads, format: KvFormat) -> Self {
+        let (keys, values) = (pitch(heads.key_width), pitch(heads.value_width));
+        HeadShape { keys, values, format, latent: heads.latent, windowed: heads.window.is_some() }
+    }
+
+    /// Whether keys and values have one place in shared memory.
+    fn is_wide(self) -> bool {
+        self.latent || self.keys.max(self.values) > 256
+    }
+
+    /// Queries in one block.
+    pub fn bundle(self, exact: bool) -> usize {
+        match (exact, self.is_wide()) {
+            (false, false) => BUNDLE,
+            (true, true) => 8,
+            _ => 16,
+        }
+    }
+
+    /// Two blocks of keys and of values at a time, if they fit the 99 KiB that every supported GPU gives a block.
+    fn depth(self) -> usize {
+        if self.keys + self.values <= 256 { 2 } else { 1 }
+    }
+
+    fn definitions(self) -> String {
+        let sizes = [("KEY_PITCH", self.keys), ("VALUE_PITCH", self.values), ("KV_BITS", self.format.bits())];
+        let switches = [("LATENT", self.latent), ("WINDOWED", self.windowed), ("WIDE", self.is_wide())];
+        define(&sizes) + &define(&switches) + &define(&[("DEPTH", self.depth())])
+    }
+
+    fn shared_bytes(self, exact: bool) -> usize {
+        let HeadShape { keys, values, .. } = self;
+        let (bundle, block) = (self.bundle(exact), if self.is_wide() { keys.max(values) } else { keys + values });
+        match (exact, self.is_wide()) {
+            (true, _) => 2 * BLOCK * (block + 8) + 4 * bundle * (keys + BLOCK),
+            (false, true) => 2 * BLOCK * (block + 8) + bundle * (2 * (keys + 8) + 4 * BLOCK),
+            (false, false) => 2 * BLOCK * self.depth() * (block + 16) + bundle * 2 * (keys + 8),
+        }
+    }
+}
+
+/// The flag of a product says whether it has experts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Variant {
     Embed,
     EmbedQuantised(Quant),
     Select,
     Norm,
+    HeadNorm,
     Map,
-    LinearDecode(Format, Streaming),
-    LinearTiled(Format, Tiling),
-    LinearExact(Format, Patches),
-    LinearQuantised(Quant, Patches),
+    LinearDecode(Format, Streaming, bool),
+    LinearTiled(Format, Tiling, bool),
+    LinearExact(Format, Patches, bool),
+    LinearQuantised(Quant, Patches, bool),
+    Route,
+    /// Into bins of this height.
+    Sort(usize),
+    Combine,
+    /// With this many taps.
+    Convolve(usize),
+    /// With keys this wide.
+    Scan(usize),
     Rope,
-    /// For keys and values padded to these widths.
-    Attention(usize, usize, KvFormat),
-    AttentionExact(usize, usize, KvFormat),
+    Attention(HeadShape),
+    AttentionExact(HeadShape),
     AttentionMerge,
     Sample,
     ProbeBandwidth,
@@ -92,6 +148,7 @@ pub enum Variant {
 
 impl Variant {
     fn source(self) -> (sources::Source, String) {
+        let experts = ("MAX_EXPERTS", Routing::MAX_EXPERTS);
         match self {
             Variant::Embed => (sources::EMBED, define(&[("FED", FED as usize), ("RESULT_WORDS", RESULT_WORDS)])),
             Variant::EmbedQuantised(quant) => {
@@ -99,31 +156,39 @@ impl Variant {
             }
             Variant::Select => (sources::SELECT, String::new()),
             Variant::Norm => (sources::NORM, String::new()),
+            Variant::HeadNorm => (sources::HEAD_NORM, String::new()),
             Variant::Map => (sources::MAP, String::new()),
-            Variant::LinearDecode(format, Streaming { tiles, groups }) => {
-                (sources::LINEAR_DECODE, format.definition() + &define(&[("TILES", tiles), ("GROUPS", groups)]))
+            Variant::LinearDecode(format, Streaming { tiles, groups }, indexed) => {
+                let sizes = [("TILES", tiles), ("GROUPS", groups), ("INDEXED", indexed.into())];
+                (sources::LINEAR_DECODE, format.definition() + &define(&sizes))
             }
-            Variant::LinearTiled(format, Tiling { outputs, rows, depth }) => {
-                let sizes = [("WARP_TILES", outputs / 32), ("ROW_WARPS", rows / 32), ("DEPTH", depth)];
+            Variant::LinearTiled(format, Tiling { outputs, rows, depth }, indexed) => {
+                let sizes = [
+                    ("WARP_TILES", outputs / 32),
+                    ("ROW_WARPS", rows / 32),
+                    ("DEPTH", depth),
+                    ("INDEXED", indexed.into()),
+                ];
                 (sources::LINEAR_TILED, format.definition() + &define(&sizes))
             }
-            Variant::LinearExact(format, Patches { outputs, rows }) => {
-                let sizes = [("SPLIT", usize::from(outputs == 32)), ("ROWS", rows.min(8))];
+            Variant::LinearExact(format, Patches { outputs, rows }, indexed) => {
+                let sizes = [("SPLIT", usize::from(outputs == 32)), ("ROWS", rows.min(8)), ("INDEXED", indexed.into())];
                 (sources::LINEAR_EXACT, format.definition() + &define(&sizes))
             }
-            Variant::LinearQuantised(quant, Patches { outputs, rows }) => {
-                let sizes = [("SPLIT", usize::from(outputs == 32)), ("GROUPS", rows.min(32) / 8)];
+            Variant::LinearQuantised(quant, Patches { outputs, rows }, indexed) => {
+                let sizes =
+                    [("SPLIT", usize::from(outputs == 32)), ("GROUPS", rows.min(32) / 8), ("INDEXED", indexed.into())];
                 (sources::LINEAR_QUANTISED, define(&quant.scheme().constants()) + &define(&sizes))
             }
+            Variant::Route => (sources::ROUTE, define(&[experts])),
+            Variant::Sort(height) => (sources::SORT, define(&[experts, ("HEIGHT", height)])),
+            Variant::Combine => (sources::COMBINE, String::new()),
+            Variant::Convolve(taps) => (sources::CONVOLVE, define(&[("TAPS", taps)])),
+            Variant::Scan(width) => (sources::SCAN, define(&[("KEY_WIDTH", width)])),
             Variant::Rope => (sources::ROPE, String::new()),
-            Variant::Attention(keys, values, format) => {
-                let depth = define(&[("DEPTH", attention_depth(keys, values))]);
-                (sources::ATTENTION, Variant::AttentionExact(keys, values, format).source().1 + &depth)
-            }
-            Variant::AttentionExact(keys, values, format) => (
-                sources::ATTENTION_EXACT,
-                define(&[("KEY_PITCH", keys), ("VALUE_PITCH", values), ("KV_BITS", format.bits())]),
-            ),
+            Variant::Attention(shape) if shape.is_wide() => (sources::ATTENTION_WIDE, shape.definitions()),
+            Variant::Attention(shape) => (sources::ATTENTION, shape.definitions()),
+            Variant::AttentionExact(shape) => (sources::ATTENTION_EXACT, shape.definitions()),
             Variant::AttentionMerge => (sources::ATTENTION_MERGE, String::new()),
             Variant::Sample => (sources::SAMPLE, define(&[("RESULT_WORDS", RESULT_WORDS)])),
             Variant::ProbeBandwidth | Variant::ProbeMatrixRate => (sources::PROBE, String::new()),
@@ -139,7 +204,7 @@ impl Variant {
         format!("{common}#define TINY {TINY:e}f\n#define LOWEST {LOWEST:e}f\n#define EXACT {exact}\n{own}{parts}")
     }
 
-    fn entry(self) -> &'static str {
+    pub fn entry(self) -> &'static str {
         match self {
             // `norm` is a function of CUDA's own.
             Variant::Norm => "norm_rows",
@@ -150,88 +215,20 @@ impl Variant {
     }
 
     /// A block's threads, and its bytes of dynamic shared memory.
-    fn block(self) -> (usize, usize) {
+    pub fn block(self) -> (usize, usize) {
         match self {
             Variant::Norm => (512, 0),
             Variant::LinearDecode(..) | Variant::LinearExact(..) | Variant::LinearQuantised(..) => (32 * SEGMENTS, 0),
-            Variant::LinearTiled(_, Tiling { outputs, rows, depth }) => (2 * rows, depth * (outputs + rows) * 128),
-            Variant::Attention(keys, values, _) => (
-                32 * BLOCK / PAGE_TOKENS,
-                2 * BLOCK * (keys + 8 + attention_depth(keys, values) * (keys + values + 16)),
-            ),
-            Variant::AttentionExact(keys, values, _) => {
-                (32 * BLOCK / PAGE_TOKENS, 2 * BLOCK * (keys + values + 16) + 4 * EXACT_BUNDLE * (keys + BLOCK))
-            }
+            Variant::LinearTiled(_, Tiling { outputs, rows, depth }, _) => (2 * rows, depth * (outputs + rows) * 128),
+            Variant::Attention(shape) => (32 * BLOCK / PAGE_TOKENS, shape.shared_bytes(false)),
+            Variant::AttentionExact(shape) => (32 * BLOCK / PAGE_TOKENS, shape.shared_bytes(true)),
+            Variant::Sort(_) => (Routing::MAX_EXPERTS, 0),
             Variant::Sample => (1024, 0),
             _ => (COLUMN_THREADS, 0),
         }
     }
 }
 
-/// Two blocks of keys and of values at a time, if they fit the 99 KiB that every supported GPU gives a block.
-fn attention_depth(keys: usize, values: usize) -> usize {
-    if keys + values <= 256 { 2 } else { 1 }
-}
-
-fn define(sizes: &[(&str, usize)]) -> String {
+fn define(sizes: &[(&str, impl Display)]) -> String {
     sizes.iter().map(|(name, size)| format!("#define {name} {size}\n")).collect()
-}
-
-/// The last part of the path is the version of the files' format.
-pub fn cache_folder() -> Option<PathBuf> {
-    let chosen = env::var_os(if cfg!(windows) { "LOCALAPPDATA" } else { "XDG_CACHE_HOME" }).map(PathBuf::from);
-    let base = chosen.filter(|base| base.is_absolute()).or_else(|| Some(env::home_dir()?.join(".cache")))?;
-    Some(base.join("lockstep").join("kernels").join("1"))
-}
-
-pub struct Kernels {
-    pub exact: bool,
-    context: Context,
-    nvrtc: Nvrtc,
-    architecture: u32,
-    folder: Option<PathBuf>,
-    loaded: HashMap<Variant, Function>,
-}
-
-impl Kernels {
-    pub fn new(context: &Context, nvrtc: Nvrtc, architecture: u32, folder: Option<PathBuf>, exact: bool) -> Self {
-        Kernels { exact, context: context.clone(), nvrtc, architecture, folder, loaded: HashMap::new() }
-    }
-
-    pub fn get(&mut self, variant: Variant) -> Result<Function, DeviceError> {
-        if let Some(function) = self.loaded.get(&variant) {
-            return Ok(function.clone());
-        }
-        // SAFETY: the image came from NVRTC, just now or through a file whose hash matches.
-        let module = unsafe { Module::load(&self.context, &self.cubin(&variant.text(self.exact))?) }?;
-        let (threads, shared_bytes) = variant.block();
-        let function = module.function(variant.entry(), threads as u32, shared_bytes as u32)?;
-        Ok(self.loaded.entry(variant).or_insert(function).clone())
-    }
-
-    fn cubin(&self, text: &str) -> Result<Vec<u8>, DeviceError> {
-        let key = digest(&SHA256, format!("{} sm_{} {OPTIONS:?}\n{text}", self.nvrtc, self.architecture).as_bytes());
-        let name: String = key.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        if let Some(cubin) = self.folder.as_ref().and_then(|folder| read_cached(&folder.join(&name))) {
-            return Ok(cubin);
-        }
-        let (cubin, _log) = self.nvrtc.compile(text, self.architecture)?;
-        if let Some(folder) = &self.folder {
-            write_cached(folder, &name, &cubin).ok();
-        }
-        Ok(cubin)
-    }
-}
-
-fn read_cached(path: &Path) -> Option<Vec<u8>> {
-    let file = fs::read(path).ok()?;
-    let (hash, cubin) = file.split_at_checked(SHA256_OUTPUT_LEN)?;
-    (digest(&SHA256, cubin).as_ref() == hash).then(|| cubin.to_vec())
-}
-
-fn write_cached(folder: &Path, name: &str, cubin: &[u8]) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&[digest(&SHA256, cubin).as_ref(), cubin].concat())?;
-    file.persist(folder.join(name)).map(drop).map_err(|failure| failure.error)
 }

@@ -1,11 +1,19 @@
 //! A node's kernel and arguments, and its grid for a step of some size.
 
-use lockstep_core::{DeviceError, Heads, Rows, arithmetic::splits_at, wire::Extent};
+use lockstep_core::{Activation, Binning, Curve, DeviceError, Heads, Rows, arithmetic::splits_at, wire::Extent};
 
 use crate::{
     driver::{Function, Stream},
-    kernel::{PATCHES, Patches, STREAMING, TILINGS},
+    kernel::{BINNED_PATCHES, PATCHES, Patches, STREAMING, TILINGS},
 };
+
+/// Up to this many rows for an expert, reading it again for every eight costs less than a mostly empty tile.
+const MOST_SHORT_ROWS: usize = 16;
+
+/// Which of [`BINNED_PATCHES`] suits an expert with this many rows.
+pub fn bin_kind(busy_rows: usize) -> usize {
+    usize::from(busy_rows > MOST_SHORT_ROWS)
+}
 
 /// A kernel's struct of arguments, laid out as C does. Fields are added in the order that the kernel declares them.
 #[derive(Clone, Default)]
@@ -32,6 +40,12 @@ impl Arguments {
         self.field(value.to_le_bytes())
     }
 
+    /// The kernels' `Curve`.
+    pub fn curve(self, activation: Activation) -> Self {
+        let Curve { slope, cubic, offset, limit, bare } = activation.curve();
+        self.float(slope).float(cubic).float(offset).float(limit).word(bare.into())
+    }
+
     /// A nested struct. Each has a pointer, and so is aligned as one.
     pub fn nested(self, inner: &Arguments) -> Self {
         Arguments([self.finish(), inner.clone().finish()].concat())
@@ -50,12 +64,19 @@ pub struct Launch {
 }
 
 pub enum Kernel {
-    /// This many blocks for each row.
-    Rowwise(Function, usize),
+    /// This many blocks along x and z for each row.
+    Rowwise(Function, [usize; 2]),
+    /// This many blocks for each tile of tokens.
+    Tiles(Function, usize),
     /// One function for each of [`STREAMING`] and [`TILINGS`], over this many packed outputs.
     Linear { streaming: Vec<Function>, tiled: Vec<Function>, outputs: usize },
     /// One function for each kind of block, over this many packed outputs.
     Patched(Vec<Function>, [Patches; 3], usize),
+    /// One function for each height of bin, over this many packed outputs of each expert. The first is
+    /// linear_decode.cu if it `streams`.
+    Binned { functions: Vec<Function>, binning: Binning, outputs: usize, streams: bool },
+    /// One function for each height of bin.
+    Sort(Vec<Function>, Binning),
     /// With the queries in a bundle.
     Attention(Function, Heads, usize),
 }
@@ -65,7 +86,8 @@ impl Launch {
     pub fn shape(&self, extent: &Extent, processors: usize) -> (&Function, [usize; 3]) {
         let rows = extent.rows(self.rows);
         match &self.kernel {
-            Kernel::Rowwise(function, blocks) => (function, [*blocks, rows, 1]),
+            Kernel::Rowwise(function, [x, z]) => (function, [*x, rows, *z]),
+            Kernel::Tiles(function, blocks) => (function, [*blocks, extent.tiles, 1]),
             Kernel::Linear { streaming, tiled, outputs } => {
                 // A wider block reads the input less often, but only if there are still blocks for every processor.
                 let narrowest = usize::from(outputs / 32 >= 2 * processors);
@@ -82,6 +104,13 @@ impl Launch {
                 let index = if fills { 2 } else { usize::from(rows > blocks[0].rows) };
                 (&functions[index], grids[index])
             }
+            Kernel::Binned { functions, binning, outputs, streams } => {
+                let kind = bin_kind(binning.busy_rows(rows));
+                let (bins, across) =
+                    (binning.bins(rows, BINNED_PATCHES[kind].rows), outputs / BINNED_PATCHES[kind].outputs);
+                (&functions[kind], if *streams && kind == 0 { [across, bins, 1] } else { [bins, across, 1] })
+            }
+            Kernel::Sort(functions, binning) => (&functions[bin_kind(binning.busy_rows(rows))], [1; 3]),
             Kernel::Attention(function, heads, bundle) => {
                 let bundles = heads.kv * (extent.longest_tile * heads.group()).div_ceil(*bundle);
                 (function, [splits_at(extent.longest_context - 1), extent.tiles, bundles])

@@ -3,19 +3,23 @@
 use std::collections::HashSet;
 
 use lockstep_core::{
-    Dtype, Heads, KvFormat, Limits, Op, PAGE_TOKENS, Program,
+    Binning, Dtype, Heads, KvFormat, Limits, Op, PAGE_TOKENS, Pools, Program, Shape, StateKind,
     arithmetic::SPLITS,
     quant::{BLOCK_TERMS, SPAN_BLOCKS},
     wire::{self, RESULT_WORDS},
 };
 
+use crate::{
+    kernel::{BIN_HEIGHTS, BUNDLE},
+    launch::bin_kind,
+    product::Product,
+};
+
 /// A grid has at most 65,535 blocks along y, which is where rows go.
-pub const CEILING: Limits = Limits { step_tokens: 65_535, step_draws: 65_535, context: 1 << 24, pages: 1 << 30 };
+pub const CEILING: Limits =
+    Limits { step_tokens: 65_535, step_draws: 65_535, context: 1 << 24, pages: Pools([1 << 30; 3]) };
 /// Terms in one stage of a matrix product.
 pub const STAGE: usize = 64;
-/// Queries in one block of attention.
-pub const BUNDLE: usize = 64;
-pub const EXACT_BUNDLE: usize = 16;
 /// Steps that can be in flight at once.
 pub const SLOTS: usize = 2;
 /// Adjustments that each draw has room for until a step needs more.
@@ -76,6 +80,54 @@ impl Format {
     }
 }
 
+/// How a value lies in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Form {
+    pub format: Format,
+    /// A row is cut into this many, and each is padded by itself.
+    pub parts: usize,
+}
+
+impl Form {
+    pub const PLAIN: Form = Form { format: Format::F32, parts: 1 };
+
+    /// Slots in f32 need no padding, so a plain row serves.
+    pub fn new(format: Format, parts: usize) -> Self {
+        if format == Format::F32 { Form::PLAIN } else { Form { format, parts } }
+    }
+
+    pub fn bytes(self, shape: Shape, limits: &Limits) -> u64 {
+        (shape.rows.limit(limits) * self.parts) as u64 * self.format.row_bytes(shape.width / self.parts)
+    }
+}
+
+/// What sort.cu fills: the most bins of any product with routes, and then the most entries.
+#[derive(Clone, Copy, Default)]
+pub struct BinSpace {
+    pub bins: usize,
+    entries: usize,
+}
+
+impl BinSpace {
+    pub fn of(program: &Program, limits: &Limits) -> Self {
+        let routed = program.nodes().iter().filter(|node| matches!(node.op, Op::IndexedLinear { routes: Some(_), .. }));
+        routed.fold(BinSpace::default(), |BinSpace { bins, entries }, node| {
+            // A graph's grids are for a bucket, which may be larger than any step.
+            let (binning, rows) = (Binning::of(&node.op), program[node.output].rows.limit(limits));
+            let own = binning.most_bins(4 * rows, |busy| BIN_HEIGHTS[bin_kind(busy)]);
+            BinSpace { bins: bins.max(own), entries: entries.max(rows * binning.slots) }
+        })
+    }
+
+    pub fn entries_start(&self) -> u64 {
+        (3 * self.bins * size_of::<u32>()) as u64
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.entries_start() + (self.entries * size_of::<u32>()) as u64
+    }
+}
+
 /// A head's width, padded to whole `mma`.
 pub fn pitch(width: usize) -> usize {
     width.next_multiple_of(16)
@@ -87,10 +139,18 @@ pub fn tile_tokens(program: &Program) -> usize {
     (BUNDLE / program.layers().iter().map(Heads::group).max().unwrap_or(1)).max(1)
 }
 
-/// One page of these layers.
-pub fn page_bytes(layers: &[Heads], format: KvFormat) -> u64 {
-    let numbers = |heads: &Heads| heads.kv * PAGE_TOKENS * (pitch(heads.key_width) + pitch(heads.value_width));
-    format.bytes(layers.iter().map(numbers).sum()) as u64
+/// One attention layer's share of a page.
+pub fn layer_bytes(heads: &Heads, format: KvFormat) -> u64 {
+    format.bytes(heads.kv * PAGE_TOKENS * (pitch(heads.key_width) + pitch(heads.stored_value_width()))) as u64
+}
+
+pub fn page_bytes(program: &Program) -> Pools<u64> {
+    program.page_bytes(|heads| layer_bytes(heads, program.kv_format()))
+}
+
+/// The pools follow each other in one allocation.
+pub fn pool_start(pages: &Pools<usize>, page_bytes: &Pools<u64>, kind: StateKind) -> u64 {
+    Pools::from_fn(|other| if (other as usize) < kind as usize { pages[other] } else { 0 }).bytes(page_bytes)
 }
 
 /// The room that a slot's draws start with.
@@ -112,19 +172,13 @@ pub fn query_bytes(program: &Program, limits: &Limits, exact: bool) -> u64 {
 
 /// At least what loading allocates besides weights and pages. Any buffer may have both an f32 and a narrow form.
 pub fn scratch_bytes(program: &Program, limits: &Limits, exact: bool) -> u64 {
-    let size = |format: Format, buffer| {
-        let shape: lockstep_core::Shape = program[buffer];
-        shape.rows.limit(limits) as u64 * format.row_bytes(shape.width)
-    };
-    let forms = program.nodes().iter().flat_map(|node| match node.op {
-        Op::Linear { input, matrix, .. } => {
-            vec![(node.output, Format::F32), (input, Format::multiplied(program[matrix].dtype(), exact))]
-        }
-        _ => vec![(node.output, Format::F32)],
-    });
-    let buffers: u64 = forms.collect::<HashSet<_>>().into_iter().map(|(buffer, format)| size(format, buffer)).sum();
+    let size = |(buffer, form): (_, Form)| form.bytes(program[buffer], limits);
+    let plain = program.nodes().iter().map(|node| (node.output, Form::PLAIN));
+    let forms = plain.chain(Product::all(program, exact).map(|product| (product.input, product.form)));
+    let buffers =
+        forms.collect::<HashSet<_>>().into_iter().map(size).sum::<u64>() + BinSpace::of(program, limits).bytes();
     let tables: usize = program.rotaries().iter().map(|rotary| rotary.width() * limits.context).sum();
     let slot = wire::most_words(limits) + first_draw_words(limits) + RESULT_WORDS * limits.step_draws;
     let attention = partial_bytes(program, limits) + query_bytes(program, limits, exact);
-    buffers + size(Format::F32, program.logits()) + attention + 4 * (tables + SLOTS * slot) as u64
+    buffers + size((program.logits(), Form::PLAIN)) + attention + 4 * (tables + SLOTS * slot) as u64
 }

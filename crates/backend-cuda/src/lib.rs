@@ -5,6 +5,7 @@
 //! and allocates nothing unless its draws outgrow those of every step before it.
 #![allow(unsafe_code)]
 
+mod compiled;
 mod driver;
 mod executor;
 mod kernel;
@@ -14,6 +15,7 @@ mod nvrtc;
 mod places;
 mod plan;
 mod probe;
+mod product;
 mod swap;
 #[cfg(test)]
 mod tests;
@@ -21,9 +23,9 @@ mod weights;
 
 use std::path::PathBuf;
 
+use compiled::Kernels;
 use driver::{Context, Properties};
 use executor::CudaExecutor;
-use kernel::Kernels;
 use lockstep_core::{Capacity, Ceilings, Device, DeviceError, Executor, Fusion, Limits, Program};
 use nvrtc::Nvrtc;
 
@@ -81,7 +83,7 @@ impl Cuda {
                 nvrtc,
                 utilization: DEFAULT_UTILIZATION,
                 exact: false,
-                cache_folder: kernel::cache_folder(),
+                cache_folder: compiled::cache_folder(),
             })
         };
         Ok(Properties::all().map_err(|cause| Missing::Gpu(cause.to_string()))?.into_iter().map(open).collect())
@@ -130,7 +132,7 @@ impl Device for Cuda {
         Capacity {
             free_memory: room,
             weight_bytes: weights::total_bytes(program, self.exact),
-            page_bytes: layout::page_bytes(program.layers(), program.kv_format()),
+            page_bytes: layout::page_bytes(program),
             default_cache_bytes: if room.is_some() { u64::MAX } else { 1 << 30 },
             default_step_tokens: DEFAULT_STEP_TOKENS,
             ceiling: layout::CEILING,

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use lockstep_core::{Ceilings, DeviceError};
 
 use crate::{
+    compiled::Kernels,
     driver::{Context, Memory, Stream},
-    kernel::{COLUMN_THREADS, Kernels, Variant},
+    kernel::{COLUMN_THREADS, Variant},
     launch::Arguments,
 };
 

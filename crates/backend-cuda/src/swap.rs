@@ -1,24 +1,27 @@
-//! Copies pages between the pool and the host, each as one copy through pinned staging.
+//! Copies pages between the pools and the host, through pinned staging.
 //!
 //! The copies go on the compute stream, which orders them with steps. Pinning memory is slow and freeing it waits for
-//! the GPU, so staging comes in chunks of one size that are reused. A restore has no event of its own: its chunks are
-//! free once the host has waited for any step or save that was started after it.
+//! the GPU, so staging comes in chunks of one size that are reused, and pages run on from one to the next. A restore
+//! has no event of its own: its chunks are free once the host has waited for any step or save that was started
+//! after it.
 
-use std::{collections::VecDeque, mem};
+use std::{collections::VecDeque, iter, mem, ops::Range};
 
-use lockstep_core::{DeviceError, PageId};
+use lockstep_core::{DeviceError, PageId, Pools};
 
-use crate::driver::{Context, Event, Memory, Pinned, Stream};
+use crate::{
+    driver::{Context, Event, Memory, Pinned, Stream},
+    layout::pool_start,
+};
 
-/// A chunk holds as many pages as fit in this, and at least one.
 const CHUNK_BYTES: usize = 4 << 20;
 /// The most staging that an idle executor keeps.
 const KEPT_BYTES: usize = 256 << 20;
 
 pub struct Swap {
     context: Context,
-    page_words: usize,
-    chunk_pages: usize,
+    pub pages: Pools<usize>,
+    page_bytes: Pools<u64>,
     spare: Vec<Pinned>,
     /// The chunks of restores that no step or save has followed yet.
     sent: Vec<Pinned>,
@@ -26,39 +29,57 @@ pub struct Swap {
 }
 
 struct Save {
-    pages: usize,
+    pages: Vec<PageId>,
     chunks: Vec<Pinned>,
     /// The chunks of the restores just before it.
     sent: Vec<Pinned>,
     done: Event,
 }
 
+/// One copy: some bytes of one of the pages, where they are in the pools, and which words of which chunk stage them.
+struct Piece {
+    page: usize,
+    bytes: Range<usize>,
+    offset: usize,
+    chunk: usize,
+    words: Range<usize>,
+}
+
 impl Swap {
-    pub fn new(context: &Context, page_bytes: usize) -> Self {
-        let (page_words, chunk_pages) = (page_bytes / 4, (CHUNK_BYTES / page_bytes.max(1)).max(1));
-        Swap { context: context.clone(), page_words, chunk_pages, spare: vec![], sent: vec![], saves: VecDeque::new() }
+    pub fn new(context: &Context, pages: Pools<usize>, page_bytes: Pools<u64>) -> Self {
+        Swap { context: context.clone(), pages, page_bytes, spare: vec![], sent: vec![], saves: VecDeque::new() }
     }
 
-    fn chunk_words(&self) -> usize {
-        (self.chunk_pages * self.page_words).max(1)
+    fn pieces(&self, pages: impl Iterator<Item = PageId>) -> Vec<Piece> {
+        let (mut pieces, mut staged) = (Vec::new(), 0);
+        for (page, (kind, index)) in pages.filter_map(|page| self.pages.locate(page)).enumerate() {
+            let (size, mut done) = (self.page_bytes[kind] as usize, 0);
+            let start = pool_start(&self.pages, &self.page_bytes, kind) as usize + index * size;
+            while done < size {
+                let (chunk, at) = (staged / CHUNK_BYTES, staged % CHUNK_BYTES);
+                let length = (size - done).min(CHUNK_BYTES - at);
+                let words = at / 4..(at + length) / 4;
+                pieces.push(Piece { page, bytes: done..done + length, offset: start + done, chunk, words });
+                (done, staged) = (done + length, staged + length);
+            }
+        }
+        pieces
     }
 
-    fn chunks_for(&mut self, pages: usize) -> Result<Vec<Pinned>, DeviceError> {
-        let words = self.chunk_words();
-        let chunk = |_| self.spare.pop().map_or_else(|| Pinned::new(&self.context, words), Ok);
-        (0..pages.div_ceil(self.chunk_pages)).map(chunk).collect()
+    fn chunks_for(&mut self, pieces: &[Piece]) -> Result<Vec<Pinned>, DeviceError> {
+        let chunk = || self.spare.pop().map_or_else(|| Pinned::new(&self.context, CHUNK_BYTES / 4), Ok);
+        iter::repeat_with(chunk).take(pieces.last().map_or(0, |last| last.chunk + 1)).collect()
     }
 
     /// # Safety
-    /// `stream` must be drained before this or `pool` is dropped.
-    pub unsafe fn save(&mut self, stream: &Stream, pool: &Memory, pages: &[PageId]) -> Result<(), DeviceError> {
-        let (chunks, done) = (self.chunks_for(pages.len())?, Event::new(&self.context)?);
-        let (words, sent) = (self.page_words, self.take_sent());
-        let save = self.saves.push_back_mut(Save { pages: pages.len(), chunks, sent, done });
-        for (index, page) in pages.iter().enumerate() {
-            let staged = &mut save.chunks[index / self.chunk_pages][index % self.chunk_pages * words..][..words];
+    /// `stream` must be drained before this or `pools` is dropped.
+    pub unsafe fn save(&mut self, stream: &Stream, pools: &Memory, pages: &[PageId]) -> Result<(), DeviceError> {
+        let pieces = self.pieces(pages.iter().copied());
+        let (chunks, done, sent) = (self.chunks_for(&pieces)?, Event::new(&self.context)?, self.take_sent());
+        let save = self.saves.push_back_mut(Save { pages: pages.to_vec(), chunks, sent, done });
+        for Piece { offset, chunk, words, .. } in pieces {
             // SAFETY: the chunk is not touched again until the save's `done` event.
-            unsafe { stream.start_download(pool, 4 * words * page.index(), staged) }?;
+            unsafe { stream.start_download(pools, offset, &mut save.chunks[chunk][words]) }?;
         }
         stream.record(&save.done)
     }
@@ -66,9 +87,10 @@ impl Swap {
     pub fn saved(&mut self) -> Result<Vec<Vec<u8>>, DeviceError> {
         self.saves.front().ok_or(DeviceError::NOTHING_SUBMITTED)?.done.wait()?;
         let Save { pages, chunks, sent, .. } = self.saves.pop_front().ok_or(DeviceError::NOTHING_SUBMITTED)?;
-        let (words, each) = (self.page_words, self.chunk_pages);
-        let page = |index: usize| bytemuck::cast_slice(&chunks[index / each][index % each * words..][..words]).to_vec();
-        let contents = (0..pages).map(page).collect();
+        let mut contents = vec![Vec::new(); pages.len()];
+        for Piece { page, chunk, words, .. } in self.pieces(pages.into_iter()) {
+            contents[page].extend_from_slice(bytemuck::cast_slice(&chunks[chunk][words]));
+        }
         self.reuse(chunks.into_iter().chain(sent));
         Ok(contents)
     }
@@ -78,18 +100,17 @@ impl Swap {
     pub unsafe fn restore(
         &mut self,
         stream: &Stream,
-        pool: &Memory,
+        pools: &Memory,
         pages: &[(PageId, Vec<u8>)],
     ) -> Result<(), DeviceError> {
-        let words = self.page_words;
-        for (pages, chunk) in pages.chunks(self.chunk_pages).zip(self.chunks_for(pages.len())?) {
-            let chunk = self.sent.push_mut(chunk);
-            for (index, (page, contents)) in pages.iter().enumerate() {
-                let staged = &mut chunk[index * words..][..words];
-                bytemuck::cast_slice_mut(staged).copy_from_slice(contents);
-                // SAFETY: the chunk is not touched again until later work on the stream has been waited for.
-                unsafe { stream.start_upload(staged, pool, 4 * words * page.index()) }?;
-            }
+        let pieces = self.pieces(pages.iter().map(|&(page, _)| page));
+        let (chunks, first) = (self.chunks_for(&pieces)?, self.sent.len());
+        self.sent.extend(chunks);
+        for Piece { page, bytes, offset, chunk, words } in pieces {
+            let staged = &mut self.sent[first + chunk][words];
+            bytemuck::cast_slice_mut(staged).copy_from_slice(&pages[page].1[bytes]);
+            // SAFETY: those words are not touched again until later work on the stream has been waited for.
+            unsafe { stream.start_upload(staged, pools, offset) }?;
         }
         Ok(())
     }
@@ -106,7 +127,7 @@ impl Swap {
     /// Frees what a burst left behind, unless that would wait for a copy. Call it with no step in flight.
     pub fn trim(&mut self) {
         if self.saves.is_empty() && self.sent.is_empty() {
-            self.spare.truncate(KEPT_BYTES.div_ceil(4 * self.chunk_words()));
+            self.spare.truncate(KEPT_BYTES / CHUNK_BYTES);
         }
     }
 }

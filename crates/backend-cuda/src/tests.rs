@@ -4,55 +4,96 @@
 use std::{fs, process::Command};
 
 use lockstep_core::{
-    Choice, Draw, Dtype, Graph, KvFormat, PageId, Position, SequenceId, Span, Step, Tensor, TokenId, quant::Quant,
-    wire::Extent,
+    Choice, Draw, Dtype, Graph, Heads, KvFormat, PageId, Pools, Position, SequenceId, Span, Step, Tensor, TokenId,
+    quant::Quant, wire::Extent,
 };
 use tempfile::{NamedTempFile, TempDir};
 
 use super::*;
 use crate::{
-    kernel::{EXACT_PATCHES, PATCHES, STREAMING, TILINGS, Variant},
+    kernel::{BINNED_PATCHES, BINNED_TILING, EXACT_PATCHES, HeadShape, PATCHES, STREAMING, TILINGS, Variant},
     layout::Format,
 };
 
-const LIMITS: Limits = Limits { step_tokens: 8, step_draws: 8, context: 16, pages: 1 };
+const LIMITS: Limits = Limits { step_tokens: 8, step_draws: 8, context: 16, pages: Pools::full(1) };
 
 fn gpu() -> Cuda {
     Cuda::all().and_then(|mut all| all.remove(0)).expect("these tests need an NVIDIA GPU, or scripts/with-cuda-sim")
 }
 
+fn square(width: usize, window: Option<usize>, format: KvFormat) -> HeadShape {
+    HeadShape::of(&Heads { window, ..Heads::new(1, 1, width, width) }, format)
+}
+
+/// Those of DeepSeek, and of Gemma 4's layers that see the whole context.
+fn wide_heads(share: usize) -> [HeadShape; 2] {
+    let format = |turn: usize| [KvFormat::F16, KvFormat::Q8, KvFormat::F16, KvFormat::Q4][(share + turn) % 4];
+    [HeadShape::of(&Heads { latent: true, ..Heads::new(1, 1, 576, 512) }, format(0)), square(512, None, format(1))]
+}
+
+fn plain_variants() -> Vec<Variant> {
+    use Variant::*;
+    vec![
+        Embed,
+        Select,
+        Norm,
+        HeadNorm,
+        Map,
+        Route,
+        Sort(8),
+        Combine,
+        Convolve(4),
+        Scan(128),
+        Rope,
+        AttentionMerge,
+        Sample,
+    ]
+}
+
+fn quantised_variants(quant: Quant) -> impl Iterator<Item = Variant> {
+    let blocks = PATCHES.map(|block| (block, false)).into_iter().chain(BINNED_PATCHES.map(|block| (block, true)));
+    blocks
+        .map(move |(block, indexed)| Variant::LinearQuantised(quant, block, indexed))
+        .chain([Variant::EmbedQuantised(quant)])
+}
+
 /// Compiling every type for every architecture takes minutes, so each architecture gets the usual ones and a share of the rest.
 fn variants(share: usize) -> Vec<Variant> {
     use Variant::*;
-    let mut variants = vec![Embed, Select, Norm, Map, Rope, AttentionMerge, Sample, ProbeMatrixRate];
-    variants.extend([16, 64, 80, 96, 128, 256].map(|width| Attention(width, width, KvFormat::F16)));
-    for format in [KvFormat::Q8, KvFormat::Q4] {
-        variants.extend([64, 128, 256].map(|width| Attention(width, width, format)));
+    let mut variants = [plain_variants(), vec![ProbeMatrixRate]].concat();
+    variants.extend([16, 64, 80, 96, 128, 256].map(|width| Attention(square(width, None, KvFormat::F16))));
+    variants.extend([64, 128, 256].map(|width| Attention(square(width, Some(128), KvFormat::F16))));
+    for (format, turn) in [(KvFormat::Q8, 0), (KvFormat::Q4, 1)] {
+        variants
+            .extend([64, 128, 256].map(|width| Attention(square(width, (share % 2 == turn).then_some(128), format))));
     }
+    variants.extend(wide_heads(share).map(Attention));
     let is_tried = |&quant: &Quant| quant as usize % 4 == share || matches!(quant, Quant::Q4_K | Quant::Q6_K);
-    for quant in Quant::ALL.into_iter().filter(is_tried) {
-        variants.extend(PATCHES.map(|block| LinearQuantised(quant, block)).into_iter().chain([EmbedQuantised(quant)]));
-    }
+    variants.extend(Quant::ALL.into_iter().filter(is_tried).flat_map(quantised_variants));
     for format in [Format::F16, Format::Bf16] {
-        variants.extend(STREAMING.map(|block| LinearDecode(format, block)));
-        variants.extend(TILINGS.map(|block| LinearTiled(format, block)));
+        variants.extend(STREAMING.map(|block| LinearDecode(format, block, false)));
+        variants.extend(TILINGS.map(|block| LinearTiled(format, block, false)));
     }
+    variants.extend([LinearDecode(Format::Bf16, STREAMING[1], true), LinearTiled(Format::Bf16, BINNED_TILING, true)]);
     variants
 }
 
 fn exact_variants(share: usize) -> Vec<Variant> {
     use Variant::*;
-    let mut variants = vec![Embed, Select, Norm, Map, Rope, AttentionMerge, Sample];
+    let mut variants = plain_variants();
     let caches = [(64, KvFormat::Q8), (80, KvFormat::Q4), (128, KvFormat::F16), (256, KvFormat::F16)];
-    variants.extend(caches.map(|(width, format)| AttentionExact(width, width, format)));
+    variants
+        .extend(caches.map(|(width, format)| AttentionExact(square(width, (share % 2 == 0).then_some(128), format))));
+    variants.extend(wide_heads(share).map(AttentionExact));
     let (format, quant) = [
         (Format::Bf16, Quant::Q4_K),
         (Format::F16, Quant::Q6_K),
         (Format::F32, Quant::Q8_0),
         (Format::Bf16, Quant::MXFP4),
     ][share];
-    variants.extend(EXACT_PATCHES.map(|block| LinearExact(format, block)));
-    variants.extend(PATCHES.map(|block| LinearQuantised(quant, block)).into_iter().chain([EmbedQuantised(quant)]));
+    variants.extend(EXACT_PATCHES.map(|block| LinearExact(format, block, false)));
+    variants.extend(BINNED_PATCHES.map(|block| LinearExact(format, block, true)));
+    variants.extend(quantised_variants(quant));
     variants
 }
 

@@ -1,48 +1,60 @@
 //! Matrices packed as their kernels read them. kernels/shared/linear.cuh, quantised.cuh and linear_exact.cu have the
 //! layouts.
 
-use std::{collections::BTreeSet, thread};
+use std::{collections::HashSet, thread};
 
 use half::bf16;
 use lockstep_core::{
-    Dtype, Epilogue, Matrix, Op, Program, RowOrder, Weight,
+    Dtype, Matrix, Op, Program, RowOrder, Weight,
     arithmetic::CHUNK,
     quant::{BLOCK_TERMS, PackedRow, Quant, pack_quads},
 };
 
-use crate::{kernel::TILINGS, layout::STAGE};
+use crate::{kernel::TILINGS, layout::STAGE, product::Product};
 
 /// Outputs in one `mma`, and terms in one.
-const SIDE: usize = 16;
+pub const SIDE: usize = 16;
+/// Gates in a tile, before the values that they gate.
+pub const GATE_RUN: usize = SIDE / 2;
+/// Outputs are padded to whole blocks of every kernel.
+pub const OUTPUT_UNIT: usize = TILINGS[1].outputs;
 /// Outputs in a panel of the exact product.
 const PANEL: usize = 32;
 /// A matrix under this size is not worth starting threads for.
 const THREAD_BYTES: usize = 4 << 20;
 
-pub fn row_order<V>(epilogue: &Epilogue<V>) -> RowOrder {
-    if matches!(epilogue, Epilogue::SiluGate) { RowOrder::Paired(SIDE / 2) } else { RowOrder::Stored }
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Packing {
+    pub order: RowOrder,
+    /// Each of this many stacked matrices is arranged and padded by itself.
+    pub experts: usize,
+    /// Whether it is for linear_exact.cu.
+    pub in_panels: bool,
 }
 
-/// Outputs after padding to whole blocks of every kernel.
-pub fn packed_outputs(rows: usize, order: RowOrder) -> usize {
-    order.packed_rows(rows).next_multiple_of(TILINGS[1].outputs)
+/// One expert's outputs, with their padding.
+pub fn packed_outputs(matrix: &Matrix, packing: Packing) -> usize {
+    packing.order.packed_rows(matrix.rows() / packing.experts).next_multiple_of(OUTPUT_UNIT)
 }
 
-/// Whether an embedding reads its table as a product would have it packed. An f32 table is not, as packing rounds it.
-pub fn embeds_packed(program: &Program, table: Weight) -> bool {
-    let multiplies = |op| matches!(op, Op::Linear { matrix, epilogue, .. } if matrix == table && row_order(&epilogue) == RowOrder::Stored);
+/// How an embedding's table is packed, if it is read as a product would have it. An f32 table is not, as packing
+/// rounds it.
+pub fn embedding_packing(program: &Program, table: Weight, exact: bool) -> Option<Packing> {
+    let plain = Packing { order: RowOrder::Stored, experts: 1, in_panels: false };
     match program[table].dtype() {
-        Dtype::F32 => false,
-        Dtype::F16 | Dtype::Bf16 => program.nodes().iter().any(|node| multiplies(node.op)),
-        Dtype::Quant(_) => true,
+        Dtype::F32 => None,
+        Dtype::F16 | Dtype::Bf16 => Some(Packing { in_panels: exact, ..plain }).filter(|&packing| {
+            Product::all(program, exact).any(|product| product.matrix == table && product.packing == packing)
+        }),
+        Dtype::Quant(_) => Some(plain),
     }
 }
 
 /// The outputs that are packed together, and their words.
-fn tile_shape(matrix: &Matrix, exact: bool) -> (usize, usize) {
+fn tile_shape(matrix: &Matrix, packing: Packing) -> (usize, usize) {
     let (outputs, dtype, terms) = match matrix.dtype() {
         dtype @ Dtype::Quant(_) => (SIDE, dtype, STAGE),
-        dtype if exact => (PANEL, dtype, CHUNK),
+        dtype if packing.in_panels => (PANEL, dtype, CHUNK),
         _ => (SIDE, Dtype::Bf16, STAGE),
     };
     (outputs, outputs * dtype.bytes(matrix.columns().next_multiple_of(terms)).div_ceil(size_of::<u32>()))
@@ -50,18 +62,18 @@ fn tile_shape(matrix: &Matrix, exact: bool) -> (usize, usize) {
 
 /// The size of all matrices on the device.
 pub fn total_bytes(program: &Program, exact: bool) -> u64 {
-    let packed = |matrix: Weight, order| {
-        let (outputs, words) = tile_shape(&program[matrix], exact);
-        let tiles = packed_outputs(program[matrix].rows(), order) / outputs;
-        Some((matrix, true, (tiles * words * size_of::<u32>()) as u64))
-    };
-    let sizes = program.nodes().iter().filter_map(|node| match node.op {
-        Op::Embed { table } if embeds_packed(program, table) => packed(table, RowOrder::Stored),
-        Op::Embed { table } => Some((table, false, program[table].size())),
-        Op::Linear { matrix, epilogue, .. } => packed(matrix, row_order(&epilogue)),
+    let tables = program.nodes().iter().filter_map(|node| match node.op {
+        Op::Embed { table } => Some((table, embedding_packing(program, table, exact))),
         _ => None,
     });
-    sizes.collect::<BTreeSet<_>>().iter().map(|(.., size)| size).sum()
+    let all = tables.chain(Product::all(program, exact).map(|product| (product.matrix, Some(product.packing))));
+    let size = |(weight, packing): (Weight, Option<Packing>)| {
+        packing.map_or(program[weight].size(), |packing| {
+            let (outputs, words) = tile_shape(&program[weight], packing);
+            (packing.experts * packed_outputs(&program[weight], packing) / outputs * words * size_of::<u32>()) as u64
+        })
+    };
+    all.collect::<HashSet<_>>().into_iter().map(size).sum()
 }
 
 /// The rows one after another, as stored.
@@ -69,9 +81,11 @@ pub fn plain(matrix: &Matrix) -> Vec<u8> {
     (0..matrix.rows()).map(|row| matrix.row(row)).collect::<Vec<_>>().concat()
 }
 
-pub fn pack(matrix: &Matrix, order: RowOrder, exact: bool) -> Vec<u32> {
-    let (outputs, tile_words) = tile_shape(matrix, exact);
-    let tiles = packed_outputs(matrix.rows(), order) / outputs;
+pub fn pack(matrix: &Matrix, packing: Packing) -> Vec<u32> {
+    let (outputs, tile_words) = tile_shape(matrix, packing);
+    let (each, experts, order) =
+        (packed_outputs(matrix, packing) / outputs, &matrix.split(packing.experts), packing.order);
+    let tiles = experts.len() * each;
     let mut packed = vec![0; tiles * tile_words];
     let cores = thread::available_parallelism().map_or(1, usize::from);
     let share = tiles.div_ceil((4 * packed.len() / THREAD_BYTES).clamp(1, cores));
@@ -79,9 +93,10 @@ pub fn pack(matrix: &Matrix, order: RowOrder, exact: bool) -> Vec<u32> {
         for (first, part) in (0..).step_by(share).zip(packed.chunks_mut(share * tile_words)) {
             scope.spawn(move || {
                 for (tile, words) in (first..).zip(part.chunks_mut(tile_words)) {
+                    let (matrix, tile) = (&experts[tile / each], tile % each);
                     match matrix.dtype() {
                         Dtype::Quant(quant) => pack_quantised_tile(matrix, order, tile, words, quant),
-                        _ if exact => pack_panel(matrix, order, tile, words),
+                        _ if packing.in_panels => pack_panel(matrix, order, tile, words),
                         _ => pack_tile(matrix, order, tile, words),
                     }
                 }

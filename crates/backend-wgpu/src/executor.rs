@@ -14,7 +14,7 @@ use crate::{
     launch::{Dispatch, Launch, submissions},
     layout::{row_bytes, stride, whole_page_bytes},
     plan::{self, Plan},
-    swap::{self, Save},
+    swap::Save,
     upload::{SLICE_ALIGNMENT, StepBinding, TILE_TOKENS},
 };
 
@@ -41,7 +41,7 @@ struct InFlight {
 
 impl GpuExecutor {
     pub fn load(context: Context, program: &Program, limits: Limits) -> Result<Self, DeviceError> {
-        let step = StepBinding::new(&context, limits.step_tokens)?;
+        let step = StepBinding::new(&context, limits.step_tokens.max(plan::most_bins(program, &limits).0))?;
         let plan = plan::plan(&context, Compiler::new(&context, &step.layout), program, &limits)?;
         Ok(GpuExecutor {
             context,
@@ -73,7 +73,7 @@ impl GpuExecutor {
 
     fn write_spans(&mut self, step: &Step) -> Result<(), DeviceError> {
         let mut words = Vec::new();
-        wire::encode_spans(step, TILE_TOKENS, &mut words);
+        wire::encode_spans(step, &self.plan.cache.pages, TILE_TOKENS, &mut words);
         self.step.write(&self.context, &words)
     }
 
@@ -141,7 +141,7 @@ impl Executor for GpuExecutor {
     fn save(&mut self, pages: &[PageId]) -> Result<(), DeviceError> {
         self.context.check()?;
         self.checker.save(pages)?;
-        self.saves.push_back(Save::start(&self.context, &self.plan.cache, pages)?);
+        self.saves.push_back(self.plan.cache.save(&self.context, pages)?);
         Ok(())
     }
 
@@ -153,7 +153,7 @@ impl Executor for GpuExecutor {
     fn restore(&mut self, pages: Vec<(PageId, Vec<u8>)>) -> Result<(), DeviceError> {
         self.context.check()?;
         self.checker.restore(&pages)?;
-        swap::restore(&self.context, &self.plan.cache, &pages)
+        self.plan.cache.restore(&self.context, &pages)
     }
 
     fn profile(&mut self, step: &Step) -> Result<Vec<Instant>, DeviceError> {

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fmt::Display};
 
 use lockstep_core::{
-    PAGE_TOKENS,
+    Activation, Curve, PAGE_TOKENS,
     arithmetic::{BLOCK, CHUNK, LOWEST, SEGMENTS, SPLITS, TINY},
 };
 use lockstep_shaders::Shader;
@@ -42,6 +42,16 @@ impl Spec {
 
     pub fn float(self, name: &str, value: f32) -> Self {
         self.constant(name, format_args!("{value:e}f"))
+    }
+
+    /// The constants of shaders/shared/gate.wgsl.
+    pub fn activation(self, activation: Activation) -> Self {
+        let Curve { slope, cubic, offset, limit, bare } = activation.curve();
+        self.float("SLOPE", slope)
+            .float("CUBIC", cubic)
+            .float("OFFSET", offset)
+            .float("LIMIT", if limit.is_finite() { limit } else { 0.0 })
+            .constant("BARE", bare)
     }
 
     pub fn reads(mut self, buffer: &Buffer) -> Self {

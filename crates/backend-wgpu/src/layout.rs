@@ -1,7 +1,7 @@
 //! The sizes of buffers, and the limits that follow from fitting each in one binding.
 
 use lockstep_core::{
-    Heads, KvFormat, Limits, PAGE_TOKENS, Program, Rows,
+    Heads, KvFormat, Limits, PAGE_TOKENS, Pools, Program, Rows, StateKind,
     arithmetic::{CHUNK, SPLITS},
 };
 
@@ -25,22 +25,24 @@ pub fn partial_bytes(heads: &Heads) -> u64 {
 }
 
 /// One page of one layer.
-pub fn page_bytes(heads: &Heads, format: KvFormat) -> u64 {
+fn page_bytes(heads: &Heads, format: KvFormat) -> u64 {
     let record = |width| format.bytes(stride(width)).next_multiple_of(size_of::<u32>());
-    (heads.kv * PAGE_TOKENS * (record(heads.key_width) + record(heads.value_width))) as u64
+    (heads.kv * PAGE_TOKENS * (record(heads.key_width) + record(heads.stored_value_width()))) as u64
 }
 
-fn layer_page_bytes(program: &Program) -> impl Iterator<Item = u64> {
-    program.layers().iter().map(|heads| page_bytes(heads, program.kv_format()))
+/// The pool of each attention layer and then of each recurrent one, and its share of a page there.
+pub fn shares(program: &Program) -> impl Iterator<Item = (StateKind, u64)> {
+    let states = program.states().iter().map(|numbers| (StateKind::Recurrent, (numbers * size_of::<f32>()) as u64));
+    program.layers().iter().map(|heads| (heads.kind(), page_bytes(heads, program.kv_format()))).chain(states)
 }
 
 /// One page of all layers.
-pub fn whole_page_bytes(program: &Program) -> u64 {
-    layer_page_bytes(program).sum()
+pub fn whole_page_bytes(program: &Program) -> Pools<u64> {
+    program.page_bytes(|heads| page_bytes(heads, program.kv_format()))
 }
 
 pub fn ceiling(program: &Program, binding_bytes: u64) -> Limits {
-    let fitting = |largest: Option<u64>| (binding_bytes / largest.unwrap_or(1)) as usize;
+    let fitting = |largest: Option<u64>| (binding_bytes / largest.unwrap_or(1).max(1)) as usize;
     let widest =
         |rows| program.buffers().iter().filter(|shape| shape.rows == rows).map(|shape| row_bytes(shape.width)).max();
     let partials = program.layers().iter().map(partial_bytes).max();
@@ -48,6 +50,9 @@ pub fn ceiling(program: &Program, binding_bytes: u64) -> Limits {
         step_tokens: fitting(widest(Rows::Tokens).max(partials)).min(MOST_STEP_TOKENS),
         step_draws: fitting(widest(Rows::Draws)).min(MOST_STEP_TOKENS),
         context: fitting(program.rotaries().iter().map(|rotary| (rotary.width() * size_of::<f32>()) as u64).max()),
-        pages: fitting(layer_page_bytes(program).max()).saturating_mul(BANKS),
+        pages: Pools::from_fn(|pool| {
+            let largest = shares(program).filter(|&(kind, _)| kind == pool).map(|(_, bytes)| bytes).max();
+            fitting(largest).saturating_mul(BANKS)
+        }),
     }
 }

@@ -3,7 +3,7 @@
 //! The whole forward pass and the sampling run on the device. Pipelines and bind groups are made at load, so a step
 //! is two uploads, a list of dispatches and a few words read back for each draw.
 
-mod cache;
+mod banks;
 mod context;
 mod executor;
 mod kernel;
@@ -30,6 +30,8 @@ const DEFAULT_CACHE_BYTES: u64 = 1 << 30;
 /// Older lavapipe silently ends an invocation's loops after 65,535 iterations in all. Attention stays under that up
 /// to this many positions.
 const SOFTWARE_CONTEXT: usize = 1 << 16;
+/// And a scan, up to this many tokens.
+const SOFTWARE_SCAN_TOKENS: usize = 512;
 
 /// One GPU, or one software driver.
 #[derive(Clone, Debug)]
@@ -106,9 +108,12 @@ impl Device for Gpu {
         let mut ceiling = layout::ceiling(program, self.binding_bytes);
         if self.is_software() {
             ceiling.context = ceiling.context.min(SOFTWARE_CONTEXT);
+            if !program.states().is_empty() {
+                ceiling.step_tokens = ceiling.step_tokens.min(SOFTWARE_SCAN_TOKENS);
+            }
         }
         let page_bytes = layout::whole_page_bytes(program);
-        Capacity { page_bytes, ..Capacity::new(program, free_memory, DEFAULT_CACHE_BYTES.min(spare), ceiling) }
+        Capacity::new(program, page_bytes, free_memory, DEFAULT_CACHE_BYTES.min(spare), ceiling)
     }
 
     fn measure(&self) -> Result<Ceilings, DeviceError> {

@@ -1,14 +1,14 @@
 //! The shape of the work that reaches the GPU. Whether it gives the right answers is tested in tests/conformance.
 
 use lockstep_core::{
-    Choice, Dtype, Graph, GraphError, Heads, PAGE_TOKENS, PageId, Position, Rotary, SequenceId, Span, Step, Tensor,
-    TokenId, wire::Extent,
+    Activation, Choice, Dtype, Graph, GraphError, Heads, PAGE_TOKENS, PageId, Pools, Position, Rotary, SequenceId,
+    Span, Step, Tensor, TokenId, wire::Extent,
 };
 
 use super::*;
 use crate::{launch::submissions, upload::TILE_TOKENS};
 
-const LIMITS: Limits = Limits { step_tokens: 256, step_draws: 8, context: 256, pages: 16 };
+const LIMITS: Limits = Limits { step_tokens: 256, step_draws: 8, context: 256, pages: Pools::full(16) };
 
 fn gpu() -> Gpu {
     Gpu::all().into_iter().next().expect("these tests need a GPU or lavapipe; scripts/test installs lavapipe")
@@ -27,12 +27,12 @@ fn dense(layers: usize) -> Result<Graph, GraphError> {
     for _ in 0..layers {
         let h = g.norm(x, gain, 1e-5)?;
         let h = g.linear(h, qkv, None)?;
-        let h = g.attention(h, Heads { queries: 2, kv: 1, key_width: 32, value_width: 32 }, rotary, 1.0)?;
+        let h = g.attention(h, Heads::new(2, 1, 32, 32), rotary, 1.0)?;
         let h = g.linear(h, square, None)?;
         x = g.add(x, h)?;
         let h = g.norm(x, gain, 1e-5)?;
         let h = g.linear(h, up, None)?;
-        let h = g.silu_gate(h)?;
+        let h = g.gate(h, Activation::Silu)?;
         let h = g.linear(h, square, None)?;
         x = g.add(x, h)?;
     }

@@ -40,26 +40,30 @@ pub fn packed_columns(rows: usize, order: RowOrder) -> usize {
     order.packed_rows(rows).next_multiple_of(TILE)
 }
 
-pub fn upload(context: &Context, matrix: &Matrix, order: RowOrder) -> Result<Vec<Piece>, DeviceError> {
-    let (dtype, depth, total) = (matrix.dtype(), matrix.columns(), packed_columns(matrix.rows(), order));
+/// Each of `experts` stacked matrices is arranged and padded by itself.
+pub fn upload(context: &Context, matrix: &Matrix, order: RowOrder, experts: usize) -> Result<Vec<Piece>, DeviceError> {
+    let (dtype, depth, rows) = (matrix.dtype(), matrix.columns(), matrix.rows() / experts);
+    let (each, matrices) = (packed_columns(rows, order), matrix.split(experts));
+    let total = experts * each;
     let column_bytes = dtype.bytes(depth.next_multiple_of(CHUNK)).next_multiple_of(size_of::<u32>());
-    // A dispatch can be cut between rows of tiles, so one such row must also fit a submission.
-    let in_budget = (context.submission_flops / (2 * TILE * depth) as f64) as usize;
+    // A dispatch can be cut between rows of tiles, so one such row must also fit a submission. It has one expert.
+    let in_budget = if experts > 1 { total } else { (context.submission_flops / (2 * TILE * depth) as f64) as usize };
     let widest = ((context.binding_bytes as usize / column_bytes).min(in_budget) / TILE).max(1) * TILE;
     let pieces = (0..total).step_by(widest).map(|first_column| {
         let columns = widest.min(total - first_column);
         let (mut packed, mut words) = (vec![0u32; columns * column_bytes / size_of::<u32>()], PackedRow::default());
         for column in 0..columns {
-            let Some(row) = order.source(matrix.rows(), first_column + column) else { continue };
+            let Some(row) = order.source(rows, (first_column + column) % each) else { continue };
+            let row = matrices[(first_column + column) / each].row(row);
             let (panel, lane) =
                 (&mut packed[column / PANEL * PANEL * column_bytes / size_of::<u32>()..], column % PANEL);
             if let Dtype::Quant(quant) = dtype {
-                words.fill(quant, &matrix.row(row));
+                words.fill(quant, &row);
                 words.interleave(panel, lane % (PANEL / 2) * 2 + lane / (PANEL / 2), PANEL);
                 continue;
             }
             let loads = bytemuck::cast_slice_mut::<_, [u8; LOAD_BYTES]>(panel)[lane..].iter_mut().step_by(PANEL);
-            for (load, bytes) in loads.zip(matrix.row(row).chunks(LOAD_BYTES)) {
+            for (load, bytes) in loads.zip(row.chunks(LOAD_BYTES)) {
                 load[..bytes.len()].copy_from_slice(bytes);
             }
         }

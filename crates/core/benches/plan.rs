@@ -58,7 +58,7 @@ fn measure(policy: Policy, turnover: bool, queued: usize) -> Result<(Vec<Duratio
         step_tokens: 2048,
         step_draws: SEQUENCES,
         context: 4096,
-        pages: SEQUENCES * if turnover { 128 } else { 256 },
+        pages: lockstep_core::Pools::full(SEQUENCES * if turnover { 128 } else { 256 }),
     };
     let mut scheduler = Scheduler::new(Settings { policy, ..Settings::new(limits, SEQUENCES) });
     let (mut random, mut device, mut times) = (fastrand::Rng::with_seed(1), Idle::default(), Vec::new());

@@ -25,6 +25,9 @@ pub const SPLITS: usize = 8;
 /// A sum over a row or a vocabulary runs in this many lanes.
 pub const ROW_LANES: usize = 1024;
 
+/// A sum over one head, or over the experts, runs in this many.
+pub const HEAD_LANES: usize = 32;
+
 /// 2^-40. See [`flush`].
 pub const TINY: f32 = 1.0 / (1u64 << 40) as f32;
 
@@ -67,6 +70,13 @@ pub fn flush(x: f32) -> f32 {
 #[inline]
 pub fn splits_at(position: usize) -> usize {
     (position / BLOCK + 1).min(SPLITS)
+}
+
+/// The first block of `split` that holds any of `positions`, or else one past them all.
+#[inline]
+pub fn first_block(split: usize, positions: &Range<usize>) -> usize {
+    let first = positions.start / BLOCK;
+    first + (split + SPLITS - first % SPLITS) % SPLITS
 }
 
 /// Rounds to 12 significant bits, ties away from zero.

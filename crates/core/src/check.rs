@@ -1,6 +1,9 @@
 //! Checks every size and index that reaches an executor, and the order of its calls, so that kernels need not.
 
-use crate::{Choice, DeviceError, Limits, MAX_TOP_LOGPROBS, PAGE_TOKENS, PageId, Program, Step, TokenId};
+use crate::{
+    Choice, DeviceError, Limits, MAX_TOP_LOGPROBS, PAGE_TOKENS, PageId, Pools, Program, Span, Step, TokenId,
+    scheduler::Retention,
+};
 
 const MOST_IN_FLIGHT: usize = 2;
 
@@ -14,16 +17,29 @@ pub struct Bounds {
     limits: Limits,
     vocabulary: usize,
     logits: usize,
+    retentions: Pools<Option<Retention>>,
 }
 
 impl Bounds {
     /// The bounds of `program` loaded with `limits`.
     pub fn new(program: &Program, limits: Limits) -> Self {
-        Bounds { limits, vocabulary: program.vocabulary(), logits: program[program.logits()].width }
+        let (vocabulary, logits) = (program.vocabulary(), program[program.logits()].width);
+        Bounds { limits, vocabulary, logits, retentions: program.retentions() }
     }
 
-    fn check_pages(&self, mut pages: impl Iterator<Item = PageId>) -> Result<(), DeviceError> {
-        require(pages.all(|page| page.index() < self.limits.pages), "a page is outside the pool")
+    /// Entries that a pool's rule does not need may be anything. Adds the pages that the span writes to `written`.
+    fn check_tables(&self, span: &Span, written: &mut Vec<PageId>) -> Result<(), DeviceError> {
+        let (pages, positions) = (&self.limits.pages, span.start.index()..span.end());
+        let length = span.end().div_ceil(PAGE_TOKENS);
+        require(span.pages.len() == pages.kinds().count() * length, "a page table does not match its span")?;
+        for kind in pages.kinds() {
+            let (Some(retention), table) = (self.retentions[kind], pages.table(kind, span)) else { continue };
+            let own = &table[retention.written(&positions)];
+            let mut needed = table[retention.read(&positions)].iter().chain(own);
+            require(needed.all(|&page| pages.index_in(kind, page).is_some()), "a page is outside the pool")?;
+            written.extend_from_slice(own);
+        }
+        Ok(())
     }
 }
 
@@ -44,11 +60,9 @@ impl Step {
         for span in &self.spans {
             require(span.tokens.len() >= span.draws.len().max(1), "a span is empty or has more draws than tokens")?;
             require(span.end() <= limits.context, "a span ends past the context")?;
-            require(span.pages.len() == span.end().div_ceil(PAGE_TOKENS), "a page table does not match its span")?;
-            bounds.check_pages(span.pages.iter().copied())?;
+            bounds.check_tables(span, &mut written)?;
             let given = &span.tokens[..span.tokens.len() - usize::from(span.fed.is_some())];
             require(given.iter().all(|token| token.index() < vocabulary), "a token is outside the vocabulary")?;
-            written.extend_from_slice(&span.pages[span.start.index() / PAGE_TOKENS..]);
         }
         written.sort_unstable();
         require(written.windows(2).all(|pair| pair[0] != pair[1]), "a page is written twice")
@@ -73,7 +87,7 @@ impl Step {
 #[derive(Clone, Copy, Debug)]
 pub struct Checker {
     bounds: Bounds,
-    page_bytes: u64,
+    page_bytes: Pools<u64>,
     /// Of the step whose forward pass was started last.
     draws: usize,
     /// Whether that step still needs its `sample`.
@@ -85,12 +99,15 @@ pub struct Checker {
 
 impl Checker {
     /// For `program` loaded with `limits`, on a device with this [`page_bytes`](crate::Capacity::page_bytes).
-    pub fn new(program: &Program, limits: Limits, page_bytes: u64) -> Self {
+    pub fn new(program: &Program, limits: Limits, page_bytes: Pools<u64>) -> Self {
         Checker { bounds: Bounds::new(program, limits), page_bytes, draws: 0, unsampled: false, sampled: 0, saves: 0 }
     }
 
     /// Checks a step's spans, and nothing of its draws but their number.
     pub fn forward(&mut self, step: &Step) -> Result<(), DeviceError> {
+        let is_housed = |(&bytes, pages): (&u64, usize)| bytes == 0 || pages > 0;
+        let mut pools = self.page_bytes.0.iter().zip(self.bounds.limits.pages.0);
+        require(pools.all(is_housed), "a pool that the program needs has no pages")?;
         require(!self.unsampled, "the step before has not been sampled")?;
         require(self.sampled < MOST_IN_FLIGHT, "two steps are in flight already")?;
         step.check_spans(&self.bounds)?;
@@ -123,7 +140,7 @@ impl Checker {
 
     /// Checks that the pages exist.
     pub fn save(&mut self, pages: &[PageId]) -> Result<(), DeviceError> {
-        self.bounds.check_pages(pages.iter().copied())?;
+        pages.iter().try_for_each(|&page| self.page_bytes(page).map(drop))?;
         self.saves += 1;
         Ok(())
     }
@@ -136,8 +153,13 @@ impl Checker {
 
     /// Checks that the pages exist, and that their contents are a page long.
     pub fn restore(&self, pages: &[(PageId, Vec<u8>)]) -> Result<(), DeviceError> {
-        self.bounds.check_pages(pages.iter().map(|(page, _)| *page))?;
-        let whole = pages.iter().all(|(_, contents)| contents.len() as u64 == self.page_bytes);
-        require(whole, "a page's contents have the wrong length")
+        pages.iter().try_for_each(|(page, contents)| {
+            require(contents.len() as u64 == self.page_bytes(*page)?, "a page's contents have the wrong length")
+        })
+    }
+
+    fn page_bytes(&self, page: PageId) -> Result<u64, DeviceError> {
+        let place = self.bounds.limits.pages.locate(page);
+        place.map(|(kind, _)| self.page_bytes[kind]).ok_or(DeviceError::InvalidStep("a page is outside the pool"))
     }
 }

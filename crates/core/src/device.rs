@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fusion, Outcome, PAGE_TOKENS, PageId, Program, Step};
+use crate::{Fusion, Outcome, PAGE_TOKENS, PageId, Pools, Program, Step};
 
 /// Something that can run programs.
 pub trait Device: Send {
@@ -99,20 +99,16 @@ pub struct Limits {
     pub step_draws: usize,
     /// Tokens in one sequence.
     pub context: usize,
-    /// Pages in the KV pool.
-    pub pages: usize,
+    /// Pages in each pool.
+    pub pages: Pools<usize>,
 }
 
 impl Limits {
-    /// Tokens that the KV pool holds.
-    pub fn cache_tokens(&self) -> usize {
-        self.pages * PAGE_TOKENS
-    }
-
-    /// Entries in all the page tables of one step: a whole context for each draw, since spans share pages, and the
-    /// whole pool besides, for any number of spans that share none.
+    /// Entries in all the page tables of one step. For each pool that is a whole context for each draw, since spans
+    /// share pages, and the whole pool besides, for any number of spans that share none.
     pub fn step_pages(&self) -> usize {
-        self.step_draws.saturating_mul(self.context.div_ceil(PAGE_TOKENS)).saturating_add(self.pages)
+        let shared = self.step_draws.saturating_mul(self.context.div_ceil(PAGE_TOKENS));
+        self.pages.kinds().fold(0, |sum, kind| shared.saturating_add(self.pages[kind]).saturating_add(sum))
     }
 }
 
@@ -123,20 +119,26 @@ pub struct Capacity {
     pub free_memory: Option<u64>,
     /// What the weights take once packed.
     pub weight_bytes: u64,
-    /// Exactly what one page takes, over all layers and with its padding.
-    pub page_bytes: u64,
+    /// Exactly what a page of each pool takes, over all layers and with its padding.
+    pub page_bytes: Pools<u64>,
     /// Tokens in a step unless the user asks for another number.
     pub default_step_tokens: usize,
-    /// The most that the KV pool should take unless the user asks for more.
+    /// The most that the pools should take unless the user asks for more.
     pub default_cache_bytes: u64,
     /// The greatest value that each limit may have.
     pub ceiling: Limits,
 }
 
 impl Capacity {
-    /// For a device that stores `program` at its own size, and for which steps of 512 tokens are at full speed.
-    pub fn new(program: &Program, free_memory: Option<u64>, default_cache_bytes: u64, ceiling: Limits) -> Self {
-        let (weight_bytes, page_bytes) = (program.weight_bytes(), program.page_bytes());
+    /// For a device that stores weights at their own size, and for which steps of 512 tokens are at full speed.
+    pub fn new(
+        program: &Program,
+        page_bytes: Pools<u64>,
+        free_memory: Option<u64>,
+        default_cache_bytes: u64,
+        ceiling: Limits,
+    ) -> Self {
+        let weight_bytes = program.weight_bytes();
         Capacity { free_memory, weight_bytes, page_bytes, default_step_tokens: 512, default_cache_bytes, ceiling }
     }
 }

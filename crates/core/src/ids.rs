@@ -32,7 +32,7 @@ index_type! {
 }
 
 index_type! {
-    /// A page of the KV pool. One id names the same [`PAGE_TOKENS`] tokens in every layer.
+    /// A page of one of the [`Pools`](crate::Pools). One id names the same [`PAGE_TOKENS`] tokens in all its layers.
     PageId
 }
 

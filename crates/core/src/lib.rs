@@ -4,6 +4,7 @@
 //! the [`scheduler`] plans. Nothing here reads a clock, a file or the environment.
 
 pub mod arithmetic;
+mod binning;
 mod check;
 mod device;
 mod graph;
@@ -11,6 +12,7 @@ mod ids;
 pub mod kv;
 mod mask;
 mod matrix;
+mod pools;
 pub mod quant;
 mod rotary;
 pub mod scheduler;
@@ -19,16 +21,18 @@ mod step;
 mod tensor;
 pub mod wire;
 
+pub use binning::Binning;
 pub use check::{Bounds, Checker};
 pub use device::{Capacity, Ceilings, Device, DeviceError, Executor, Limits};
 pub use graph::{
-    Buffer, CacheLayer, Epilogue, Fusion, Graph, GraphError, Heads, Map, Node, Op, Program, RotaryId, Rows, Shape,
-    Value, Weight,
+    Activation, Buffer, CacheLayer, Curve, Epilogue, Experts, Fusion, Graph, GraphError, Heads, MAX_TAPS, Map, Node,
+    Op, Program, RotaryId, Routing, Rows, ScanHeads, Scoring, Shape, StateLayer, Value, Weight,
 };
 pub use ids::{PAGE_TOKENS, PageId, Position, SequenceId, TokenId};
 pub use kv::KvFormat;
 pub use mask::Mask;
 pub use matrix::{Matrix, RowOrder};
+pub use pools::{Pools, StateKind};
 pub use rotary::Rotary;
 pub use step::{Adjustment, Choice, Draw, Drawn, Filters, Logprobs, MAX_TOP_LOGPROBS, NotFinite, Outcome, Span, Step};
 pub use tensor::{Bytes, Dtype, Tensor};

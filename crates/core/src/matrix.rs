@@ -32,6 +32,21 @@ impl Matrix {
         Matrix { parts }
     }
 
+    /// Cuts a stack into `count` matrices of as many rows each.
+    pub fn split(&self, count: usize) -> Vec<Matrix> {
+        let each = self.rows() / count;
+        let (mut matrices, mut start) = (vec![Matrix { parts: Vec::new() }; count], 0);
+        for part in &self.parts {
+            let end = start + part.shape()[0];
+            for (index, matrix) in matrices.iter_mut().enumerate().take(end.div_ceil(each)).skip(start / each) {
+                let (first, last) = (start.max(index * each) - start, end.min((index + 1) * each) - start);
+                matrix.parts.push(part.clone().selected(last - first, move |row| first + row));
+            }
+            start = end;
+        }
+        matrices
+    }
+
     /// See [`Tensor::edited`].
     pub fn edited(self, edit: fn(&mut Cow<'_, [u8]>)) -> Self {
         Matrix { parts: self.parts.into_iter().map(|part| part.edited(edit)).collect() }
@@ -116,6 +131,12 @@ impl RowOrder {
     pub fn arrange(self, vector: &[f32], length: usize) -> Vec<f32> {
         (0..length).map(|packed| self.source(vector.len(), packed).map_or(0.0, |row| vector[row])).collect()
     }
+
+    /// The same for each of `count` stacked vectors, each padded to a multiple of `unit`.
+    pub fn arrange_each(self, vectors: &[f32], count: usize, unit: usize) -> Vec<f32> {
+        let each = |vector: &[f32]| self.arrange(vector, self.packed_rows(vector.len()).next_multiple_of(unit));
+        vectors.chunks(vectors.len() / count).flat_map(each).collect()
+    }
 }
 
 #[cfg(test)]
@@ -129,6 +150,14 @@ mod tests {
         let order = RowOrder::Paired(2);
         let packed = order.arrange(&[1., 2., 3., -1., -2., -3.], order.packed_rows(6));
         assert_eq!(packed, [1., 2., -1., -2., 3., 0., -3., 0.]);
+    }
+
+    #[test]
+    fn a_stack_splits_evenly_wherever_its_parts_end() {
+        let parts =
+            [&[1.0][..], &[2.0, 3.0, 4.0, 5.0], &[6.0]].map(|x| Tensor::from_values(Dtype::F32, [x.len(), 1], x));
+        let split: Vec<_> = Matrix::stack(parts.into()).split(3).iter().map(Matrix::to_f32).collect();
+        assert_eq!(split, [[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]]);
     }
 
     #[test]

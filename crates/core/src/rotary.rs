@@ -2,7 +2,7 @@
 
 use crate::arithmetic::flush;
 
-/// The rotation of each pair of a head's dimensions. Dimension `i` pairs with `i + width / 2`.
+/// The rotation of the first [`width`](Self::width) dimensions of a head, of which `i` pairs with `i + width / 2`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rotary {
     /// Radians per position, for each pair.
@@ -12,6 +12,9 @@ pub struct Rotary {
 }
 
 impl Rotary {
+    /// Rotates nothing.
+    pub const NONE: Rotary = Rotary { frequencies: Vec::new(), scale: 1.0 };
+
     /// Numbers in a row of the table: the cosines of all pairs, then their sines.
     pub fn width(&self) -> usize {
         2 * self.frequencies.len()
@@ -19,7 +22,7 @@ impl Rotary {
 
     /// Appends rows to `table` until it covers `positions`.
     pub fn extend_table(&self, table: &mut Vec<f32>, positions: usize) {
-        let (done, pairs) = (table.len() / self.width(), self.frequencies.len());
+        let (Some(done), pairs) = (table.len().checked_div(self.width()), self.frequencies.len()) else { return };
         table.resize(positions.max(done) * self.width(), 0.0);
         for (position, row) in table.chunks_exact_mut(self.width()).enumerate().skip(done) {
             for (pair, frequency) in self.frequencies.iter().enumerate() {

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use crate::{
-    Choice, Device, DeviceError, Draw, Drawn, Dtype, Filters, Graph, GraphError, Heads, KvFormat, Limits, PAGE_TOKENS,
-    PageId, Position, Rotary, SequenceId, Span, Step, Tensor, TokenId,
+    Activation, Choice, Device, DeviceError, Draw, Drawn, Dtype, Filters, Graph, GraphError, Heads, KvFormat, Limits,
+    PAGE_TOKENS, PageId, Pools, Position, Rotary, SequenceId, Span, Step, Tensor, TokenId,
     arithmetic::{BLOCK, SPLITS},
     quant::Quant,
     scheduler::mix,
@@ -15,11 +15,11 @@ use crate::{
 
 const WIDTH: usize = 96;
 const VOCABULARY: usize = 16;
-const HEADS: Heads = Heads { queries: 2, kv: 1, key_width: 16, value_width: 16 };
+const HEADS: Heads = Heads::new(2, 1, 16, 16);
 /// Enough to come round to attention's first split again.
 const TOKENS: usize = SPLITS * BLOCK + 9;
 const LIMITS: Limits =
-    Limits { step_tokens: TOKENS, step_draws: 16, context: TOKENS, pages: TOKENS.div_ceil(PAGE_TOKENS) };
+    Limits { step_tokens: TOKENS, step_draws: 16, context: TOKENS, pages: Pools::full(TOKENS.div_ceil(PAGE_TOKENS)) };
 
 /// Each op and its columns. None is fed by a later one.
 const OPS: [(&str, usize); 6] = [
@@ -113,7 +113,7 @@ fn graph(format: KvFormat) -> Result<Graph, GraphError> {
         qkv,
         g.add(x, product)?,
         g.linear(x, quantised, None)?,
-        g.silu_gate(x)?,
+        g.gate(x, Activation::Silu)?,
         g.attention(qkv, HEADS, rotary, 0.3)?,
     ];
     later.into_iter().fold(normed, |joined, result| g.join(joined, result));

@@ -34,7 +34,7 @@ pub struct Span {
     /// The sequence's page table, from position zero to the end of the span. Spans may share the pages that they only
     /// read, and one may read what another writes in the same step.
     ///
-    /// A model with several groups of state has one such table for each, end to end.
+    /// There is one such table for each of the [`Pools`](crate::Pools) that has pages, end to end.
     pub pages: Arc<[PageId]>,
     /// What to do with the logits of the span's last `draws.len()` tokens. The others get no logits.
     pub draws: SmallVec<[Draw; 1]>,

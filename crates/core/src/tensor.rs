@@ -128,8 +128,14 @@ impl Tensor {
 
     /// The same rows in another order: row `i` is what row `source(i)` was.
     pub fn reordered(self, source: impl Fn(usize) -> usize + Send + Sync + 'static) -> Self {
+        let rows = self.rows;
+        self.selected(rows, source)
+    }
+
+    /// The same for any number of `rows`.
+    pub fn selected(self, rows: usize, source: impl Fn(usize) -> usize + Send + Sync + 'static) -> Self {
         let row = self.row;
-        Tensor::derived(self.dtype, [self.rows, self.columns], self.data, move |bytes, index| row(bytes, source(index)))
+        Tensor::derived(self.dtype, [rows, self.columns], self.data, move |bytes, index| row(bytes, source(index)))
     }
 
     /// The same numbers in the type that `encode` makes a row of.

@@ -4,11 +4,16 @@
 //! begin), and offsets count from the end of it. The forward pass gets the tokens, page tables, tiles and the row of
 //! each draw. Sampling gets the draws and then the adjustments and mask of each, under a header that counts only draws.
 //!
+//! A page is given by its index in its own pool. A token has its id, its position, and its page in each of the two
+//! pools of attention. A tile has its first row, its tokens, its first position, where its span's tables begin, and the
+//! start and the end of that span.
+//!
 //! A result is a flag for logits that are not finite, the token, its log-probability, and then a token and a
 //! log-probability for each alternative.
 
 use crate::{
-    Choice, Draw, Drawn, Limits, Logprobs, MAX_TOP_LOGPROBS, NotFinite, Outcome, PAGE_TOKENS, Rows, Step, TokenId,
+    Choice, Draw, Drawn, Limits, Logprobs, MAX_TOP_LOGPROBS, NotFinite, Outcome, PAGE_TOKENS, Pools, Rows, StateKind,
+    Step, TokenId,
 };
 
 /// Words in one draw's result.
@@ -17,8 +22,8 @@ pub const RESULT_WORDS: usize = 4 + 2 * MAX_TOP_LOGPROBS;
 pub const FED: u32 = 1 << 31;
 
 const HEADER_WORDS: usize = 4;
-const TOKEN_WORDS: usize = 3;
-const TILE_WORDS: usize = 4;
+const TOKEN_WORDS: usize = 4;
+const TILE_WORDS: usize = 6;
 const DRAW_WORDS: usize = 12;
 const ADJUSTMENT_WORDS: usize = 4;
 const NO_LOGPROBS: u32 = u32::MAX;
@@ -69,26 +74,34 @@ pub fn draw_words(draws: usize, adjustments: usize) -> usize {
 }
 
 /// Replaces the contents of `words` with what the forward pass of `step` reads.
-pub fn encode_spans(step: &Step, tile_tokens: usize, words: &mut Vec<u32>) {
+pub fn encode_spans(step: &Step, pages: &Pools<usize>, tile_tokens: usize, words: &mut Vec<u32>) {
     let offset = |words: &Vec<u32>| words.len() - HEADER_WORDS;
+    let index = |kind, page| pages.index_in(kind, page).unwrap_or(0) as u32;
     words.clear();
     words.resize(HEADER_WORDS, 0);
     for span in &step.spans {
+        let page_at = |kind, position: u32| match pages[kind] {
+            0 => 0,
+            _ => index(kind, pages.table(kind, span)[position as usize / PAGE_TOKENS]),
+        };
         for (position, token) in (span.start.0..).zip(&span.tokens) {
             let fed = span.fed.filter(|_| position as usize + 1 == span.end());
             let token = fed.map_or(token.0, |draw| FED | draw);
-            words.extend([token, position, span.pages[position as usize / PAGE_TOKENS].0]);
+            words.extend([token, position, page_at(StateKind::Full, position), page_at(StateKind::Window, position)]);
         }
     }
     let mut pages_start = offset(words);
     for span in &step.spans {
-        words.extend(span.pages.iter().map(|page| page.0));
+        for kind in pages.kinds() {
+            words.extend(pages.table(kind, span).iter().map(|&page| index(kind, page)));
+        }
     }
     let tiles_start = offset(words);
     for (row, span) in step.spans_with_rows() {
         for first in (0..span.tokens.len()).step_by(tile_tokens) {
             let tokens = tile_tokens.min(span.tokens.len() - first);
-            words.extend([row + first, tokens, span.start.index() + first, pages_start].map(|word| word as u32));
+            let start = span.start.index();
+            words.extend([row + first, tokens, start + first, pages_start, start, span.end()].map(|word| word as u32));
         }
         pages_start += span.pages.len();
     }

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use lockstep_core::{Capacity, Limits, PAGE_TOKENS, Program, TokenId, scheduler};
+use lockstep_core::{Capacity, Limits, PAGE_TOKENS, Program, StateKind, TokenId, scheduler};
 use lockstep_models::Generation;
 use lockstep_text::{Chat, Grammars};
 
@@ -131,6 +131,14 @@ impl EngineBuilder {
         self
     }
 
+    /// For a model with recurrent layers, how many of their states the cache holds. A running request takes two, and the
+    /// rest are snapshots for later requests to resume from. The default is three for each request, or as many as take
+    /// the memory that the keys and values do if that is fewer, and at least 8.
+    pub fn recurrent_states(mut self, states: usize) -> Self {
+        self.wanted.recurrent_states = Some(states);
+        self
+    }
+
     /// Whether a request may reuse the keys and values of an earlier one with the same start. The default is that it
     /// may. The choices of one request share their prompt in any case.
     pub fn enable_prefix_caching(mut self, enable: bool) -> Self {
@@ -229,9 +237,10 @@ impl EngineBuilder {
         })?;
         let (vocabulary, weight_bytes, logits) =
             (program.vocabulary(), program.weight_bytes(), program[program.logits()].width);
-        let (work, tiers) = (Work::of(&program), self.swap.open(capacity.page_bytes, lockstep_cpu::free_memory())?);
-        let mut settings = self.scheduling.settings(limits, sequences, work.attention_parity());
+        let (work, tiers) = (Work::of(&program), self.swap.open(&capacity.page_bytes.0, lockstep_cpu::free_memory())?);
+        let mut settings = self.scheduling.settings(limits, program.retentions(), sequences, work.attention_parity());
         settings.swap = tiers.is_some();
+        let kv_cache_tokens = settings.groups[0].pages * PAGE_TOKENS;
         if chosen.info.device == Device::Cpu && self.wanted.kv_cache_tokens.is_none() {
             spare_memory(&mut settings);
         }
@@ -262,9 +271,10 @@ impl EngineBuilder {
             max_model_len: limits.context,
             max_num_seqs: sequences,
             max_num_batched_tokens: limits.step_tokens,
-            kv_cache_tokens: limits.cache_tokens(),
+            kv_cache_tokens,
+            recurrent_states: limits.pages[StateKind::Recurrent],
             kv_cache_dtype: self.kv_cache_dtype,
-            kv_bytes_per_token: capacity.page_bytes / PAGE_TOKENS as u64,
+            kv_bytes_per_token: limits.pages.bytes(&capacity.page_bytes) / kv_cache_tokens as u64,
             weight_bytes,
             scheduler: self.scheduling.scheduler(),
             tbt_deadline: self.scheduling.tbt_deadline(),
@@ -314,8 +324,11 @@ impl EngineBuilder {
         let program = model.graph.lower(chosen.backend.fusions()).map_err(Error::model)?;
         let capacity = chosen.backend.capacity(&program);
         let scratch_bytes = &|limits: &_| chosen.backend.scratch_bytes(&program, limits);
-        let (limits, sequences) =
-            limits::fit(self.wanted, &Needs { context: model.context, scratch_bytes }, &capacity)?;
+        let (limits, sequences) = limits::fit(
+            self.wanted,
+            &Needs { context: model.context, retentions: program.retentions(), scratch_bytes },
+            &capacity,
+        )?;
         Ok(Fitted { chosen, source, generation: model.generation, fingerprint, program, capacity, limits, sequences })
     }
 }

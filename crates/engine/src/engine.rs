@@ -46,6 +46,8 @@ pub struct EngineInfo {
     pub max_num_batched_tokens: usize,
     /// Tokens that the KV cache holds, over all requests.
     pub kv_cache_tokens: usize,
+    /// States that the cache holds for recurrent layers, if the model has any.
+    pub recurrent_states: usize,
     /// What it keeps them in.
     pub kv_cache_dtype: KvCacheDtype,
     /// The KV cache's size for each token.

@@ -18,6 +18,7 @@ mod guide;
 mod limits;
 mod message;
 mod output;
+mod pools;
 mod precision;
 mod prepare;
 mod profile;

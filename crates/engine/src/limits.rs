@@ -1,8 +1,8 @@
 //! Fits the engine's sizes to the model and the device, so that any one of them can be given alone.
 
-use lockstep_core::{Capacity, Limits, PAGE_TOKENS};
+use lockstep_core::{Capacity, Limits, PAGE_TOKENS, Pools, StateKind, scheduler::Retention};
 
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, pools::Sizer};
 
 const DEFAULT_SEQUENCES: usize = 256;
 /// Scoring a prompt needs a row of logits for every token, so a step has room for some even with few sequences.
@@ -15,11 +15,13 @@ pub(crate) struct Wanted {
     pub max_num_seqs: Option<usize>,
     pub max_num_batched_tokens: Option<usize>,
     pub kv_cache_tokens: Option<usize>,
+    pub recurrent_states: Option<usize>,
 }
 
 /// What the model takes.
 pub(crate) struct Needs<'a> {
     pub context: usize,
+    pub retentions: Pools<Option<Retention>>,
     pub scratch_bytes: &'a dyn Fn(&Limits) -> u64,
 }
 
@@ -42,9 +44,6 @@ pub(crate) fn size(bytes: u64) -> String {
 pub(crate) fn fit(wanted: Wanted, needs: &Needs<'_>, capacity: &Capacity) -> Result<(Limits, usize), Error> {
     let ceiling = capacity.ceiling;
     within("--max-model-len", wanted.max_model_len, needs.context, "the model")?;
-    let device_context = ceiling.context.min(ceiling.cache_tokens());
-    let context = within("--max-model-len", wanted.max_model_len, device_context, "this device")?;
-    let cache_tokens = within("--kv-cache-tokens", wanted.kv_cache_tokens, ceiling.cache_tokens(), "this device")?;
     let step_tokens =
         within("--max-num-batched-tokens", wanted.max_num_batched_tokens, ceiling.step_tokens, "this device")?;
     let sequences = within("--max-num-seqs", wanted.max_num_seqs, usize::MAX, "")?.unwrap_or(DEFAULT_SEQUENCES);
@@ -58,31 +57,47 @@ pub(crate) fn fit(wanted: Wanted, needs: &Needs<'_>, capacity: &Capacity) -> Res
     }
 
     let step_tokens = step_tokens.unwrap_or(capacity.default_step_tokens.max(sequences).min(ceiling.step_tokens));
-    let longest = context.unwrap_or(needs.context.min(device_context));
     let step_draws = sequences.max(FEWEST_DRAWS).min(step_tokens).min(ceiling.step_draws);
-    let pages = cache_tokens.map(|tokens| tokens.div_ceil(PAGE_TOKENS)).unwrap_or_else(|| {
-        let pages_in = |bytes: u64| (bytes / capacity.page_bytes.max(1)) as usize;
-        let useful = longest.div_ceil(PAGE_TOKENS).saturating_mul(sequences).min(ceiling.pages);
-        let most =
-            useful.min(pages_in(capacity.default_cache_bytes)).min(capacity.free_memory.map_or(usize::MAX, pages_in));
-        let taken = capacity.weight_bytes
-            + (needs.scratch_bytes)(&Limits { step_tokens, step_draws, context: longest, pages: most });
-        let affordable = capacity.free_memory.map_or(most, |free| most.min(pages_in(free.saturating_sub(taken))));
-        affordable.max(context.unwrap_or(1).div_ceil(PAGE_TOKENS))
+    let sequences = sequences.min(step_draws);
+    let states = recurrent_states(wanted.recurrent_states, needs, &ceiling)?;
+    let sizer =
+        Sizer { retentions: needs.retentions, capacity, step_tokens, sequences, states, context: needs.context };
+    let device_context = ceiling.context.min(sizer.longest_in(&ceiling.pages));
+    let context = within("--max-model-len", wanted.max_model_len, device_context, "this device")?;
+    let device_tokens = sizer.most_pages().saturating_mul(PAGE_TOKENS);
+    let cache_tokens = within("--kv-cache-tokens", wanted.kv_cache_tokens, device_tokens, "this device")?;
+
+    let sizer = Sizer { context: context.unwrap_or(device_context), ..sizer };
+    let limits = |pages| Limits { step_tokens, step_draws, context: sizer.longest_in(&pages), pages };
+    let pages = cache_tokens.map(|tokens| sizer.holding(tokens)).unwrap_or_else(|| {
+        let budget = capacity.default_cache_bytes.min(capacity.free_memory.unwrap_or(u64::MAX));
+        let taken = capacity.weight_bytes + (needs.scratch_bytes)(&limits(sizer.within(budget, 1)));
+        let left = capacity.free_memory.map_or(u64::MAX, |free| free.saturating_sub(taken));
+        sizer.within(budget.min(left), context.unwrap_or(1))
     });
-    let limits =
-        Limits { step_tokens, step_draws, context: context.unwrap_or(longest.min(pages * PAGE_TOKENS)), pages };
-    if limits.context > limits.cache_tokens() {
-        let (context, cache) = (limits.context, limits.cache_tokens());
-        return Err(Error::settings(format!("--max-model-len is {context}, but --kv-cache-tokens holds only {cache}")));
+    let limits = limits(pages);
+    if let Some(context) = context.filter(|&context| context > limits.context) {
+        let held = limits.context;
+        return Err(Error::settings(format!("--max-model-len is {context}, but --kv-cache-tokens holds only {held}")));
     }
     capacity.free_memory.map_or(Ok(()), |free| check_memory(&limits, needs, capacity, free))?;
-    Ok((limits, sequences.min(step_draws)))
+    Ok((limits, sequences))
+}
+
+/// A sequence needs two, as a span reads one and writes another.
+fn recurrent_states(given: Option<usize>, needs: &Needs<'_>, ceiling: &Limits) -> Result<Option<usize>, Error> {
+    let most = ceiling.pages[StateKind::Recurrent];
+    match given {
+        Some(count @ ..2) => Err(Error::settings(format!("--recurrent-states is {count}, and must be at least 2"))),
+        _ if needs.retentions[StateKind::Recurrent].is_none() => Ok(None),
+        _ if most < 2 => Err(Error::settings("this device's buffers are too small for the model's recurrent state")),
+        _ => within("--recurrent-states", given, most, "this device"),
+    }
 }
 
 fn check_memory(limits: &Limits, needs: &Needs<'_>, capacity: &Capacity, free: u64) -> Result<(), Error> {
     let (weights, scratch) = (capacity.weight_bytes, (needs.scratch_bytes)(limits));
-    let cache = capacity.page_bytes.saturating_mul(limits.pages as u64);
+    let cache = limits.pages.bytes(&capacity.page_bytes);
     let message = if weights > free {
         format!(
             "the model's weights take {}, but only {} is available; choose a smaller model, free some memory, \
@@ -92,9 +107,10 @@ fn check_memory(limits: &Limits, needs: &Needs<'_>, capacity: &Capacity, free: u
         )
     } else if (weights + scratch).saturating_add(cache) > free {
         let [weights, cache, scratch, free] = [weights, cache, scratch, free].map(size);
+        let states = if limits.pages[StateKind::Recurrent] > 0 { " --recurrent-states," } else { "" };
         format!(
             "the weights ({weights}), KV cache ({cache}) and scratch ({scratch}) do not fit the {free} available; \
-             lower --kv-cache-tokens, --max-model-len, --max-num-seqs or --max-num-batched-tokens"
+             lower --kv-cache-tokens,{states} --max-model-len, --max-num-seqs or --max-num-batched-tokens"
         )
     } else {
         return Ok(());
@@ -110,12 +126,17 @@ mod tests {
 
     /// A model of 8,192 tokens whose pages take 1 MiB each, with 256 MiB for the default cache.
     fn fitted(wanted: Wanted, free: u64) -> Result<Limits, Error> {
-        let needs = Needs { context: 8192, scratch_bytes: &|_| 0 };
-        let ceiling = Limits { step_tokens: 4096, step_draws: 128, context: 1 << 20, pages: 1 << 20 };
+        fitted_with([Some(Retention::All), None, None], wanted, free)
+    }
+
+    /// A page of a window takes 2 MiB, and a recurrent state 8.
+    fn fitted_with(retentions: [Option<Retention>; 3], wanted: Wanted, free: u64) -> Result<Limits, Error> {
+        let needs = Needs { context: 8192, retentions: Pools(retentions), scratch_bytes: &|_| 0 };
+        let ceiling = Limits { step_tokens: 4096, step_draws: 128, context: 1 << 20, pages: Pools([1 << 20; 3]) };
         let capacity = Capacity {
             free_memory: Some(free),
             weight_bytes: GIB,
-            page_bytes: 1 << 20,
+            page_bytes: Pools([1 << 20, 2 << 20, 8 << 20]),
             default_step_tokens: 512,
             default_cache_bytes: 256 << 20,
             ceiling,
@@ -126,7 +147,8 @@ mod tests {
     #[test]
     fn any_one_setting_can_be_given_alone() {
         let none = Wanted::default();
-        let sizes = |wanted| fitted(wanted, 4 * GIB).map(|limits| (limits.context, limits.cache_tokens())).unwrap();
+        let sizes =
+            |wanted| fitted(wanted, 4 * GIB).map(|limits| (limits.context, limits.pages.0[0] * PAGE_TOKENS)).unwrap();
         assert_eq!(sizes(none), (4096, 4096));
         assert_eq!(sizes(Wanted { max_model_len: Some(8192), ..none }), (8192, 8192));
         assert_eq!(sizes(Wanted { max_model_len: Some(10), ..none }), (10, 4096));
@@ -137,7 +159,24 @@ mod tests {
 
     #[test]
     fn the_default_cache_takes_only_what_the_weights_leave() {
-        assert_eq!(fitted(Wanted::default(), GIB + (10 << 20)).unwrap().pages, 10);
+        assert_eq!(fitted(Wanted::default(), GIB + (10 << 20)).unwrap().pages, Pools::full(10));
+    }
+
+    #[test]
+    fn other_pools_take_no_more_memory_than_the_first_unless_asked() {
+        let (all, window, state) = (Some(Retention::All), Some(Retention::Window(128)), Some(Retention::Checkpoint));
+        let sizes = |retentions, wanted| fitted_with(retentions, wanted, 4 * GIB).map(|fit| (fit.context, fit.pages.0));
+        let none = Wanted::default();
+        assert_eq!(sizes([all, window, None], none).unwrap(), (2048, [128, 64, 0]));
+        assert_eq!(sizes([all, None, state], none).unwrap(), (2048, [128, 0, 16]));
+        assert_eq!(sizes([None, window, None], none).unwrap(), (8192, [0, 128, 0]));
+        let given = Wanted { kv_cache_tokens: Some(4096), recurrent_states: Some(5), ..none };
+        assert_eq!(sizes([all, window, state], given).unwrap(), (4096, [256, 256, 5]));
+        assert_eq!(
+            sizes([all, window, None], Wanted { max_num_seqs: Some(1), ..given }).unwrap(),
+            (4096, [256, 82, 0])
+        );
+        assert!(sizes([all, None, state], Wanted { recurrent_states: Some(1), ..none }).is_err());
     }
 
     #[test]

@@ -3,7 +3,8 @@
 use std::{fmt, ops::Range, time::Duration};
 
 use lockstep_core::{
-    Choice, Executor, Limits, Node, Op, PAGE_TOKENS, PageId, Position, Program, Rows, SequenceId, Span, Step, TokenId,
+    Choice, Executor, Experts, Limits, Node, Op, Position, Program, Rows, SequenceId, Span, Step, TokenId,
+    scheduler::Retention,
 };
 
 use crate::{Error, work::Work};
@@ -40,7 +41,10 @@ impl Profiler {
     pub fn time(&mut self, sequences: usize, positions: Range<usize>) -> Result<Vec<OpTime>, Error> {
         let Limits { step_tokens, step_draws, context, pages } = self.limits;
         let fits = positions.end <= context && (1..=step_tokens.min(step_draws)).contains(&sequences);
-        if positions.is_empty() || !fits || sequences * positions.end.div_ceil(PAGE_TOKENS) > pages {
+        let has_room = |(retention, pages): (Option<Retention>, usize)| {
+            retention.is_none_or(|rule| sequences * rule.peak(positions.end, step_tokens / sequences) <= pages)
+        };
+        if positions.is_empty() || !fits || !self.program.retentions().0.into_iter().zip(pages.0).all(has_room) {
             return Err(Error::settings(format!(
                 "{sequences} sequences at positions {positions:?} do not fit the engine"
             )));
@@ -71,11 +75,11 @@ impl Profiler {
 
     /// Each sequence has pages of its own, enough to reach `end`.
     fn steps(&self, sequences: usize, positions: Range<usize>, end: usize) -> Vec<Step> {
-        let (chunk, pages) = (self.limits.step_tokens / sequences, end.div_ceil(PAGE_TOKENS));
+        let chunk = self.limits.step_tokens / sequences;
         let span = |sequence: usize, own: Range<usize>| Span {
             sequence: SequenceId(sequence as u64),
             start: Position(own.start as u32),
-            pages: (0..own.end.div_ceil(PAGE_TOKENS)).map(|page| PageId((sequence * pages + page) as u32)).collect(),
+            pages: self.limits.pages.own_tables(sequence, sequences, own.end).collect(),
             draws: (own.end == end).then(|| Choice::Greedy.into()).into_iter().collect(),
             tokens: own.map(|at| TokenId(((at * 7919 + sequence) % self.program.vocabulary()) as u32)).collect(),
             fed: None,
@@ -87,13 +91,20 @@ impl Profiler {
     }
 
     fn cost(&self, node: &Node, step: &Step) -> (String, f64, f64) {
-        let name = match node.op {
-            Op::Linear { matrix, .. } => {
-                let (matrix, rows) = (&self.program[matrix], self.program[node.output].rows);
-                let drawn = if rows == Rows::Draws { ", drawn rows" } else { "" };
+        let drawn = if self.program[node.output].rows == Rows::Draws { ", drawn rows" } else { "" };
+        let name = match (node.op, node.op.matrix().map(|matrix| &self.program[matrix])) {
+            (Op::IndexedLinear { experts: Experts { count, .. }, slots, .. }, Some(matrix)) => {
+                format!(
+                    "{slots} of {count} experts {:?} {} to {}{drawn}",
+                    matrix.dtype(),
+                    matrix.columns(),
+                    matrix.rows() / count
+                )
+            }
+            (_, Some(matrix)) => {
                 format!("linear {:?} {} to {}{drawn}", matrix.dtype(), matrix.columns(), matrix.rows())
             }
-            op => op.name().into(),
+            (op, None) => op.name().into(),
         };
         let (bytes, flops) = Work::of_nodes(&self.program, &[*node]).of_step(step);
         (name, bytes, flops)

@@ -3,8 +3,8 @@
 use std::{fmt, str::FromStr, time::Duration};
 
 use lockstep_core::{
-    Limits, PAGE_TOKENS,
-    scheduler::{Policy, Settings},
+    Limits, Pools,
+    scheduler::{Policy, Retention, Settings},
 };
 
 use crate::Error;
@@ -85,13 +85,25 @@ impl Scheduling {
         self.tbt_deadline.unwrap_or(DEFAULT_TBT_DEADLINE)
     }
 
-    pub fn settings(&self, limits: Limits, sequences: usize, attention_parity: f64) -> Settings {
+    pub fn settings(
+        &self,
+        limits: Limits,
+        retentions: Pools<Option<Retention>>,
+        sequences: usize,
+        attention_parity: f64,
+    ) -> Settings {
         let policy = match self.scheduler() {
             Scheduler::Fifo => Policy::Fifo,
             Scheduler::Slai => Policy::Slai { deadline: self.tbt_deadline(), attention_parity },
         };
         let Scheduling { admission_window, prefix_caching, overlap, .. } = *self;
-        Settings { policy, admission_window, prefix_caching, overlap, ..Settings::new(limits, sequences) }
+        Settings {
+            policy,
+            admission_window,
+            prefix_caching,
+            overlap,
+            ..Settings::with_pools(limits, retentions, sequences)
+        }
     }
 }
 
@@ -99,6 +111,6 @@ impl Scheduling {
 /// time make all of it resident.
 pub(crate) fn spare_memory(settings: &mut Settings) {
     for group in &mut settings.groups {
-        group.idle_pages = (group.pages / 4).max(settings.context.div_ceil(PAGE_TOKENS));
+        group.idle_pages = (group.pages / 4).max(group.retention.peak(settings.context, settings.step_tokens));
     }
 }

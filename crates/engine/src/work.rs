@@ -1,17 +1,39 @@
 //! Counts the least that a program must read and compute, to set a measured speed against a device's ceilings.
 //!
 //! Padding, activations, norms and the lookup of embeddings are left out, so the counts never flatter a device.
+//! However many tokens a step has, only the experts of one are counted as read.
 
-use lockstep_core::{Node, Op, Program, Rows, Step};
+use lockstep_core::{Heads, Node, Op, PAGE_TOKENS, Program, Rows, Step};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Work {
     matrix_bytes: f64,
-    kv_bytes_per_token: f64,
+    /// Read for each sequence.
+    state_bytes: f64,
     flops_per_token: f64,
     flops_per_draw: f64,
+    /// Of the layers that see the whole context, and of those that see a window.
+    attention: [Attention; 2],
+}
+
+#[derive(Clone, Copy, Default)]
+struct Attention {
+    window: Option<usize>,
+    bytes_per_token: f64,
     /// For a token and one that it attends to.
     flops_per_pair: f64,
+}
+
+impl Attention {
+    fn seen(&self, context: usize) -> f64 {
+        context.min(self.window.unwrap_or(usize::MAX)) as f64
+    }
+
+    /// Over a sequence's first `tokens`.
+    fn flops(&self, tokens: usize) -> f64 {
+        let seen = self.seen(tokens);
+        (seen * (seen + 1.0) / 2.0 + (tokens as f64 - seen) * seen) * self.flops_per_pair
+    }
 }
 
 impl Work {
@@ -22,49 +44,72 @@ impl Work {
     pub fn of_nodes(program: &Program, nodes: &[Node]) -> Self {
         let mut work = Work::default();
         for node in nodes {
+            if let Some(matrix) = node.op.matrix().map(|matrix| &program[matrix]) {
+                let share = if let Op::IndexedLinear { experts, slots, .. } = node.op {
+                    slots as f64 / experts.count as f64
+                } else {
+                    1.0
+                };
+                let flops = 2.0 * (matrix.rows() * matrix.columns()) as f64 * share;
+                work.matrix_bytes += matrix.size() as f64 * share;
+                match program[node.output].rows {
+                    Rows::Tokens => work.flops_per_token += flops,
+                    Rows::Draws => work.flops_per_draw += flops,
+                }
+            }
             match node.op {
-                Op::Linear { matrix, .. } => {
-                    let matrix = &program[matrix];
-                    let flops = 2.0 * (matrix.rows() * matrix.columns()) as f64;
-                    work.matrix_bytes += matrix.size() as f64;
-                    match program[node.output].rows {
-                        Rows::Tokens => work.flops_per_token += flops,
-                        Rows::Draws => work.flops_per_draw += flops,
-                    }
-                }
                 Op::Attention { layer, .. } => {
-                    let heads = program[layer];
-                    work.kv_bytes_per_token +=
-                        program.kv_format().bytes(heads.kv * (heads.key_width + heads.value_width)) as f64;
-                    work.flops_per_pair += 2.0 * (heads.queries * (heads.key_width + heads.value_width)) as f64;
+                    let heads @ Heads { queries, key_width, value_width, window, .. } = program[layer];
+                    let attention = &mut work.attention[usize::from(window.is_some())];
+                    attention.window = window;
+                    attention.bytes_per_token += program.kv_format().bytes(heads.page_numbers() / PAGE_TOKENS) as f64;
+                    attention.flops_per_pair += 2.0 * (queries * (key_width + value_width)) as f64;
                 }
-                Op::Embed { .. } | Op::Select { .. } | Op::Norm { .. } | Op::Map(_) | Op::Rope { .. } => {}
+                Op::Scan { heads, .. } => {
+                    let numbers = (heads.values * heads.key_width * heads.value_width) as f64;
+                    work.state_bytes += 4.0 * numbers;
+                    // A multiplication for the decay, and a multiply-add each to recall, to learn and to answer.
+                    work.flops_per_token += 7.0 * numbers;
+                }
+                _ => {}
             }
         }
         work
     }
 
+    fn sequence_bytes(&self, context: usize) -> f64 {
+        self.state_bytes
+            + self.attention.iter().map(|layers| layers.seen(context) * layers.bytes_per_token).sum::<f64>()
+    }
+
+    /// Without the draw.
+    fn sequence_flops(&self, tokens: usize) -> f64 {
+        tokens as f64 * self.flops_per_token + self.attention.iter().map(|layers| layers.flops(tokens)).sum::<f64>()
+    }
+
     pub fn decode_bytes(&self, sequences: usize, context: usize) -> f64 {
-        self.matrix_bytes + sequences as f64 * context as f64 * self.kv_bytes_per_token
+        self.matrix_bytes + sequences as f64 * self.sequence_bytes(context)
     }
 
     /// The bytes and the operations of a step.
     pub fn of_step(&self, step: &Step) -> (f64, f64) {
-        let (tokens, draws) = (step.token_count() as f64, step.draws().count() as f64);
-        let context: usize = step.spans.iter().map(|span| span.end()).sum();
-        let pairs: usize = step.spans.iter().flat_map(|span| span.start.index() + 1..=span.end()).sum();
-        let flops = tokens * self.flops_per_token + draws * self.flops_per_draw + pairs as f64 * self.flops_per_pair;
-        (if flops > 0.0 { self.decode_bytes(1, context) } else { 0.0 }, flops)
+        let (mut bytes, mut flops) = (self.matrix_bytes, step.draws().count() as f64 * self.flops_per_draw);
+        for span in &step.spans {
+            bytes += self.sequence_bytes(span.end());
+            flops += self.sequence_flops(span.end()) - self.sequence_flops(span.start.index());
+        }
+        (if flops > 0.0 { bytes } else { 0.0 }, flops)
     }
 
-    /// The position at which attention costs a token as much as everything else does.
+    /// The position at which attention costs a token as much as everything else does. A window soon stops growing, so
+    /// it counts as the rest.
     pub fn attention_parity(&self) -> f64 {
-        self.flops_per_token / self.flops_per_pair
+        let [full, windowed] = self.attention;
+        (self.flops_per_token + windowed.window.unwrap_or(0) as f64 * windowed.flops_per_pair) / full.flops_per_pair
     }
 
     pub fn prefill_flops(&self, tokens: usize) -> f64 {
-        let tokens = tokens as f64;
-        tokens * self.flops_per_token + self.flops_per_draw + tokens * (tokens + 1.0) / 2.0 * self.flops_per_pair
+        self.sequence_flops(tokens) + self.flops_per_draw
     }
 }
 

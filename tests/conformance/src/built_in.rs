@@ -7,7 +7,7 @@ use crate::random::{Random, rotary};
 pub const VOCABULARY: usize = 331;
 const WIDTH: usize = 77;
 const MLP_WIDTH: usize = 107;
-const HEADS: Heads = Heads { queries: 6, kv: 2, key_width: 18, value_width: 18 };
+const HEADS: Heads = Heads::new(6, 2, 18, 18);
 const EPSILON: f32 = 1e-5;
 /// The format of each layer's weights, and whether it has biases.
 const LAYERS: [(Dtype, bool); 2] = [(Dtype::Bf16, false), (Dtype::F16, true)];
@@ -33,7 +33,7 @@ pub fn graph() -> Result<Graph, GraphError> {
 
         let h = m.norm(x)?;
         let h = m.project(h, 2 * MLP_WIDTH, dtype, biased)?;
-        let h = m.graph.silu_gate(h)?;
+        let h = m.graph.gate(h, Activation::Silu)?;
         let h = m.project(h, WIDTH, dtype, biased)?;
         x = m.graph.add(x, h)?;
     }

@@ -18,10 +18,7 @@ use crate::{
 };
 
 /// One layout whose heads need padding, and one whose heads need none.
-pub const HEADS: [Heads; 2] = [
-    Heads { queries: 3, kv: 3, key_width: 18, value_width: 10 },
-    Heads { queries: 4, kv: 2, key_width: 64, value_width: 64 },
-];
+pub const HEADS: [Heads; 2] = [Heads::new(3, 3, 18, 10), Heads::new(4, 2, 64, 64)];
 
 /// Each bystander's tokens and pages. Their last pages have room left.
 const BYSTANDERS: [(usize, &[u32]); 3] = [(37, &[0, 10, 2]), (15, &[4]), (17, &[8, 6])];

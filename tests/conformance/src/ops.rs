@@ -192,7 +192,7 @@ impl Case {
             Case::Map(width) => {
                 let x = input(&mut g, random, Dtype::F32, 2 * width, 30.0);
                 let doubled = g.add(x, x)?;
-                g.silu_gate(doubled)?
+                g.gate(doubled, Activation::Silu)?
             }
             Case::Linear { dtype, depth, outputs, tail } => {
                 let x = input(&mut g, random, Dtype::F32, depth, 1.0);
@@ -205,7 +205,7 @@ impl Case {
                 match tail {
                     Tail::Plain => product,
                     Tail::BiasAdd => g.add(x, product)?,
-                    Tail::BiasGate => g.silu_gate(product)?,
+                    Tail::BiasGate => g.gate(product, Activation::Silu)?,
                 }
             }
             Case::Chain(width) => {
@@ -232,8 +232,9 @@ impl Case {
                 let [table, wide, narrow] = [(Dtype::F32, 48, 1), (Dtype::Bf16, 48, 3), (Dtype::F16, 48, 1)]
                     .map(|(dtype, columns, octaves)| g.weight(shrinking(dtype, columns, octaves)));
                 let (x, rotary) = (g.embed(table), g.rotary(rotary(16)));
-                let heads = Heads { queries: 1, kv: 1, key_width: 16, value_width: 16 };
-                let parts = [g.linear(x, narrow, None)?, g.silu_gate(x)?, g.attention(x, heads, rotary, 20.0)?];
+                let heads = Heads::new(1, 1, 16, 16);
+                let parts =
+                    [g.linear(x, narrow, None)?, g.gate(x, Activation::Silu)?, g.attention(x, heads, rotary, 20.0)?];
                 let product = g.linear(x, wide, None)?;
                 parts.into_iter().fold(product, |joined, part| g.join(joined, part))
             }

@@ -47,6 +47,9 @@ pub struct EngineFlags {
     /// Tokens that the KV cache holds, over all requests [default: fitted to the memory]
     #[arg(long, value_name = "N")]
     kv_cache_tokens: Option<usize>,
+    /// States that the cache holds for a model with recurrent layers; a running request takes two [default: fits the memory]
+    #[arg(long, value_name = "N")]
+    recurrent_states: Option<usize>,
     /// The share of a CUDA device's memory to take; the KV cache gets what the weights leave [default: 0.9]
     #[arg(long, value_name = "SHARE", allow_negative_numbers = true)]
     pub gpu_memory_utilization: Option<f64>,
@@ -73,6 +76,7 @@ impl EngineFlags {
             .given(self.max_num_seqs, EngineBuilder::max_num_seqs)
             .given(self.max_num_batched_tokens, EngineBuilder::max_num_batched_tokens)
             .given(self.kv_cache_tokens, EngineBuilder::kv_cache_tokens)
+            .given(self.recurrent_states, EngineBuilder::recurrent_states)
             .given(self.gpu_memory_utilization, EngineBuilder::gpu_memory_utilization);
         self.scheduling.apply(builder)
     }

@@ -4,7 +4,10 @@
 //! once for all of them. With many bundles, a task is a whole bundle. With few, as in decode, a task is one split of a
 //! bundle, and the splits are merged afterwards. The arithmetic is the same either way.
 //!
-//! A quantised block is first widened to f16 in the nearest cache, once for the whole bundle.
+//! A quantised or latent block is first widened to f16 in the nearest cache, once for the whole bundle.
+//!
+//! Under a window, a query may see nothing of a block that an earlier one of its bundle does. What it sums there is
+//! finite and has the lowest maximum, so a later block or the merge multiplies it by zero.
 //!
 //! Order: within a split, blocks go in order. A score sums its dimensions in order, and an output its positions.
 
@@ -12,8 +15,8 @@ use std::ops::Range;
 
 use half::f16;
 use lockstep_core::{
-    Heads, KvFormat, PAGE_TOKENS, PageId, Span, Step,
-    arithmetic::{BLOCK, LOWEST, SPLITS, flush, reciprocal, round_operand, splits_at},
+    Heads, PAGE_TOKENS, PageId, Pools, Step,
+    arithmetic::{BLOCK, LOWEST, SPLITS, first_block, flush, reciprocal, round_operand, splits_at},
 };
 
 use super::{
@@ -48,14 +51,16 @@ fn partial_length(heads: &Heads) -> usize {
 pub struct Attention<'a> {
     pub queries: Input<'a>,
     pub scale: f32,
+    pub sinks: Option<&'a [f32]>,
     pub layout: Layout,
     pub cache: &'a [u8],
     pub output: Output<'a>,
 }
 
 struct Bundle<'a> {
-    span: &'a Span,
-    /// The row of the span's first token.
+    pages: &'a [PageId],
+    /// The position and the row of the span's first token.
+    start: usize,
     first_row: usize,
     head: usize,
     /// Queries are numbered by token of the span, and then by head within the group.
@@ -66,7 +71,7 @@ struct Bundle<'a> {
 impl Bundle<'_> {
     #[inline(always)]
     fn position(&self, query: usize) -> usize {
-        self.span.start.index() + query / self.group
+        self.start + query / self.group
     }
 
     /// The row that a query is in, and which of that row's heads it is.
@@ -78,15 +83,26 @@ impl Bundle<'_> {
     fn last_position(&self) -> usize {
         self.position(self.queries.end - 1)
     }
+
+    /// What any of its queries sees.
+    fn seen(&self, heads: &Heads) -> Range<usize> {
+        heads.first_seen(self.position(self.queries.start))..self.last_position() + 1
+    }
 }
 
-pub fn run<S: Simd>(machine: &mut Machine<S>, attention: Attention<'_>, step: &Step, scratch: &mut [Lanes]) {
+pub fn run<S: Simd>(
+    machine: &mut Machine<S>,
+    attention: Attention<'_>,
+    (step, pools): (&Step, &Pools<usize>),
+    scratch: &mut [Lanes],
+) {
     let (simd, heads) = (machine.simd, attention.layout.heads);
     let mut bundles = Vec::new();
     for (first_row, span) in step.spans_with_rows() {
         let (group, parts) = (heads.group(), Parts::new(span.tokens.len() * heads.group(), BUNDLE_QUERIES));
+        let (pages, start) = (pools.table(heads.kind(), span), span.start.index());
         for head in 0..heads.kv {
-            bundles.extend(parts.iter().map(|queries| Bundle { span, first_row, head, queries, group }));
+            bundles.extend(parts.iter().map(|queries| Bundle { pages, start, first_row, head, queries, group }));
         }
     }
     let (scratch, split_length) = (Shared::new(scratch), BUNDLE_QUERIES * partial_length(&heads));
@@ -116,8 +132,12 @@ pub fn run<S: Simd>(machine: &mut Machine<S>, attention: Attention<'_>, step: &S
 impl Attention<'_> {
     /// Fills one run of `partials` for each of `splits`.
     fn sum_splits<S: Simd>(&self, simd: S, bundle: &Bundle<'_>, splits: Range<usize>, partials: &mut [Lanes]) {
-        let (heads, tiles): (_, Vec<_>) =
-            (&self.layout.heads, Parts::new(bundle.queries.len(), S::TILE_ROWS).iter().collect());
+        let (heads, seen) = (&self.layout.heads, bundle.seen(&self.layout.heads));
+        let blocks = seen.end.div_ceil(BLOCK);
+        if splits.clone().all(|split| first_block(split, &seen) >= blocks) {
+            return;
+        }
+        let tiles: Vec<_> = Parts::new(bundle.queries.len(), S::TILE_ROWS).iter().collect();
         let (width, length) = (heads.key_width, partial_length(heads));
         // For each tile, `[pair of dimensions][query]`.
         let mut operands = vec![[0.0; 2]; bundle.queries.len() * width / 2];
@@ -140,20 +160,26 @@ impl Attention<'_> {
             },
         );
 
-        let ends: Vec<_> = bundle.queries.clone().map(|query| bundle.position(query) + 1).collect();
-        let blocks = bundle.last_position() / BLOCK + 1;
-        let pages = |block: usize| bundle.span.pages.chunks(BLOCK_PAGES).nth(block).unwrap_or(&[]);
-        let is_quantised = self.layout.format != KvFormat::F16;
-        let mut widened =
-            vec![[f16::ZERO; LANES]; if is_quantised { BLOCK_PAGES * self.layout.head_length() } else { 0 }];
+        let positions = bundle.queries.clone().map(|query| bundle.position(query));
+        let ranges: Vec<_> = positions.map(|position| heads.first_seen(position)..position + 1).collect();
+        // A page that no query sees may be gone, so the nearest stands in for it.
+        let (first_page, last_page) = (seen.start / PAGE_TOKENS, (seen.end - 1) / PAGE_TOKENS);
+        let pages = |block: usize| -> [PageId; BLOCK_PAGES] {
+            std::array::from_fn(|index| bundle.pages[(block * BLOCK_PAGES + index).clamp(first_page, last_page)])
+        };
+        let widened_length = if self.layout.is_plain() { 0 } else { BLOCK_PAGES * self.layout.widened().head_length() };
+        let mut widened = vec![[f16::ZERO; LANES]; widened_length];
         for (split, partials) in splits.zip(partials.chunks_mut(BUNDLE_QUERIES * length)) {
-            for block in (split..blocks).step_by(SPLITS) {
-                let next = pages(if block + SPLITS < blocks { block + SPLITS } else { split + 1 });
-                let (layout, cache, head, pages, next) = if is_quantised {
-                    self.widen(simd, bundle.head, pages(block), next, &mut widened);
-                    (self.layout.widened(), &widened[..], 0, &WIDENED_PAGES[..], &[][..])
+            let opening = first_block(split, &seen);
+            for block in (opening..blocks).step_by(SPLITS) {
+                let next = pages(if block + SPLITS < blocks { block + SPLITS } else { first_block(split + 1, &seen) });
+                let own = pages(block);
+                let (layout, cache, head, pages, next) = if self.layout.is_plain() {
+                    (self.layout, bytemuck::cast_slice(self.cache), bundle.head, &own[..], &next[..])
                 } else {
-                    (self.layout, bytemuck::cast_slice(self.cache), bundle.head, pages(block), next)
+                    let count = BLOCK_PAGES.min(last_page + 1 - block * BLOCK_PAGES);
+                    self.widen(simd, bundle.head, &own[..count], &next, &mut widened);
+                    (self.layout.widened(), &widened[..], 0, &WIDENED_PAGES[..], &[][..])
                 };
                 for (turn, tile) in tiles.iter().enumerate() {
                     let work = BlockOfTile {
@@ -161,9 +187,10 @@ impl Attention<'_> {
                         layout: &layout,
                         cache,
                         head,
-                        ends: &ends[tile.clone()],
+                        ranges: &ranges[tile.clone()],
                         operands: &operands[tile.start * width / 2..tile.end * width / 2],
                         block,
+                        opens_split: block == opening,
                         pages,
                         next_pages: if turn == 0 { next } else { &[] },
                         partials: &mut partials[tile.start * length..tile.end * length],
@@ -181,7 +208,7 @@ impl Attention<'_> {
             #[inline(always)]
             || {
                 for (index, (&page, target)) in
-                    pages.iter().zip(widened.chunks_mut(self.layout.head_length())).enumerate()
+                    pages.iter().zip(widened.chunks_mut(self.layout.widened().head_length())).enumerate()
                 {
                     let ((start, size), ahead) = (self.layout.bytes(page, head), *next.get(index).unwrap_or(&page));
                     for line in self.cache[self.layout.bytes(ahead, head).0..][..size].chunks(CACHE_LINE) {
@@ -200,24 +227,30 @@ impl Attention<'_> {
             || {
                 for (index, query) in bundle.queries.clone().enumerate() {
                     let partial = |split: usize| &partials[(split * BUNDLE_QUERIES + index) * length..][..length];
-                    let splits = splits_at(bundle.position(query));
-                    let (mut weights, mut highest, mut total) = ([LOWEST; SPLITS], LOWEST, 0.0);
-                    for (split, weight) in weights[..splits].iter_mut().enumerate() {
+                    let (position, (row, head)) = (bundle.position(query), bundle.source(query));
+                    let (seen, mut splits, mut count) =
+                        (self.layout.heads.first_seen(position)..position + 1, [0; SPLITS], 0);
+                    for split in (0..SPLITS).filter(|&split| first_block(split, &seen) <= position / BLOCK) {
+                        (splits[count], count) = (split, count + 1);
+                    }
+                    let (splits, sink) = (&splits[..count], self.sinks.map(|sinks| sinks[head]));
+                    let (mut weights, mut highest, mut total) = ([LOWEST; SPLITS], sink.unwrap_or(LOWEST), 0.0);
+                    for (&split, weight) in splits.iter().zip(&mut weights) {
                         *weight = partial(split)[0][0];
                         highest = larger(highest, *weight);
                     }
                     for weight in &mut weights {
                         *weight = exp(*weight - highest);
                     }
-                    for (split, weight) in weights[..splits].iter().enumerate() {
+                    for (&split, weight) in splits.iter().zip(&weights) {
                         total += weight * partial(split)[0][1];
                     }
-                    let ((row, head), scale) = (bundle.source(query), simd.splat(reciprocal(total)));
+                    let scale = simd.splat(reciprocal(sink.map_or(total, |sink| total + exp(sink - highest))));
                     // SAFETY: each head of each row is in one bundle.
                     let target = unsafe { self.output.columns(row, head * width, width) };
                     for (panel, target) in target.chunks_mut(LANES).enumerate() {
                         let mut sum = simd.splat(0.0);
-                        for (split, &weight) in weights[..splits].iter().enumerate() {
+                        for (&split, &weight) in splits.iter().zip(&weights) {
                             let term = simd.mul(simd.splat(weight), simd.load(&partial(split)[1 + panel]));
                             sum = simd.add(sum, simd.flush(term));
                         }
@@ -239,10 +272,11 @@ struct BlockOfTile<'a, S> {
     layout: &'a Layout,
     cache: &'a [Lanes<f16>],
     head: usize,
-    /// For each query, the position after its own.
-    ends: &'a [usize],
+    /// The positions that each query sees.
+    ranges: &'a [Range<usize>],
     operands: &'a [[f32; 2]],
     block: usize,
+    opens_split: bool,
     pages: &'a [PageId],
     /// Pages to prefetch meanwhile.
     next_pages: &'a [PageId],
@@ -253,7 +287,7 @@ impl<S: Simd> Shaped for BlockOfTile<'_, S> {
     #[inline(always)]
     fn run<const ROWS: usize, const WIDE: usize>(mut self) {
         let visible: [_; ROWS] =
-            std::array::from_fn(|row| self.ends[row].saturating_sub(self.block * BLOCK).min(BLOCK));
+            std::array::from_fn(|row| self.ranges[row].end.saturating_sub(self.block * BLOCK).min(BLOCK));
         // Past the last query's position, a page may hold anything that an earlier owner left.
         let positions = visible[ROWS - 1];
         if positions > 0 {
@@ -303,11 +337,14 @@ impl<S: Simd> BlockOfTile<'_, S> {
     /// Turns scores into weights, updates each query's maximum and sum, and returns the factor for what it had.
     #[inline(always)]
     fn soften<const ROWS: usize>(&mut self, scores: &mut [[f32; BLOCK]; ROWS], visible: [usize; ROWS]) -> Lanes {
-        let (simd, length, opens_split) = (self.simd, self.partials.len() / ROWS, self.block < SPLITS);
+        let (simd, length, opens_split) = (self.simd, self.partials.len() / ROWS, self.opens_split);
         let (mut highest, mut decay) = ([LOWEST; ROWS], [0.0; LANES]);
         for row in 0..ROWS {
             if visible[row] < BLOCK {
                 scores[row][visible[row]..].fill(LOWEST);
+            }
+            if self.ranges[row].start > self.block * BLOCK {
+                scores[row][..BLOCK.min(self.ranges[row].start - self.block * BLOCK)].fill(LOWEST);
             }
             let before = if opens_split { LOWEST } else { self.partials[row * length][0] };
             let [a, b, c, d] = vectors(simd, &scores[row]);
@@ -340,7 +377,7 @@ impl<S: Simd> BlockOfTile<'_, S> {
         let length = self.partials.len() / ROWS;
         for first in (0..layout.value_panels()).step_by(WIDE) {
             let mut tile = Tile::<S, ROWS, WIDE>::zero(simd);
-            if self.block >= SPLITS {
+            if !self.opens_split {
                 for (row, sums) in tile.sums.iter_mut().enumerate() {
                     for (panel, sum) in sums.iter_mut().enumerate() {
                         let before = simd.load(&self.partials[row * length + 1 + first + panel]);

@@ -7,6 +7,8 @@
 //! enough for the nearest cache, and runs every tile of the block over it while prefetching the next strip at an even
 //! pace. So the loads hide behind the arithmetic. A lone row has none to hide behind, and streams four panels at once.
 //!
+//! With experts, the rows are first put in order of expert, and a block has only one.
+//!
 //! Order: each output sums its segments' terms in order from zero, then adds the segments in order, then the bias.
 
 use std::ops::Range;
@@ -17,11 +19,13 @@ use lockstep_core::{
 };
 
 use super::{
-    Input, Machine, Output, stride,
+    Input, Machine, Output,
+    experts::Grouping,
+    stride,
     tile::{Parts, Shaped, Tile, widest, with_shape},
 };
 use crate::{
-    math::{LANES, silu_gate},
+    math::{LANES, gate},
     memory::Shared,
     simd::{Lanes, Number, Simd},
     weights::{GROUP_PANELS, Packed, Weights},
@@ -48,6 +52,7 @@ pub struct Linear<'a> {
     /// In packed order, padded to whole panels.
     pub bias: Option<&'a [f32]>,
     pub epilogue: Epilogue<Input<'a>>,
+    pub grouping: &'a Grouping,
     pub output: Output<'a>,
     /// Scratch for the regrouped input.
     pub operands: &'a mut [Chunk],
@@ -60,38 +65,46 @@ pub fn run<N: Number>(machine: &mut Machine<impl Simd>, linear: Linear<'_>) {
 }
 
 fn multiply<S: Simd, N: Number>(machine: &mut Machine<S>, linear: Linear<'_>) {
-    let Linear { input, weights, matrix, bias, epilogue, output, operands, sums } = linear;
-    let tiles = Parts::new(output.rows, S::TILE_ROWS);
-    regroup(machine, input, tiles, operands);
+    let Linear { input, weights, matrix, bias, epilogue, grouping, output, operands, sums } = linear;
+    let (mut tiles, mut blocks) = (Vec::new(), Vec::new());
+    for (expert, rows) in &grouping.runs {
+        let first = tiles.len();
+        tiles.extend(Parts::of(rows, S::TILE_ROWS));
+        blocks.extend(Parts::of(&(first..tiles.len()), BLOCK_ROWS / S::TILE_ROWS).map(|block| (*expert, block)));
+    }
+    regroup(machine, input, grouping, &tiles, operands);
 
-    let (simd, sums) = (machine.simd, Shared::new(sums));
-    let (weights, wide) = (weights.vectors::<N>(&matrix).as_chunks().0, widest::<S>(tiles.largest()));
-    let product = Product { simd, operands, weights, depth: matrix.depth, wide };
-    let tiles: Vec<_> = tiles.iter().collect();
-    let blocks: Vec<_> = Parts::new(tiles.len(), BLOCK_ROWS / S::TILE_ROWS).iter().map(|block| &tiles[block]).collect();
-    let groups = matrix.panels / GROUP_PANELS;
+    let (simd, sums, groups) = (machine.simd, Shared::new(sums), matrix.panels / GROUP_PANELS);
+    let product = Product { simd, operands, weights: weights.vectors::<N>(&matrix).as_chunks().0, depth: matrix.depth };
+    let finisher = Finisher { bias, epilogue, grouping, output, groups };
     machine.pool.run(blocks.len() * groups, |task, worker| {
-        let (block, first_panel) = (blocks[task / groups], task % groups * GROUP_PANELS);
-        let panels = first_panel..first_panel + GROUP_PANELS;
+        let (expert, block) = &blocks[task / groups];
+        let (block, group) = (&tiles[block.clone()], expert * groups + task % groups);
         let rows = block[0].start..block[block.len() - 1].end;
         // SAFETY: a worker runs one task at a time.
         let sums = unsafe { &mut sums.part(worker, 1)[0][..rows.len()] };
-        product.sum(block, panels, sums);
-        finish(simd, sums, bias, &epilogue, &output, rows.start, first_panel * LANES);
+        product.sum(block, group * GROUP_PANELS..(group + 1) * GROUP_PANELS, sums);
+        finisher.finish(simd, sums, rows.start, group);
     });
 }
 
-fn regroup<S: Simd>(machine: &mut Machine<S>, input: Input<'_>, tiles: Parts, operands: &mut [Chunk]) {
+fn regroup(
+    machine: &mut Machine<impl Simd>,
+    input: Input<'_>,
+    grouping: &Grouping,
+    tiles: &[Range<usize>],
+    operands: &mut [Chunk],
+) {
     let (simd, operands, chunks) = (machine.simd, Shared::new(operands), input.width.div_ceil(CHUNK));
-    machine.pool.run(tiles.count, |tile, _| {
-        let rows = tiles.get(tile);
+    machine.pool.run(tiles.len(), |tile, _| {
+        let rows = &tiles[tile];
         // SAFETY: tiles have no row in common.
         let target = unsafe { operands.part(rows.start * chunks, rows.len() * chunks) };
         simd.enable(
             #[inline(always)]
             || {
                 for (offset, row) in rows.clone().enumerate() {
-                    let (whole, rest) = input.row(row).as_chunks::<CHUNK>();
+                    let (whole, rest) = input.row(grouping.source(row)).as_chunks::<CHUNK>();
                     for (chunk, terms) in whole.iter().enumerate() {
                         target[chunk * rows.len() + offset] = terms.map(round_operand);
                     }
@@ -110,15 +123,13 @@ struct Product<'a, S, N> {
     operands: &'a [Chunk],
     weights: &'a [[Lanes<N>; CHUNK]],
     depth: usize,
-    /// Panels in a tile.
-    wide: usize,
 }
 
 impl<S: Simd, N: Number> Product<'_, S, N> {
     /// Fills `sums` for a block of tiles against a group of panels.
     fn sum(&self, tiles: &[Range<usize>], panels: Range<usize>, sums: &mut [RowSums]) {
         let (chunks, segment_chunks) = (self.depth.div_ceil(CHUNK), segment_chunks(self.depth, 0).len());
-        let (wide, first_row) = (self.wide, tiles[0].start);
+        let (wide, first_row) = (widest::<S>(tiles.iter().map(Range::len).fold(1, usize::max)), tiles[0].start);
         let strip_chunks = match tiles.len() {
             ..=4 => chunks,
             _ => (STRIP_TERMS / CHUNK / segment_chunks).max(1) * segment_chunks,
@@ -204,24 +215,38 @@ impl<S: Simd, N: Number> Shaped for Strip<'_, S, N> {
     }
 }
 
-/// Applies the bias and the epilogue to a task's sums, which begin at `first_row` and at packed column `start`.
-pub fn finish(
-    simd: impl Simd,
-    sums: &mut [RowSums],
-    bias: Option<&[f32]>,
-    epilogue: &Epilogue<Input<'_>>,
-    output: &Output<'_>,
-    first_row: usize,
-    start: usize,
-) {
-    simd.enable(
-        #[inline(always)]
-        || {
-            for (row, sums) in (first_row..).zip(sums) {
-                finish_row(simd, sums.as_flattened_mut(), bias, epilogue, output, row, start);
-            }
-        },
-    );
+/// Applies the bias and the epilogue to a task's sums, and stores them.
+pub struct Finisher<'a> {
+    pub bias: Option<&'a [f32]>,
+    pub epilogue: Epilogue<Input<'a>>,
+    pub grouping: &'a Grouping,
+    pub output: Output<'a>,
+    /// Groups of panels in each expert's matrix.
+    pub groups: usize,
+}
+
+impl Finisher<'_> {
+    /// The sums begin at `first_place`. `group` counts through all experts.
+    pub fn finish(&self, simd: impl Simd, sums: &mut [RowSums], first_place: usize, group: usize) {
+        let (bias, start) =
+            (self.bias.map(|bias| &bias[group * GROUP_PANELS * LANES..]), group % self.groups * GROUP_PANELS * LANES);
+        simd.enable(
+            #[inline(always)]
+            || {
+                for (place, sums) in (first_place..).zip(sums) {
+                    finish_row(
+                        simd,
+                        sums.as_flattened_mut(),
+                        bias,
+                        &self.epilogue,
+                        &self.output,
+                        self.grouping.target(place),
+                        start,
+                    );
+                }
+            },
+        );
+    }
 }
 
 #[inline(always)]
@@ -235,12 +260,12 @@ fn finish_row(
     start: usize,
 ) {
     if let Some(bias) = bias {
-        sums.iter_mut().zip(&bias[start..]).for_each(|(sum, bias)| *sum += bias);
+        sums.iter_mut().zip(bias).for_each(|(sum, bias)| *sum += bias);
     }
     for sum in &mut *sums {
         *sum = flush(*sum);
     }
-    let shrink = if matches!(epilogue, Epilogue::SiluGate) { 2 } else { 1 };
+    let shrink = if matches!(epilogue, Epilogue::Gate(_)) { 2 } else { 1 };
     let (start, length) = (start / shrink, sums.len() / shrink);
     // SAFETY: tasks that share a row have different panels, and so different columns.
     let target = unsafe { output.columns(row, start, length.min(stride(output.width) - start)) };
@@ -257,11 +282,12 @@ fn finish_row(
                 *target = simd.store(simd.flush(simd.add(simd.load(sums), simd.load(other))));
             }
         }
-        Epilogue::SiluGate => {
+        Epilogue::Gate(activation) => {
+            let curve = activation.curve();
             for (target, [gates, values]) in target.iter_mut().zip(sums.as_chunks::<2>().0) {
                 let mut gated = *gates;
                 for lane in 0..LANES {
-                    gated[lane] = silu_gate(gated[lane], values[lane]);
+                    gated[lane] = gate(&curve, gated[lane], values[lane]);
                 }
                 *target = gated;
             }

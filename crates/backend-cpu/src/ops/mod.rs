@@ -1,8 +1,11 @@
 //! The tuned kernels, one op a file. Each computes exactly what its namesake in `reference` does.
 
 pub mod attention;
+pub mod experts;
 pub mod linear;
+pub mod map;
 pub mod quantised;
+pub mod recurrent;
 pub mod rope;
 pub mod rowwise;
 pub mod sample;

@@ -1,7 +1,7 @@
 //! Rotates queries and keys, and writes keys and values into their pages.
 
 use half::f16;
-use lockstep_core::{Heads, PAGE_TOKENS, PageId, kv::hadamard};
+use lockstep_core::{Heads, KvFormat, PAGE_TOKENS, PageId, kv::hadamard};
 
 use super::{Input, Machine, Output};
 use crate::{
@@ -18,93 +18,90 @@ pub struct Place {
     pub page: PageId,
 }
 
-pub fn run(
-    machine: &mut Machine<impl Simd>,
-    input: Input<'_>,
-    table: &[f32],
-    places: &[Place],
-    (layout, cache): (Layout, &mut [u8]),
-    output: Output<'_>,
-) {
-    let (heads, cache) = (layout.heads, Shared::new(bytemuck::cast_slice_mut::<_, f16>(cache)));
-    let (simd, width) = (machine.simd, heads.key_width);
+pub struct Rope<'a> {
+    pub input: Input<'a>,
+    pub table: &'a [f32],
+    /// Numbers in a row of the table.
+    pub rotated: usize,
+    /// For each column of the queries and keys, or empty.
+    pub gains: &'a [f32],
+    pub places: &'a [Place],
+    pub layout: Layout,
+    pub stores: bool,
+}
+
+pub fn run(machine: &mut Machine<impl Simd>, rope: Rope<'_>, cache: &mut [u8], output: Output<'_>) {
+    let Rope { input, table, rotated, gains, places, layout, stores } = rope;
+    let (simd, heads, cache) = (machine.simd, layout.heads, Shared::new(cache));
+    let (width, stored) = (heads.key_width, heads.stored_value_width());
     machine.fill_rows(
         output,
         #[inline(always)]
         |row, queries| {
             let (source, Place { position, page }) = (input.row(row), places[row]);
-            let (angles, slot) = (&table[position * width..][..width], position % PAGE_TOKENS);
-            for (query, head) in queries.chunks_exact_mut(width).zip(source.chunks_exact(width)) {
-                rotate(simd, head, angles, query);
+            let angles = &table[position * rotated..][..rotated];
+            macro_rules! rotate_head {
+                ($head:expr, $target:expr) => {
+                    rotate(simd, &source[$head * width..][..width], angles, $target);
+                    ($target)
+                        .iter_mut()
+                        .zip(gains.get($head * width..).unwrap_or(&[]))
+                        .for_each(|(x, gain)| *x *= gain);
+                };
             }
-            let mut wide = [0.0; Heads::MAX_WIDTH];
-            for head in 0..heads.kv {
-                let values = &mut wide[..heads.value_width];
-                values.copy_from_slice(&source[heads.values_start() + head * heads.value_width..][..heads.value_width]);
-                let poisoned = clear_nans(values);
-                for (panel, values) in values.chunks(LANES).enumerate() {
-                    // SAFETY: this vector is the token's own.
-                    unsafe { cache.part((layout.values(page, head, panel) + slot) * LANES, LANES) }
-                        .copy_from_slice(&saturate(simd, values));
+            for (head, query) in queries.chunks_exact_mut(width).enumerate() {
+                rotate_head!(head, query);
+            }
+            if layout.format != KvFormat::F16 {
+                for group in queries.as_chunks_mut().0 {
+                    *group = hadamard(*group);
                 }
-                rotate(simd, &source[heads.keys_start() + head * width..][..width], angles, &mut wide[..width]);
-                if poisoned {
-                    wide[0] = f32::NAN;
+            }
+            let numbers = &mut [0.0; Heads::MAX_WIDTH + Heads::MAX_VALUE_WIDTH][..width + stored];
+            for head in 0..if stores { heads.kv } else { 0 } {
+                rotate_head!((heads.queries + head), &mut numbers[..width]);
+                numbers[width..].copy_from_slice(&source[heads.values_start() + head * stored..][..stored]);
+                if clear_nans(&mut numbers[width + stored - heads.value_width..]) {
+                    numbers[0] = f32::NAN;
                 }
-                for (panel, keys) in wide[..width].chunks(LANES).enumerate() {
-                    // SAFETY: other tokens write this square meanwhile, but only in their own lanes.
-                    unsafe {
-                        cache.scatter(
-                            (layout.keys(page, head) + panel * LANES) * LANES + slot,
-                            LANES,
-                            &saturate(simd, keys)[..keys.len()],
-                        )
-                    };
-                }
+                // SAFETY: the slot is the token's own.
+                unsafe { store(simd, &layout, &cache, (page, position % PAGE_TOKENS), head, numbers) };
             }
         },
     );
 }
 
-/// The same for a quantised cache, with a gain for each column of the queries and keys.
-pub fn run_quantised(
-    machine: &mut Machine<impl Simd>,
-    input: Input<'_>,
-    (table, gains): (&[f32], &[f32]),
-    places: &[Place],
-    (layout, cache): (Layout, &mut [u8]),
-    output: Output<'_>,
+/// `numbers` is a head's key and then its value.
+///
+/// # Safety
+/// Nothing else may use this slot of this page meanwhile.
+#[inline(always)]
+unsafe fn store(
+    simd: impl Simd,
+    layout: &Layout,
+    cache: &Shared<'_, u8>,
+    (page, slot): (PageId, usize),
+    head: usize,
+    numbers: &[f32],
 ) {
-    let (heads, cache) = (layout.heads, Shared::new(cache));
-    let (simd, width) = (machine.simd, heads.key_width);
-    machine.fill_rows(
-        output,
-        #[inline(always)]
-        |row, queries| {
-            let (source, Place { position, page }) = (input.row(row), places[row]);
-            let mut numbers = [0.0; 2 * Heads::MAX_WIDTH];
-            for head in 0..heads.queries + heads.kv {
-                let (rotated, values) = numbers[..width + heads.value_width].split_at_mut(width);
-                rotate(simd, &source[head * width..][..width], &table[position * width..][..width], rotated);
-                rotated.iter_mut().zip(&gains[head * width..]).for_each(|(x, gain)| *x *= gain);
-                let Some(head) = head.checked_sub(heads.queries) else {
-                    let groups = queries[head * width..].as_chunks_mut().0.iter_mut().zip(rotated.as_chunks().0);
-                    for (target, &group) in groups {
-                        *target = hadamard(group);
-                    }
-                    continue;
-                };
-                values.copy_from_slice(&source[heads.values_start() + head * heads.value_width..][..heads.value_width]);
-                if clear_nans(values) {
-                    rotated[0] = f32::NAN;
-                }
-                for (group, numbers) in numbers[..width + heads.value_width].as_chunks().0.iter().enumerate() {
-                    // SAFETY: the slot is the token's own.
-                    unsafe { layout.store(&cache, (page, position % PAGE_TOKENS), head, group, numbers) };
-                }
-            }
-        },
-    );
+    if layout.format != KvFormat::F16 {
+        for (group, numbers) in numbers.as_chunks().0.iter().enumerate() {
+            // SAFETY: passed on to the caller.
+            unsafe { layout.store(cache, (page, slot), head, group, numbers) };
+        }
+        return;
+    }
+    let (cache, (key, value)) = (cache.cast::<f16>(), numbers.split_at(layout.heads.key_width));
+    for (panel, key) in key.chunks(LANES).enumerate() {
+        let start = (layout.keys(page, head) + panel * LANES) * LANES + slot;
+        // SAFETY: other tokens write this square meanwhile, but only in their own lanes.
+        unsafe { cache.scatter(start, LANES, &saturate(simd, key)[..key.len()]) };
+    }
+    for (panel, value) in value.chunks(LANES).enumerate() {
+        // SAFETY: this vector is the token's own.
+        unsafe { cache.part((layout.values(page, head, panel) + slot) * LANES, LANES) }
+            .copy_from_slice(&saturate(simd, value));
+    }
 }
 
 /// Attention gives later positions of a tile a weight of zero, which would not stop a NaN. So a NaN moves from the value
@@ -120,7 +117,8 @@ fn clear_nans(values: &mut [f32]) -> bool {
 
 #[inline(always)]
 fn rotate(simd: impl Simd, head: &[f32], angles: &[f32], target: &mut [f32]) {
-    let half = head.len() / 2;
+    let half = angles.len() / 2;
+    target[2 * half..].copy_from_slice(&head[2 * half..]);
     let (low, high, cosines, sines) = (&head[..half], &head[half..][..half], &angles[..half], &angles[half..][..half]);
     let (new_low, new_high) = target[..2 * half].split_at_mut(half);
     let whole = half / LANES;

@@ -1,13 +1,12 @@
-//! The ops that make each row from one row: embedding, selection, normalisation and maps.
+//! The ops that make each row from one row: embedding, selection and normalisation.
 
 use lockstep_core::{
     TokenId,
-    arithmetic::flush,
-    kv::hadamard,
+    arithmetic::{HEAD_LANES, flush},
     quant::{BLOCK_TERMS, Quant},
 };
 
-use super::{Input, Machine, Output, sum};
+use super::{Input, Machine, Output, reduce, sum};
 use crate::{
     math::{self, LANES},
     simd::{Number, Simd},
@@ -68,34 +67,23 @@ pub fn norm(machine: &mut Machine<impl Simd>, input: Input<'_>, gain: &[f32], ep
     );
 }
 
-pub fn add(machine: &mut Machine<impl Simd>, a: Input<'_>, b: Input<'_>, output: Output<'_>) {
-    machine.fill_rows(output, |row, target| {
-        target.iter_mut().zip(a.row(row).iter().zip(b.row(row))).for_each(|(target, (a, b))| *target = flush(a + b));
-    });
-}
-
-pub fn join(machine: &mut Machine<impl Simd>, a: Input<'_>, b: Input<'_>, output: Output<'_>) {
-    machine.fill_rows(output, |row, target| {
-        target[..a.width].copy_from_slice(a.row(row));
-        target[a.width..].copy_from_slice(b.row(row));
-    });
-}
-
-pub fn rotate_groups(machine: &mut Machine<impl Simd>, input: Input<'_>, output: Output<'_>) {
+pub fn head_norm(
+    machine: &mut Machine<impl Simd>,
+    input: Input<'_>,
+    gain: &[f32],
+    width: usize,
+    epsilon: f32,
+    output: Output<'_>,
+) {
     machine.fill_rows(
         output,
         #[inline(always)]
         |row, target| {
-            for (target, &group) in target.as_chunks_mut().0.iter_mut().zip(input.row(row).as_chunks().0) {
-                *target = hadamard(group).map(flush);
+            target.copy_from_slice(input.row(row));
+            for (head, gain) in target.chunks_mut(width).zip(gain.chunks(width)) {
+                let scale = math::norm_scale(reduce::<HEAD_LANES>(head, 0.0, |x| x * x, |a, b| a + b), width, epsilon);
+                head.iter_mut().zip(gain).for_each(|(x, gain)| *x = flush(*x * scale * gain));
             }
         },
     );
-}
-
-pub fn silu_gate(machine: &mut Machine<impl Simd>, input: Input<'_>, output: Output<'_>) {
-    machine.fill_rows(output, |row, target| {
-        let (gates, values) = input.row(row).split_at(target.len());
-        target.iter_mut().zip(gates.iter().zip(values)).for_each(|(target, (&a, &b))| *target = math::silu_gate(a, b));
-    });
 }

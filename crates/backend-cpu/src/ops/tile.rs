@@ -81,14 +81,16 @@ impl Parts {
         Parts { total, count: total.div_ceil(largest) }
     }
 
-    pub fn largest(&self) -> usize {
-        self.total.div_ceil(self.count)
-    }
-
     #[inline(always)]
     pub fn get(&self, part: usize) -> Range<usize> {
         let start = |part: usize| (part as u64 * self.total as u64 / self.count as u64) as usize;
         start(part)..start(part + 1)
+    }
+
+    /// The same for a range, whose parts keep their places.
+    pub fn of(range: &Range<usize>, largest: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let start = range.start;
+        Parts::new(range.len(), largest).iter().map(move |part| start + part.start..start + part.end)
     }
 
     pub fn iter(self) -> impl Iterator<Item = Range<usize>> {

@@ -1,22 +1,23 @@
 //! Every op in plain loops: the executable form of docs/arithmetic.md, and what backends are tested against.
 
 mod ops;
+mod recurrent;
 mod sample;
+mod state;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
-use half::f16;
 use lockstep_core::{
-    CacheLayer, Capacity, Ceilings, Checker, Device, DeviceError, Dtype, Epilogue, Executor, Fusion, Heads, Limits,
-    Map, Op, Outcome, PAGE_TOKENS, PageId, Program, Span, Step, TokenId,
+    CacheLayer, Capacity, Ceilings, Checker, Device, DeviceError, Epilogue, Executor, Experts, Fusion, Heads, Limits,
+    Op, Outcome, PAGE_TOKENS, PageId, Pools, Program, Span, StateKind, StateLayer, Step, TokenId, Weight,
 };
-use ops::KeyValue;
+use state::{Slot, State, page_bytes};
+
+use crate::routing::route;
 
 type Row = Vec<f32>;
-type Slot = (CacheLayer, PageId, usize);
 
-/// Fills a saved slot that nothing has written. It is a NaN, and not the one that NaNs are saved as.
-const UNWRITTEN: u16 = u16::MAX;
+const UNCOMPUTED: DeviceError = DeviceError::InvalidStep("a span starts past what was computed");
 
 /// A slow device that is easy to check by eye.
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +34,7 @@ impl Device for Reference {
     }
 
     fn capacity(&self, program: &Program) -> Capacity {
-        Capacity { page_bytes: page_bytes(program), ..crate::host_capacity(program) }
+        crate::host_capacity(program, page_bytes(program))
     }
 
     fn measure(&self) -> Result<Ceilings, DeviceError> {
@@ -50,7 +51,8 @@ impl Device for Reference {
             checker: Checker::new(program, limits, page_bytes(program)),
             tables: tables.collect(),
             program: program.clone(),
-            cache: HashMap::new(),
+            pages: limits.pages,
+            state: State::default(),
             logits: Vec::new(),
             chosen: Vec::new(),
             finished: VecDeque::new(),
@@ -64,7 +66,8 @@ struct Interpreter {
     program: Program,
     checker: Checker,
     tables: Vec<Vec<f32>>,
-    cache: HashMap<Slot, KeyValue>,
+    pages: Pools<usize>,
+    state: State,
     /// Of the last forward pass.
     logits: Vec<Row>,
     /// What each draw of the last step chose, kept within the embedding table.
@@ -73,94 +76,123 @@ struct Interpreter {
     saves: VecDeque<Vec<Vec<u8>>>,
 }
 
-/// Pages are saved in f16, which holds what any format does.
-fn page_bytes(program: &Program) -> u64 {
-    (program.page_numbers() * size_of::<f16>()) as u64
-}
-
-fn slot(layer: CacheLayer, span: &Span, position: usize) -> Slot {
-    (layer, span.pages[position / PAGE_TOKENS], position % PAGE_TOKENS)
-}
-
-/// A page's slots in the order that they are saved, each with its layer's heads.
-fn slots(program: &Program, page: PageId) -> impl Iterator<Item = (Slot, &Heads)> {
-    let layers = (0..).map(CacheLayer).zip(program.layers());
-    layers.flat_map(move |(layer, heads)| (0..PAGE_TOKENS).map(move |at| ((layer, page, at), heads)))
-}
-
 impl Interpreter {
-    fn read_page(&self, page: PageId) -> Vec<u8> {
-        let bits = |&x: &f32| if x.is_nan() { f16::NAN } else { f16::from_f32(x) }.to_bits();
-        let numbers = slots(&self.program, page).flat_map(|(slot, heads)| match self.cache.get(&slot) {
-            Some(entry) => entry.keys.iter().chain(&entry.values).map(bits).collect(),
-            None => vec![UNWRITTEN; heads.kv * (heads.key_width + heads.value_width)],
-        });
-        numbers.flat_map(u16::to_le_bytes).collect()
+    fn page(&self, kind: StateKind, span: &Span, position: usize) -> PageId {
+        self.pages.table(kind, span)[position / PAGE_TOKENS]
     }
 
-    fn write_page(&mut self, page: PageId, contents: &[u8]) {
-        let mut numbers = contents.as_chunks().0.iter().map(|&bytes| f16::from_le_bytes(bytes));
-        for (slot, heads) in slots(&self.program, page) {
-            let [keys, values] = [heads.key_width, heads.value_width]
-                .map(|width| numbers.by_ref().take(heads.kv * width).collect::<Vec<_>>());
-            let widen = |numbers: &[f16]| numbers.iter().map(|x| x.to_f32()).collect();
-            match keys[0].to_bits() {
-                UNWRITTEN => self.cache.remove(&slot),
-                _ => self.cache.insert(slot, KeyValue { keys: widen(&keys), values: widen(&values) }),
+    fn slot(&self, layer: CacheLayer, span: &Span, position: usize) -> Slot {
+        (layer, self.page(self.program[layer].kind(), span, position), position % PAGE_TOKENS)
+    }
+
+    fn kind(&self, page: PageId) -> StateKind {
+        self.pages.locate(page).expect("the checker has seen the page").0
+    }
+
+    /// Takes each span's state through its rows.
+    fn recur(
+        &mut self,
+        layer: StateLayer,
+        step: &Step,
+        each: impl Fn(usize, &mut [f32]) -> Row,
+    ) -> Result<Vec<Row>, DeviceError> {
+        let mut rows = Vec::new();
+        for (first_row, span) in step.spans_with_rows() {
+            let place = |position| (layer, self.page(StateKind::Recurrent, span, position));
+            let mut state = match span.start.index().checked_sub(1) {
+                Some(before) => self.state.running.get(&place(before)).ok_or(UNCOMPUTED)?.clone(),
+                None => vec![0.0; self.program[layer]],
             };
+            rows.extend((first_row..first_row + span.tokens.len()).map(|row| each(row, &mut state)));
+            self.state.running.insert(place(span.end() - 1), state);
         }
+        Ok(rows)
     }
 
-    fn evaluate(&mut self, op: Op<&[Row]>, step: &Step) -> Result<Vec<Row>, DeviceError> {
+    fn indexed_linear(&self, input: &[Row], routes: Option<&[Row]>, experts: Experts, slots: usize) -> Vec<Row> {
+        let (matrices, bias) =
+            (self.program[experts.matrix].split(experts.count), experts.bias.map(|bias| self.program[bias].to_f32()));
+        let bias = |expert: usize| bias.as_ref().and_then(|bias| bias.chunks(bias.len() / experts.count).nth(expert));
+        let products: Vec<_> =
+            matrices.iter().enumerate().map(|(expert, matrix)| ops::product(matrix, bias(expert))).collect();
+        let part = |row: usize, slot: usize| {
+            let given = input[row].chunks(matrices[0].columns()).cycle().nth(slot).expect("a row is not empty");
+            let sums = products[routes.map_or(slot, |routes| routes[row][slot] as usize)](given);
+            experts.gate.map(|activation| ops::gate(activation, &sums)).unwrap_or(sums)
+        };
+        (0..input.len()).map(|row| (0..slots).flat_map(|slot| part(row, slot)).collect()).collect()
+    }
+
+    fn evaluate(&mut self, op: Op<&[Row]>, width: usize, step: &Step) -> Result<Vec<Row>, DeviceError> {
         let program = &self.program;
+        let numbers = |weight: Weight| program[weight].to_f32();
         let tokens = step.spans.iter().flat_map(|span| (span.start.index()..span.end()).map(move |at| (span, at)));
         Ok(match op {
             Op::Embed { table } => {
-                let (numbers, width) = (program[table].to_f32(), program[table].columns());
                 let ids = tokens.map(|(span, position)| match span.fed {
                     Some(draw) if position + 1 == span.end() => self.chosen[draw as usize],
                     _ => span.tokens[position - span.start.index()],
                 });
-                ids.map(|token| numbers[token.index() * width..][..width].to_vec()).collect()
+                ids.map(|token| program[table].dtype().decode(&program[table].row(token.index()))).collect()
             }
             Op::Select { input } => step.draw_rows().map(|row| input[row].clone()).collect(),
             Op::Norm { input, gain, epsilon } => {
-                input.iter().map(|row| ops::norm(row, &program[gain].to_f32(), epsilon)).collect()
+                input.iter().map(|row| ops::norm(row, &numbers(gain), epsilon)).collect()
             }
-            Op::Linear { input, matrix, bias, epilogue: Epilogue::None } => {
-                let (matrix, bias) = (&program[matrix], bias.map(|bias| program[bias].to_f32()));
-                let sums: Vec<Row> = if let Dtype::Quant(quant) = matrix.dtype() {
-                    input.iter().map(|row| ops::linear_quantised(row, matrix, quant)).collect()
-                } else {
-                    let numbers = matrix.to_f32();
-                    input.iter().map(|row| ops::linear(row, &numbers)).collect()
-                };
-                sums.iter().map(|sums| ops::add_bias(sums, bias.as_deref())).collect()
+            Op::HeadNorm { input, gain, head_width, epsilon } => {
+                input.iter().map(|row| ops::head_norm(row, &numbers(gain), head_width, epsilon)).collect()
             }
+            Op::Linear { input, matrix, bias, epilogue: Epilogue::None } => input
+                .iter()
+                .map(Row::as_slice)
+                .map(ops::product(&program[matrix], bias.map(numbers).as_deref()))
+                .collect(),
             Op::Linear { .. } => return Err(DeviceError::Unsupported("a fused matrix product".into())),
-            Op::Map(Map::Add(a, b)) => a.iter().zip(b).map(|(a, b)| ops::add(a, b)).collect(),
-            Op::Map(Map::SiluGate(input)) => input.iter().map(|row| ops::silu_gate(row)).collect(),
-            Op::Map(Map::Join(a, b)) => a.iter().zip(b).map(|(a, b)| [&a[..], b].concat()).collect(),
-            Op::Map(Map::Hadamard(input)) => input.iter().map(|row| ops::hadamard_map(row)).collect(),
-            Op::Rope { input, rotary, layer, gains } => {
-                let gains = gains.map(|gains| program[gains].to_f32());
-                let (heads, table) = (program[layer], &self.tables[rotary.index()]);
-                let rotate = |((span, position), row): (_, &Row)| {
-                    let angles = &table[position * heads.key_width..];
-                    let (queries, entry) = ops::rope(row, &heads, angles, program.kv_format(), gains.as_deref());
-                    self.cache.insert(slot(layer, span, position), entry);
-                    queries
-                };
-                tokens.zip(input).map(rotate).collect()
+            Op::IndexedLinear { input, routes, experts, slots } => self.indexed_linear(input, routes, experts, slots),
+            Op::Route { logits, routing, bias, factors } => {
+                let mut routes = vec![vec![0.0; width]; logits.len()];
+                for (logits, routes) in logits.iter().zip(&mut routes) {
+                    route(logits, &routing, &numbers(bias), &numbers(factors), routes);
+                }
+                routes
             }
-            Op::Attention { queries, layer, scale } => {
-                let attend = |((span, position), row): (_, &Row)| {
-                    let context: Option<Vec<_>> =
-                        (0..=position).map(|at| self.cache.get(&slot(layer, span, at))).collect();
-                    let context = context.ok_or(DeviceError::InvalidStep("a span starts past what was computed"))?;
-                    Ok(ops::attention(row, &program[layer], scale, &context))
+            Op::Combine { input, routes, addend } => {
+                let one = |row: usize| ops::combine(&input[row], &routes[row], addend.map(|addend| &addend[row][..]));
+                (0..input.len()).map(one).collect()
+            }
+            Op::Map(map) => {
+                (0..op.inputs()[0].len()).map(|row| ops::map(map.map_inputs(|rows| &rows[row][..]), width)).collect()
+            }
+            Op::Rope { input, rotary, layer, gains, stores } => {
+                let (gains, length) = (gains.map(numbers), program[rotary].width());
+                let heads = if stores { program[layer] } else { Heads { kv: 0, ..program[layer] } };
+                let rotate = |((span, position), row): (_, &Row)| {
+                    let angles = &self.tables[rotary.index()][position * length..][..length];
+                    let (queries, entry) = ops::rope(row, &heads, angles, program.kv_format(), gains.as_deref());
+                    (queries, (self.slot(layer, span, position), entry))
                 };
-                tokens.zip(queries).map(attend).collect::<Result<_, _>>()?
+                let (queries, entries): (_, Vec<_>) = tokens.zip(input).map(rotate).unzip();
+                self.state.entries.extend(entries.into_iter().filter(|_| stores));
+                queries
+            }
+            Op::Attention { queries, layer, scale, sinks } => {
+                let (heads, sinks) = (program[layer], sinks.map(numbers));
+                let attend = |((span, position), row): (_, &Row)| {
+                    let entry = |at| Some((at, self.state.entries.get(&self.slot(layer, span, at))?));
+                    let context: Option<Vec<_>> = (heads.first_seen(position)..=position).map(entry).collect();
+                    Ok(ops::attention(row, &heads, scale, sinks.as_deref(), &context.ok_or(UNCOMPUTED)?))
+                };
+                tokens.zip(queries).map(attend).collect::<Result<_, DeviceError>>()?
+            }
+            Op::Convolve { input, taps, state } => {
+                let (taps, count) = (numbers(taps), program[taps].columns());
+                self.recur(state, step, |row, state| recurrent::convolve(&input[row], &taps, count, state))?
+            }
+            Op::Scan { input, gates: (gates, start), heads, rates, bias, state } => {
+                let [rates, bias] = [rates, bias].map(numbers);
+                self.recur(state, step, |row, state| {
+                    recurrent::scan(&input[row], &gates[row][start..], &heads, [&rates, &bias], state)
+                })?
             }
         })
     }
@@ -173,8 +205,11 @@ impl Executor for Interpreter {
         checker.forward(step)?;
         let mut buffers: Vec<Vec<Row>> = vec![Vec::new(); self.program.buffers().len()];
         for node in self.program.nodes().to_vec() {
-            buffers[node.output.index()] =
-                self.evaluate(node.op.map_inputs(|input| &buffers[input.index()][..]), step)?;
+            buffers[node.output.index()] = self.evaluate(
+                node.op.map_inputs(|input| &buffers[input.index()][..]),
+                self.program[node.output].width,
+                step,
+            )?;
         }
         (self.checker, self.logits) = (checker, buffers.swap_remove(self.program.logits().index()));
         Ok(())
@@ -198,7 +233,7 @@ impl Executor for Interpreter {
 
     fn save(&mut self, pages: &[PageId]) -> Result<(), DeviceError> {
         self.checker.save(pages)?;
-        self.saves.push_back(pages.iter().map(|&page| self.read_page(page)).collect());
+        self.saves.push_back(pages.iter().map(|&page| self.state.save(&self.program, self.kind(page), page)).collect());
         Ok(())
     }
 
@@ -209,7 +244,7 @@ impl Executor for Interpreter {
 
     fn restore(&mut self, pages: Vec<(PageId, Vec<u8>)>) -> Result<(), DeviceError> {
         self.checker.restore(&pages)?;
-        pages.iter().for_each(|(page, contents)| self.write_page(*page, contents));
+        pages.iter().for_each(|(page, contents)| self.state.restore(&self.program, self.kind(*page), *page, contents));
         Ok(())
     }
 }

@@ -2,16 +2,16 @@
 
 use half::f16;
 use lockstep_core::{
-    Heads, KvFormat, Matrix,
+    Activation, Dtype, Heads, KvFormat, Map, Matrix,
     arithmetic::{
-        BLOCK, CHUNK, LOWEST, ROW_LANES, SEGMENTS, SPLITS, flush, reciprocal, round_operand, segment_blocks,
-        segment_chunks, splits_at,
+        BLOCK, CHUNK, HEAD_LANES, LOWEST, ROW_LANES, SEGMENTS, SPLITS, flush, reciprocal, round_operand,
+        segment_blocks, segment_chunks,
     },
     kv::hadamard,
     quant::{Operands, Quant},
 };
 
-use crate::math::{self, LANES, exp, fold_lanes, larger};
+use crate::math::{self, LANES, exp, lane_sum, larger};
 
 /// What the cache holds for one token of one layer: all heads' keys, and their values.
 pub struct KeyValue {
@@ -19,14 +19,7 @@ pub struct KeyValue {
     pub values: Vec<f32>,
 }
 
-/// Term `i` goes to lane `i % N`, and then the lanes are folded.
-pub fn lane_sum<const N: usize>(terms: impl IntoIterator<Item = f32>) -> f32 {
-    let mut lanes = [0.0; N];
-    terms.into_iter().enumerate().for_each(|(i, term)| lanes[i % N] += term);
-    fold_lanes(lanes, |a, b| a + b)
-}
-
-fn sum_in_order(terms: impl IntoIterator<Item = f32>) -> f32 {
+pub fn sum_in_order(terms: impl IntoIterator<Item = f32>) -> f32 {
     terms.into_iter().fold(0.0, |sum, term| sum + term)
 }
 
@@ -35,7 +28,26 @@ pub fn norm(row: &[f32], gain: &[f32], epsilon: f32) -> Vec<f32> {
     row.iter().zip(gain).map(|(x, gain)| flush(x * scale * gain)).collect()
 }
 
-pub fn linear(row: &[f32], matrix: &[f32]) -> Vec<f32> {
+pub fn head_norm(row: &[f32], gain: &[f32], width: usize, epsilon: f32) -> Vec<f32> {
+    let squares = |column: usize| lane_sum::<HEAD_LANES>(row[column / width * width..][..width].iter().map(|x| x * x));
+    let normed =
+        |column: usize, gain: &f32| flush(row[column] * math::norm_scale(squares(column), width, epsilon) * gain);
+    (0..row.len()).map(|column| gain.get(column).map_or(row[column], |gain| normed(column, gain))).collect()
+}
+
+/// A matrix's product with a row, with its bias.
+pub fn product(matrix: &Matrix, bias: Option<&[f32]>) -> impl Fn(&[f32]) -> Vec<f32> {
+    let numbers = if let Dtype::Quant(_) = matrix.dtype() { Vec::new() } else { matrix.to_f32() };
+    move |row| {
+        let sums = match matrix.dtype() {
+            Dtype::Quant(quant) => linear_quantised(row, matrix, quant),
+            _ => linear(row, &numbers),
+        };
+        sums.iter().enumerate().map(|(output, &sum)| flush(bias.map_or(sum, |bias| sum + bias[output]))).collect()
+    }
+}
+
+fn linear(row: &[f32], matrix: &[f32]) -> Vec<f32> {
     let depth = row.len();
     let product = |weights: &[f32]| {
         sum_in_order((0..SEGMENTS).map(|segment| {
@@ -48,7 +60,7 @@ pub fn linear(row: &[f32], matrix: &[f32]) -> Vec<f32> {
     matrix.chunks(depth).map(product).collect()
 }
 
-pub fn linear_quantised(row: &[f32], matrix: &Matrix, quant: Quant) -> Vec<f32> {
+fn linear_quantised(row: &[f32], matrix: &Matrix, quant: Quant) -> Vec<f32> {
     let (scheme, operands): (_, Vec<_>) = (quant.scheme(), row.as_chunks().0.iter().map(Operands::of).collect());
     let product = |output: usize| {
         let stored = matrix.row(output);
@@ -69,29 +81,41 @@ pub fn linear_quantised(row: &[f32], matrix: &Matrix, quant: Quant) -> Vec<f32> 
     (0..matrix.rows()).map(product).collect()
 }
 
-/// Ends a product.
-pub fn add_bias(sums: &[f32], bias: Option<&[f32]>) -> Vec<f32> {
-    sums.iter().enumerate().map(|(output, &sum)| flush(bias.map_or(sum, |bias| sum + bias[output]))).collect()
+pub fn combine(row: &[f32], routes: &[f32], addend: Option<&[f32]>) -> Vec<f32> {
+    let weights = &routes[routes.len() / 2..];
+    let width = row.len() / weights.len();
+    let sum =
+        |column: usize| sum_in_order(weights.iter().zip(row.chunks(width)).map(|(weight, part)| weight * part[column]));
+    (0..width).map(|column| flush(sum(column) + addend.map_or(0.0, |addend| addend[column]))).collect()
 }
 
-pub fn hadamard_map(row: &[f32]) -> Vec<f32> {
-    rotate_groups(row).into_iter().map(flush).collect()
+pub fn map(map: Map<&[f32]>, width: usize) -> Vec<f32> {
+    match map {
+        Map::Add(a, b) => a.iter().zip(b).map(|(a, b)| flush(a + b)).collect(),
+        Map::Gate(activation, row) => gate(activation, row),
+        Map::Gated { activation, gates: (gates, first), values: (values, start), shared } => {
+            let one = |i| math::gate(&activation.curve(), gates[first + if shared { 0 } else { i }], values[start + i]);
+            (0..width).map(one).collect()
+        }
+        Map::Join(a, b, parts) => {
+            a.chunks(a.len() / parts).zip(b.chunks(b.len() / parts)).flat_map(|(a, b)| [a, b].concat()).collect()
+        }
+        Map::Scale(row, factor) => row.iter().map(|x| flush(x * factor)).collect(),
+        Map::SoftCap(row, cap) => row.iter().map(|&x| math::soft_cap(x, cap)).collect(),
+        Map::Hadamard(row) => rotate_groups(row).into_iter().map(flush).collect(),
+    }
 }
 
 fn rotate_groups(row: &[f32]) -> Vec<f32> {
     row.as_chunks().0.iter().copied().flat_map(hadamard).collect()
 }
 
-pub fn add(a: &[f32], b: &[f32]) -> Vec<f32> {
-    a.iter().zip(b).map(|(a, b)| flush(a + b)).collect()
-}
-
-pub fn silu_gate(row: &[f32]) -> Vec<f32> {
+pub fn gate(activation: Activation, row: &[f32]) -> Vec<f32> {
     let (gates, values) = row.split_at(row.len() / 2);
-    gates.iter().zip(values).map(|(&gate, &value)| math::silu_gate(gate, value)).collect()
+    gates.iter().zip(values).map(|(&gate, &value)| math::gate(&activation.curve(), gate, value)).collect()
 }
 
-/// `angles` starts at the token's row of the rotary table. There are `gains` if the cache is quantised.
+/// `angles` is the token's row of the rotary table. If `heads` has no key heads, the entry is empty.
 pub fn rope(
     row: &[f32],
     heads: &Heads,
@@ -99,11 +123,14 @@ pub fn rope(
     format: KvFormat,
     gains: Option<&[f32]>,
 ) -> (Vec<f32>, KeyValue) {
-    let half = heads.key_width / 2;
+    let half = angles.len() / 2;
     let rotated = |column: usize| {
-        let (cosine, sine) = (angles[column % half], angles[half + column % half]);
-        let partner = if column % heads.key_width < half { -row[column + half] } else { row[column - half] };
-        (row[column] * cosine + partner * sine) * gains.map_or(1.0, |gains| gains[column])
+        let x = match column % heads.key_width {
+            low if low < half => row[column] * angles[low] - row[column + half] * angles[half + low],
+            high if high < 2 * half => row[column] * angles[high - half] + row[column - half] * angles[high],
+            _ => row[column],
+        };
+        x * gains.map_or(1.0, |gains| gains[column])
     };
     let half_precision = |&x: &f32| f16::from_f32(x.clamp(f16::MIN.to_f32(), f16::MAX.to_f32())).to_f32();
     let quantised = |group| {
@@ -111,7 +138,8 @@ pub fn rope(
         codes.map(|code| format.decode(code, scale))
     };
     let rotated: Vec<f32> = (0..heads.values_start()).map(rotated).collect();
-    let ((queries, keys), values) = (rotated.split_at(heads.keys_start()), &row[heads.values_start()..]);
+    let ((queries, keys), values) =
+        (rotated.split_at(heads.keys_start()), &row[heads.values_start()..heads.joined_width()]);
     let [keys, values] = [keys, values].map(|numbers| match format {
         KvFormat::F16 => numbers.iter().map(half_precision).collect(),
         _ => numbers.as_chunks().0.iter().flat_map(quantised).collect(),
@@ -119,21 +147,38 @@ pub fn rope(
     (if format == KvFormat::F16 { queries.to_vec() } else { rotate_groups(queries) }, KeyValue { keys, values })
 }
 
-/// `context` is every position up to and including the query's own.
-pub fn attention(queries: &[f32], heads: &Heads, scale: f32, context: &[&KeyValue]) -> Vec<f32> {
+/// `context` is each position that the query sees, with what the cache has there.
+pub fn attention(
+    queries: &[f32],
+    heads: &Heads,
+    scale: f32,
+    sinks: Option<&[f32]>,
+    context: &[(usize, &KeyValue)],
+) -> Vec<f32> {
     let attend = |(head, query): (usize, &[f32])| {
         let shared = head / heads.group();
-        let entries: Vec<(f32, &[f32])> = context
+        let entries: Vec<Entry<'_>> = context
             .iter()
-            .map(|entry| {
-                let terms = query.iter().zip(&entry.keys[shared * heads.key_width..]);
-                let score = sum_in_order(terms.map(|(q, k)| round_operand(flush(q * scale)) * k));
-                (score, &entry.values[shared * heads.value_width..][..heads.value_width])
+            .map(|&(position, entry)| {
+                let key = &entry.keys[shared * heads.key_width..][..heads.key_width];
+                let score = sum_in_order(query.iter().zip(key).map(|(q, k)| round_operand(flush(q * scale)) * k));
+                let value = match heads.latent {
+                    true => &key[heads.key_width - heads.value_width..],
+                    false => &entry.values[shared * heads.value_width..][..heads.value_width],
+                };
+                Entry { position, score, value }
             })
             .collect();
-        merge(&(0..splits_at(context.len() - 1)).map(|split| sum_split(&entries, split)).collect::<Vec<_>>())
+        let partials: Vec<_> = (0..SPLITS).filter_map(|split| sum_split(&entries, split)).collect();
+        merge(&partials, sinks.map(|sinks| sinks[head]))
     };
     queries.chunks(heads.key_width).enumerate().flat_map(attend).collect()
+}
+
+struct Entry<'a> {
+    position: usize,
+    score: f32,
+    value: &'a [f32],
 }
 
 struct Partial {
@@ -142,29 +187,31 @@ struct Partial {
     sums: Vec<f32>,
 }
 
-/// `entries` is each position's score and value.
-fn sum_split(entries: &[(f32, &[f32])], split: usize) -> Partial {
-    let mut partial = Partial { highest: LOWEST, total: 0.0, sums: vec![0.0; entries[0].1.len()] };
-    for block in entries.chunks(BLOCK).skip(split).step_by(SPLITS) {
-        let highest = block.iter().fold(partial.highest, |highest, &(score, _)| larger(highest, score));
+/// Nothing if the split has no block.
+fn sum_split(entries: &[Entry<'_>], split: usize) -> Option<Partial> {
+    let blocks = entries.chunk_by(|a, b| a.position / BLOCK == b.position / BLOCK);
+    let mut blocks = blocks.filter(|block| block[0].position / BLOCK % SPLITS == split).peekable();
+    let mut partial = Partial { highest: LOWEST, total: 0.0, sums: vec![0.0; blocks.peek()?[0].value.len()] };
+    for block in blocks {
+        let highest = block.iter().fold(partial.highest, |highest, entry| larger(highest, entry.score));
         let decay = exp(partial.highest - highest);
-        let weights: Vec<f32> = block.iter().map(|&(score, _)| round_operand(exp(score - highest))).collect();
+        let weights: Vec<f32> = block.iter().map(|entry| round_operand(exp(entry.score - highest))).collect();
+        let unseen = std::iter::repeat_n(0.0, block[0].position % BLOCK);
         partial.highest = highest;
-        partial.total = partial.total * decay + lane_sum::<LANES>(weights.iter().copied());
+        partial.total = partial.total * decay + lane_sum::<LANES>(unseen.chain(weights.iter().copied()));
         for (dimension, sum) in partial.sums.iter_mut().enumerate() {
-            *sum = block
-                .iter()
-                .zip(&weights)
-                .fold(flush(*sum * decay), |sum, ((_, value), weight)| sum + weight * value[dimension]);
+            let terms = block.iter().zip(&weights).map(|(entry, weight)| weight * entry.value[dimension]);
+            *sum = terms.fold(flush(*sum * decay), |sum, term| sum + term);
         }
     }
-    partial
+    Some(partial)
 }
 
-fn merge(partials: &[Partial]) -> Vec<f32> {
-    let highest = partials.iter().fold(LOWEST, |highest, partial| larger(highest, partial.highest));
+fn merge(partials: &[Partial], sink: Option<f32>) -> Vec<f32> {
+    let highest = partials.iter().fold(sink.unwrap_or(LOWEST), |highest, partial| larger(highest, partial.highest));
     let weight = |partial: &Partial| exp(partial.highest - highest);
-    let scale = reciprocal(sum_in_order(partials.iter().map(|partial| weight(partial) * partial.total)));
+    let totals = partials.iter().map(|partial| weight(partial) * partial.total);
+    let scale = reciprocal(sum_in_order(totals.chain(sink.map(|sink| exp(sink - highest)))));
     let sum = |dimension: usize| sum_in_order(partials.iter().map(|p| flush(weight(p) * p.sums[dimension])));
     (0..partials[0].sums.len()).map(|dimension| flush(sum(dimension) * scale)).collect()
 }

@@ -5,8 +5,7 @@ use lockstep_core::{
     arithmetic::{LOWEST, ROW_LANES, reciprocal},
 };
 
-use super::ops::lane_sum;
-use crate::math::{MASS_UNITS, exp, ln, mass_needed, pace, uniform};
+use crate::math::{MASS_UNITS, exp, lane_sum, ln, mass_needed, pace, uniform};
 
 pub fn draw(logits: &[f32], draw: &Draw) -> Outcome {
     if !logits.iter().all(|logit| logit.is_finite()) {

@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use super::{Node, Op, Value};
+use super::{Node, Value, Weight};
 use crate::{
     Dtype, Matrix,
     arithmetic::{TINY, flush, round_operand},
@@ -11,8 +11,7 @@ use crate::{
 };
 
 pub(super) fn condition(weights: Vec<Matrix>, nodes: &[Node<Value>]) -> Vec<Matrix> {
-    let is_multiplied =
-        |index| nodes.iter().any(|node| matches!(node.op, Op::Linear { matrix, .. } if matrix.index() == index));
+    let is_multiplied = |index| nodes.iter().any(|node| node.op.matrix() == Some(Weight(index as u32)));
     let one = |(index, matrix): (usize, Matrix)| match matrix.dtype() {
         Dtype::F32 if is_multiplied(index) => matrix.edited(|row| singles(row, |x| round_operand(flush(x)))),
         Dtype::F32 => matrix.edited(|row| singles(row, flush)),

@@ -14,7 +14,9 @@ impl Graph {
         let mut graph = self.clone();
         graph.nodes.truncate(last.index() + 1);
         graph.shapes.truncate(last.index() + 1);
-        graph.layers.truncate(graph.nodes.iter().filter(|node| matches!(node.op, Op::Rope { .. })).count());
+        let ops = || graph.nodes.iter().map(|node| node.op);
+        graph.layers.truncate(ops().filter(|op| matches!(op, Op::Rope { stores: true, .. })).count());
+        graph.states.truncate(ops().filter(|op| matches!(op, Op::Convolve { .. } | Op::Scan { .. })).count());
         graph
     }
 }

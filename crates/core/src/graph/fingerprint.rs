@@ -6,7 +6,7 @@ use std::{sync::OnceLock, thread};
 
 use blake3::{Hash, Hasher};
 
-use super::{Graph, Heads, Map, Op, Weight};
+use super::{Activation, Experts, Graph, Heads, Map, Op, Routing, ScanHeads, Value, Weight};
 use crate::{Matrix, arithmetic::VERSION};
 
 /// BLAKE3 is at full speed only on long runs of bytes.
@@ -26,35 +26,85 @@ impl Graph {
             (0..self.weights.len()).step_by(threads).for_each(|index| _ = digest(index));
         });
 
-        let weight = |weight: Weight| digest(weight.index()).to_string();
-        let bits = |x: f32| format!("{:08x}", x.to_bits());
         let mut hasher = Hasher::new();
         for node in &self.nodes {
-            let line = match node.op {
-                Op::Embed { table } => format!("embed {}", weight(table)),
-                Op::Select { .. } => "select".into(),
-                Op::Norm { gain, epsilon, .. } => format!("norm {} {}", weight(gain), bits(epsilon)),
-                Op::Linear { matrix, bias, .. } => {
-                    format!("linear {} {}", weight(matrix), bias.map(weight).unwrap_or_default())
-                }
-                Op::Map(Map::Add(..)) => "add".into(),
-                Op::Map(Map::SiluGate(_)) => "gate".into(),
-                Op::Map(Map::Join(..)) => "join".into(),
-                Op::Map(Map::Hadamard(_)) => "hadamard".into(),
-                Op::Rope { rotary, gains, .. } => {
-                    let rotary = &self.rotaries[rotary.index()];
-                    let numbers: String = rotary.frequencies.iter().chain([&rotary.scale]).map(|&x| bits(x)).collect();
-                    format!("rope {numbers} {} {}", self.kv_format.bits(), gains.map(weight).unwrap_or_default())
-                }
-                Op::Attention { layer, scale, .. } => {
-                    let Heads { queries, kv, key_width, value_width } = self.layers[layer.index()];
-                    format!("attention {queries} {kv} {key_width} {value_width} {}", bits(scale))
-                }
-            };
+            let line = self.describe(node.op, self.width(node.output), &|weight| digest(weight.index()).to_string());
             let inputs: String = node.op.inputs().iter().map(|input| format!(" {}", input.index())).collect();
             hasher.update(format!("{line} of{inputs}\n").as_bytes());
         }
         format!("exact{VERSION}_{}", &hasher.finalize().to_hex()[..32])
+    }
+
+    fn describe(&self, op: Op<Value>, width: usize, weight: &dyn Fn(Weight) -> String) -> String {
+        let optional = |given: Option<Weight>| given.map(weight).unwrap_or_default();
+        match op {
+            Op::Embed { table } => format!("embed {}", weight(table)),
+            Op::Select { .. } => "select".into(),
+            Op::Norm { gain, epsilon, .. } => format!("norm {} {}", weight(gain), bits(epsilon)),
+            Op::HeadNorm { gain, head_width, epsilon, .. } => {
+                format!("head norm {} {head_width} {}", weight(gain), bits(epsilon))
+            }
+            Op::Linear { matrix, bias, .. } => format!("linear {} {}", weight(matrix), optional(bias)),
+            Op::IndexedLinear { experts: Experts { matrix, count, bias, gate }, .. } => {
+                format!("experts {} {count} {} {}", weight(matrix), optional(bias), gate.map_or("", gate_name))
+            }
+            Op::Route {
+                routing: Routing { slots, sigmoid, normalised, groups, kept_groups }, bias, factors, ..
+            } => {
+                format!(
+                    "route {slots} {sigmoid} {normalised} {groups} {kept_groups} {} {}",
+                    weight(bias),
+                    weight(factors)
+                )
+            }
+            Op::Combine { .. } => "combine".into(),
+            Op::Map(Map::Add(..)) => "add".into(),
+            Op::Map(Map::Gate(activation, _)) => gate_name(activation).into(),
+            Op::Map(Map::Gated { activation, gates, values, shared }) => {
+                format!("{} {} {} {width} {shared}", gate_name(activation), gates.1, values.1)
+            }
+            Op::Map(Map::Join(.., 1)) => "join".into(),
+            Op::Map(Map::Join(.., parts)) => format!("join {parts}"),
+            Op::Map(Map::Scale(_, factor)) => format!("scale {}", bits(factor)),
+            Op::Map(Map::SoftCap(_, cap)) => format!("soft cap {}", bits(cap)),
+            Op::Map(Map::Hadamard(_)) => "hadamard".into(),
+            Op::Rope { rotary, layer, gains, stores, .. } => {
+                let rotary = &self.rotaries[rotary.index()];
+                let numbers: String = rotary.frequencies.iter().chain([&rotary.scale]).map(|&x| bits(x)).collect();
+                let shared = if stores { String::new() } else { format!(" layer {}", layer.0) };
+                format!("rope {numbers} {} {}{shared}", self.kv_format.bits(), optional(gains))
+            }
+            Op::Attention { layer, scale, sinks, .. } => {
+                let Heads { queries, kv, key_width, value_width, window, latent } = self.layers[layer.index()];
+                let options = [
+                    window.map(|tokens| format!(" window {tokens}")),
+                    latent.then(|| " latent".into()),
+                    sinks.map(|sinks| format!(" sinks {}", weight(sinks))),
+                ];
+                let options: String = options.into_iter().flatten().collect();
+                format!("attention {queries} {kv} {key_width} {value_width} {}{options}", bits(scale))
+            }
+            Op::Convolve { taps, .. } => format!("convolve {}", weight(taps)),
+            Op::Scan {
+                gates, heads: ScanHeads { keys, values, key_width, value_width, in_turn }, rates, bias, ..
+            } => {
+                let sizes = format!("{keys} {values} {key_width} {value_width} {in_turn}");
+                format!("scan {} {sizes} {} {}", gates.1, weight(rates), weight(bias))
+            }
+        }
+    }
+}
+
+fn bits(x: f32) -> String {
+    format!("{:08x}", x.to_bits())
+}
+
+fn gate_name(activation: Activation) -> &'static str {
+    match activation {
+        Activation::Silu => "gate",
+        Activation::Gelu => "gelu gate",
+        Activation::Sigmoid => "sigmoid gate",
+        Activation::Clamped => "clamped gate",
     }
 }
 
@@ -92,7 +142,7 @@ mod tests {
             let rotary = g.rotary(Rotary { frequencies: vec![pick(5, 0.5); 8], scale: pick(6, 1.0) });
             let x = g.embed(table);
             let normed = g.norm(x, gain, pick(7, 1e-5)).unwrap();
-            let heads = Heads { queries: 1, kv: 1, key_width: 16, value_width: 16 };
+            let heads = Heads::new(1, 1, 16, 16);
             g.attention(if changed == 8 { x } else { normed }, heads, rotary, pick(9, 0.25)).unwrap();
             g
         };

@@ -7,7 +7,7 @@ use super::{Epilogue, Map, Node, Op, Value};
 pub enum Fusion {
     /// A product followed by [`Map::Add`].
     LinearAdd,
-    /// A product followed by [`Map::SiluGate`].
+    /// A product followed by [`Map::Gate`].
     LinearGate,
 }
 
@@ -21,7 +21,9 @@ impl Fusion {
             (Fusion::LinearAdd, Op::Map(Map::Add(other, sum) | Map::Add(sum, other))) if sum == product => {
                 Some(Epilogue::Add(other))
             }
-            (Fusion::LinearGate, Op::Map(Map::SiluGate(input))) if input == product => Some(Epilogue::SiluGate),
+            (Fusion::LinearGate, Op::Map(Map::Gate(activation, input))) if input == product => {
+                Some(Epilogue::Gate(activation))
+            }
             _ => None,
         }
     }

@@ -3,23 +3,31 @@
 //! Shapes are checked here, once, as a graph is built. Lowering then narrows the tail to the rows that need logits,
 //! fuses, and plans scratch, so a backend only maps each node to kernels.
 
+mod attention;
 mod balance;
 mod condition;
 mod cut;
+mod experts;
 mod fingerprint;
 mod fuse;
+mod map;
 mod narrow;
 mod op;
 mod program;
+mod recurrent;
 mod scratch;
 #[cfg(test)]
 mod tests;
 
+pub use attention::{Heads, Scoring};
+pub use experts::{Experts, Routing};
 pub use fuse::Fusion;
-pub use op::{CacheLayer, Epilogue, Heads, Map, Op, RotaryId, Weight};
+pub use map::{Activation, Curve, Map};
+pub use op::{CacheLayer, Epilogue, Op, RotaryId, StateLayer, Weight};
 pub use program::{Buffer, Node, Program, Rows, Shape};
+pub use recurrent::{MAX_TAPS, ScanHeads};
 
-use crate::{KvFormat, Matrix, Rotary, ids::index_type, kv::GROUP};
+use crate::{KvFormat, Matrix, Pools, Rotary, ids::index_type, kv::GROUP, scheduler::Retention};
 
 index_type! {
     /// The result of an op in a graph: one row for each token.
@@ -42,6 +50,12 @@ pub enum GraphError {
     Unquantisable(usize),
 }
 
+impl GraphError {
+    fn shapes(op: &'static str, fault: String) -> Self {
+        GraphError::Shapes { op, fault }
+    }
+}
+
 /// A model under construction. The last value made is its logits.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
@@ -50,6 +64,8 @@ pub struct Graph {
     weights: Vec<Matrix>,
     rotaries: Vec<Rotary>,
     layers: Vec<Heads>,
+    /// The numbers in each [`StateLayer`].
+    states: Vec<usize>,
     kv_format: KvFormat,
 }
 
@@ -82,6 +98,20 @@ impl Graph {
         Ok(self.push(Op::Norm { input, gain, epsilon }, self.width(input)))
     }
 
+    /// See [`Op::HeadNorm`].
+    pub fn head_norm(
+        &mut self,
+        input: Value,
+        gain: Weight,
+        head_width: usize,
+        epsilon: f32,
+    ) -> Result<Value, GraphError> {
+        let columns = self.weights[gain.index()].rows().next_multiple_of(head_width.max(1));
+        self.check_vector("head norm", gain, columns.max(1))?;
+        self.check_reach("head norm", input, columns)?;
+        Ok(self.push(Op::HeadNorm { input, gain, head_width, epsilon }, self.width(input)))
+    }
+
     /// See [`Op::Linear`].
     pub fn linear(&mut self, input: Value, matrix: Weight, bias: Option<Weight>) -> Result<Value, GraphError> {
         let (outputs, depth) = (self.weights[matrix.index()].rows(), self.weights[matrix.index()].columns());
@@ -90,62 +120,24 @@ impl Graph {
         Ok(self.push(Op::Linear { input, matrix, bias, epilogue: Epilogue::None }, outputs))
     }
 
-    /// See [`Map::Add`].
-    pub fn add(&mut self, a: Value, b: Value) -> Result<Value, GraphError> {
-        self.check_width("add", b, self.width(a))?;
-        Ok(self.push(Op::Map(Map::Add(a, b)), self.width(a)))
-    }
-
-    /// See [`Map::SiluGate`].
-    pub fn silu_gate(&mut self, input: Value) -> Result<Value, GraphError> {
-        let half = self.width(input) / 2;
-        self.check_width("gate", input, 2 * half)?;
-        Ok(self.push(Op::Map(Map::SiluGate(input)), half))
-    }
-
-    /// See [`Map::Join`].
-    pub fn join(&mut self, a: Value, b: Value) -> Value {
-        self.push(Op::Map(Map::Join(a, b)), self.width(a) + self.width(b))
-    }
-
-    /// [`Op::Rope`] and then [`Op::Attention`], over a new layer of the cache.
-    pub fn attention(&mut self, qkv: Value, heads: Heads, rotary: RotaryId, scale: f32) -> Result<Value, GraphError> {
-        let fail = |fault| Err(GraphError::Shapes { op: "attention", fault });
-        let Heads { queries, kv, key_width, value_width } = heads;
-        if queries == 0 || !queries.is_multiple_of(kv) {
-            return fail(format!("{queries} query heads cannot be shared evenly among {kv} key-value heads"));
-        }
-        if let Some(width) = [key_width, value_width].into_iter().find(|w| !(1..=Heads::MAX_WIDTH).contains(w)) {
-            return fail(format!("heads are {width} wide, and the limit is {}", Heads::MAX_WIDTH));
-        }
-        if self.rotaries[rotary.index()].width() != key_width {
-            return fail(format!("heads of width {key_width} do not divide into the rotary table's pairs"));
-        }
-        self.check_width("attention", qkv, heads.joined_width())?;
-        let is_quantised = self.kv_format != KvFormat::F16;
-        if let Some(width) = [key_width, value_width].into_iter().find(|w| is_quantised && !w.is_multiple_of(GROUP)) {
-            return Err(GraphError::Unquantisable(width));
-        }
-        let gains = is_quantised.then(|| self.weight(balance::gains(self, qkv, &heads)));
-        let layer = CacheLayer(self.layers.len() as u32);
-        self.layers.push(heads);
-        let rotated = self.push(Op::Rope { input: qkv, rotary, layer, gains }, queries * key_width);
-        let mixed = self.push(Op::Attention { queries: rotated, layer, scale }, queries * value_width);
-        Ok(if is_quantised { self.push(Op::Map(Map::Hadamard(mixed)), self.width(mixed)) } else { mixed })
+    /// The rule for each pool that it needs.
+    pub fn retentions(&self) -> Pools<Option<Retention>> {
+        program::retentions(&self.layers, &self.states)
     }
 
     /// Turns the graph into a program for a device that has kernels for `fusions`.
     pub fn lower(mut self, fusions: &[Fusion]) -> Result<Program, GraphError> {
-        let Some(&Node { op: Op::Embed { table }, .. }) = self.nodes.first() else {
-            return Err(GraphError::Shapes { op: "embed", fault: "a graph must begin by embedding its tokens".into() });
-        };
-        let vocabulary = self.weights[table.index()].rows();
+        let tables = self.nodes.iter().filter_map(|node| match node.op {
+            Op::Embed { table } => Some(self.weights[table.index()].rows()),
+            _ => None,
+        });
+        let vocabulary = tables.min().ok_or(GraphError::shapes("embed", "a graph must embed its tokens".into()))?;
         self.weights = condition::condition(self.weights, &self.nodes);
         narrow::narrow(&mut self);
         fuse::fuse(&mut self.nodes, fusions);
         let (nodes, buffers) = scratch::plan(&self.nodes, &self.shapes);
-        let Graph { weights, rotaries, layers, kv_format, .. } = self;
-        Ok(Program { nodes, buffers, weights, rotaries, layers, kv_format, vocabulary })
+        let Graph { weights, rotaries, layers, states, kv_format, .. } = self;
+        Ok(Program { nodes, buffers, weights, rotaries, layers, states, kv_format, vocabulary })
     }
 
     /// Numbers in each row of `value`.
@@ -167,14 +159,19 @@ impl Graph {
     fn check_width(&self, op: &'static str, value: Value, expected: usize) -> Result<(), GraphError> {
         match self.width(value) {
             width if width == expected => Ok(()),
-            width => Err(GraphError::Shapes { op, fault: format!("an input is {width} wide, not {expected}") }),
+            width => Err(GraphError::shapes(op, format!("an input is {width} wide, not {expected}"))),
         }
+    }
+
+    /// For an op that reads only the first `columns`.
+    fn check_reach(&self, op: &'static str, value: Value, columns: usize) -> Result<(), GraphError> {
+        self.check_width(op, value, self.width(value).max(columns))
     }
 
     fn check_vector(&self, op: &'static str, weight: Weight, length: usize) -> Result<(), GraphError> {
         match [self.weights[weight.index()].rows(), self.weights[weight.index()].columns()] {
             shape if shape == [length, 1] => Ok(()),
-            shape => Err(GraphError::Shapes { op, fault: format!("a weight has shape {shape:?}, not [{length}, 1]") }),
+            shape => Err(GraphError::shapes(op, format!("a weight has shape {shape:?}, not [{length}, 1]"))),
         }
     }
 }

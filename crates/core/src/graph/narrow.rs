@@ -1,6 +1,6 @@
 //! Drops the rows that nobody reads.
 //!
-//! After the last attention, every op works on each row alone, and most rows of a prefill have no draw. So the rest
+//! After the last attention or scan, every op works on each row alone, and most rows of a prefill have no draw. So the rest
 //! of the last layer and the output head run on the drawn rows only.
 
 use super::{Graph, Node, Op, Rows, Shape, Value};

@@ -1,6 +1,7 @@
 //! The ops that models are made of. Each reads whole values and writes one new one; all values are f32.
 
-use crate::ids::index_type;
+use super::{Activation, Experts, Map, Routing, ScanHeads};
+use crate::{RowOrder, ids::index_type};
 
 index_type! {
     /// A matrix or vector among a graph's weights.
@@ -10,6 +11,11 @@ index_type! {
 index_type! {
     /// One attention layer's share of every KV page.
     CacheLayer
+}
+
+index_type! {
+    /// One convolution's or scan's share of every recurrent page.
+    StateLayer
 }
 
 index_type! {
@@ -39,6 +45,17 @@ pub enum Op<V> {
         /// Added to the mean square.
         epsilon: f32,
     },
+    /// The same for each of the first few heads of a row. The other columns are copied.
+    HeadNorm {
+        /// The rows.
+        input: V,
+        /// One entry for each column of those heads.
+        gain: Weight,
+        /// Numbers in a head.
+        head_width: usize,
+        /// Added to the mean square.
+        epsilon: f32,
+    },
     /// Each row times the transpose of `matrix`, plus `bias`, then the epilogue.
     Linear {
         /// As wide as the matrix.
@@ -50,6 +67,37 @@ pub enum Op<V> {
         /// A [`Map`] that fusion folded in.
         epilogue: Epilogue<V>,
     },
+    /// Each slot of each row times the transpose of its own expert's matrix. Only the experts in use are read.
+    IndexedLinear {
+        /// One part for each slot, or one that serves them all.
+        input: V,
+        /// The output of [`Op::Route`]. With none, slot `i` takes expert `i`.
+        routes: Option<V>,
+        /// The weights.
+        experts: Experts,
+        /// In each row.
+        slots: usize,
+    },
+    /// The expert of each slot, as a float, and then the weight of each.
+    Route {
+        /// One for each expert.
+        logits: V,
+        /// The rule.
+        routing: Routing,
+        /// Added to each expert's key.
+        bias: Weight,
+        /// Multiplies each expert's weight.
+        factors: Weight,
+    },
+    /// The weighted sum of a row's slots, plus the addend.
+    Combine {
+        /// One part for each slot.
+        input: V,
+        /// The output of [`Op::Route`].
+        routes: V,
+        /// As wide as one part.
+        addend: Option<V>,
+    },
     /// An expression over a few numbers of a row.
     Map(Map<V>),
     /// Rotates queries and keys by their position, writes keys and values to the cache, and yields the queries.
@@ -58,12 +106,14 @@ pub enum Op<V> {
     Rope {
         /// All query heads, then all key heads, then all value heads.
         input: V,
-        /// The rotation.
+        /// The rotation, of the first dimensions of each head.
         rotary: RotaryId,
         /// Where keys and values go.
         layer: CacheLayer,
         /// For a quantised cache, a power of two to multiply by for each column of the queries and keys. See `balance.rs`.
         gains: Option<Weight>,
+        /// If not, there are only queries, and an earlier op has filled the cache.
+        stores: bool,
     },
     /// Causal attention of each token over its own sequence's pages.
     Attention {
@@ -73,20 +123,33 @@ pub enum Op<V> {
         layer: CacheLayer,
         /// Multiplies each score.
         scale: f32,
+        /// See [`Scoring::sinks`](super::Scoring::sinks).
+        sinks: Option<Weight>,
     },
-}
-
-/// An expression over a few numbers of a row.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Map<V> {
-    /// The sum of two values.
-    Add(V, V),
-    /// `silu(a) * b`, where `a` and `b` are the halves of a row.
-    SiluGate(V),
-    /// The columns of one value, and then those of another.
-    Join(V, V),
-    /// [`hadamard`](crate::kv::hadamard) of each group of columns.
-    Hadamard(V),
+    /// The SiLU of a causal convolution along each channel.
+    Convolve {
+        /// Begins with the channels.
+        input: V,
+        /// A row for each channel, with the oldest token's tap first.
+        taps: Weight,
+        /// The inputs of the tokens before.
+        state: StateLayer,
+    },
+    /// The gated delta rule: each head's state decays, learns to map the key to the value, and is asked the query.
+    Scan {
+        /// All query heads, then all key heads, then all value heads.
+        input: V,
+        /// From this column on, the logit of how strongly each value head learns, and then what sets its decay.
+        gates: (V, usize),
+        /// Their sizes.
+        heads: ScanHeads,
+        /// For each value head. A decay is `exp(rate * softplus(gate + bias))`, so these are negative.
+        rates: Weight,
+        /// For each value head.
+        bias: Weight,
+        /// All heads' states.
+        state: StateLayer,
+    },
 }
 
 /// What a matrix product does with its sums before it stores them.
@@ -96,46 +159,8 @@ pub enum Epilogue<V> {
     None,
     /// [`Map::Add`] with this value.
     Add(V),
-    /// [`Map::SiluGate`].
-    SiluGate,
-}
-
-/// The heads of one attention layer. Each key and value head serves `queries / kv` consecutive query heads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Heads {
-    /// Query heads.
-    pub queries: usize,
-    /// Key heads, and as many value heads.
-    pub kv: usize,
-    /// Numbers in a query or key head.
-    pub key_width: usize,
-    /// Numbers in a value head.
-    pub value_width: usize,
-}
-
-impl Heads {
-    /// The widest head that kernels are written for.
-    pub const MAX_WIDTH: usize = 256;
-
-    /// Query heads for each key head.
-    pub fn group(&self) -> usize {
-        self.queries / self.kv
-    }
-
-    /// The column of [`Op::Rope`]'s input where keys begin.
-    pub fn keys_start(&self) -> usize {
-        self.queries * self.key_width
-    }
-
-    /// The column of [`Op::Rope`]'s input where values begin.
-    pub fn values_start(&self) -> usize {
-        (self.queries + self.kv) * self.key_width
-    }
-
-    /// The width of [`Op::Rope`]'s input.
-    pub fn joined_width(&self) -> usize {
-        self.values_start() + self.kv * self.value_width
-    }
+    /// [`Map::Gate`].
+    Gate(Activation),
 }
 
 impl<V: Copy> Op<V> {
@@ -145,10 +170,16 @@ impl<V: Copy> Op<V> {
             Op::Embed { .. } => "embed",
             Op::Select { .. } => "select",
             Op::Norm { .. } => "norm",
+            Op::HeadNorm { .. } => "head norm",
             Op::Linear { .. } => "linear",
+            Op::IndexedLinear { .. } => "indexed linear",
+            Op::Route { .. } => "route",
+            Op::Combine { .. } => "combine",
             Op::Map(_) => "map",
             Op::Rope { .. } => "rope",
             Op::Attention { .. } => "attention",
+            Op::Convolve { .. } => "convolve",
+            Op::Scan { .. } => "scan",
         }
     }
 
@@ -159,9 +190,20 @@ impl<V: Copy> Op<V> {
         inputs
     }
 
+    /// The matrix that it multiplies by, if it is a product.
+    pub fn matrix(&self) -> Option<Weight> {
+        match *self {
+            Op::Linear { matrix, .. } | Op::IndexedLinear { experts: Experts { matrix, .. }, .. } => Some(matrix),
+            _ => None,
+        }
+    }
+
     /// Whether the op must see every token, because it looks at ids, positions or the cache.
-    pub(super) fn needs_all_tokens(&self) -> bool {
-        matches!(self, Op::Embed { .. } | Op::Rope { .. } | Op::Attention { .. })
+    pub fn needs_all_tokens(&self) -> bool {
+        matches!(
+            self,
+            Op::Embed { .. } | Op::Rope { .. } | Op::Attention { .. } | Op::Convolve { .. } | Op::Scan { .. }
+        )
     }
 
     /// The same op, reading other values.
@@ -175,16 +217,45 @@ impl<V: Copy> Op<V> {
                 let epilogue = match epilogue {
                     Epilogue::None => Epilogue::None,
                     Epilogue::Add(other) => Epilogue::Add(f(other)),
-                    Epilogue::SiluGate => Epilogue::SiluGate,
+                    Epilogue::Gate(activation) => Epilogue::Gate(activation),
                 };
                 Op::Linear { input, matrix, bias, epilogue }
             }
-            Op::Map(Map::Add(a, b)) => Op::Map(Map::Add(f(a), f(b))),
-            Op::Map(Map::SiluGate(input)) => Op::Map(Map::SiluGate(f(input))),
-            Op::Map(Map::Join(a, b)) => Op::Map(Map::Join(f(a), f(b))),
-            Op::Map(Map::Hadamard(input)) => Op::Map(Map::Hadamard(f(input))),
-            Op::Rope { input, rotary, layer, gains } => Op::Rope { input: f(input), rotary, layer, gains },
-            Op::Attention { queries, layer, scale } => Op::Attention { queries: f(queries), layer, scale },
+            Op::HeadNorm { input, gain, head_width, epsilon } => {
+                Op::HeadNorm { input: f(input), gain, head_width, epsilon }
+            }
+            Op::IndexedLinear { input, routes, experts, slots } => {
+                Op::IndexedLinear { input: f(input), routes: routes.map(f), experts, slots }
+            }
+            Op::Route { logits, routing, bias, factors } => Op::Route { logits: f(logits), routing, bias, factors },
+            Op::Combine { input, routes, addend } => {
+                Op::Combine { input: f(input), routes: f(routes), addend: addend.map(f) }
+            }
+            Op::Map(map) => Op::Map(map.map_inputs(f)),
+            Op::Rope { input, rotary, layer, gains, stores } => {
+                Op::Rope { input: f(input), rotary, layer, gains, stores }
+            }
+            Op::Attention { queries, layer, scale, sinks } => {
+                Op::Attention { queries: f(queries), layer, scale, sinks }
+            }
+            Op::Convolve { input, taps, state } => Op::Convolve { input: f(input), taps, state },
+            Op::Scan { input, gates, heads, rates, bias, state } => {
+                Op::Scan { input: f(input), gates: (f(gates.0), gates.1), heads, rates, bias, state }
+            }
         }
+    }
+}
+
+impl Experts {
+    /// What a product with them does with its sums.
+    pub fn epilogue<V>(&self) -> Epilogue<V> {
+        self.gate.map_or(Epilogue::None, Epilogue::Gate)
+    }
+}
+
+impl<V> Epilogue<V> {
+    /// A gated product wants each `run` of gates followed by the values that they gate.
+    pub fn row_order(&self, run: usize) -> RowOrder {
+        if matches!(self, Epilogue::Gate(_)) { RowOrder::Paired(run) } else { RowOrder::Stored }
     }
 }

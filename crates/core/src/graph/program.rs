@@ -2,8 +2,8 @@
 
 use std::ops::Index;
 
-use super::{CacheLayer, Heads, Op, RotaryId, Weight};
-use crate::{KvFormat, Limits, Matrix, PAGE_TOKENS, Rotary, ids::index_type};
+use super::{CacheLayer, Heads, Op, RotaryId, StateLayer, Weight};
+use crate::{KvFormat, Limits, Matrix, Pools, Rotary, StateKind, ids::index_type, scheduler::Retention};
 
 index_type! {
     /// A scratch buffer of a program.
@@ -47,7 +47,7 @@ pub struct Node<V = Buffer> {
     pub output: V,
 }
 
-/// Nodes to run in order, with everything that they name. Index it by buffer, weight, rotary table or cache layer.
+/// Nodes to run in order, with everything that they name. Index it by buffer, weight, rotary table or layer.
 #[derive(Clone, Debug)]
 pub struct Program {
     pub(super) nodes: Vec<Node>,
@@ -55,6 +55,7 @@ pub struct Program {
     pub(super) weights: Vec<Matrix>,
     pub(super) rotaries: Vec<Rotary>,
     pub(super) layers: Vec<Heads>,
+    pub(super) states: Vec<usize>,
     pub(super) kv_format: KvFormat,
     pub(super) vocabulary: usize,
 }
@@ -80,6 +81,16 @@ impl Program {
         &self.layers
     }
 
+    /// The numbers in each recurrent layer's state.
+    pub fn states(&self) -> &[usize] {
+        &self.states
+    }
+
+    /// The rule for each pool that it needs.
+    pub fn retentions(&self) -> Pools<Option<Retention>> {
+        retentions(&self.layers, &self.states)
+    }
+
     /// How every cache layer keeps its numbers.
     pub fn kv_format(&self) -> KvFormat {
         self.kv_format
@@ -100,20 +111,26 @@ impl Program {
         self.weights.iter().map(Matrix::size).sum()
     }
 
-    /// The keys and values in one page, over all layers.
-    pub fn page_numbers(&self) -> usize {
-        self.layers.iter().map(|heads| PAGE_TOKENS * heads.kv * (heads.key_width + heads.value_width)).sum()
-    }
-
-    /// Their size, with no padding.
-    pub fn page_bytes(&self) -> u64 {
-        self.kv_format.bytes(self.page_numbers()) as u64
+    /// The size of a page of each pool, on a device where one attention layer's share takes `layer_bytes`.
+    pub fn page_bytes(&self, layer_bytes: impl Fn(&Heads) -> u64) -> Pools<u64> {
+        Pools::from_fn(|kind| match kind {
+            StateKind::Recurrent => (self.states.iter().sum::<usize>() * size_of::<f32>()) as u64,
+            _ => self.layers.iter().filter(|heads| heads.kind() == kind).map(&layer_bytes).sum(),
+        })
     }
 
     /// The size of all buffers under `limits`.
     pub fn scratch_bytes(&self, limits: &Limits) -> u64 {
         self.buffers.iter().map(|shape| 4 * shape.width as u64 * shape.rows.limit(limits) as u64).sum()
     }
+}
+
+/// A model with no state at all still has a pool, of empty pages, for the scheduler to count with.
+pub(super) fn retentions(layers: &[Heads], states: &[usize]) -> Pools<Option<Retention>> {
+    let window = layers.iter().find_map(|heads| heads.window).map(Retention::Window);
+    let recurrent = (!states.is_empty()).then_some(Retention::Checkpoint);
+    let is_full = layers.iter().any(|heads| heads.window.is_none()) || window.or(recurrent).is_none();
+    Pools([is_full.then_some(Retention::All), window, recurrent])
 }
 
 macro_rules! index_program {
@@ -127,4 +144,5 @@ macro_rules! index_program {
         }
     )*};
 }
-index_program!(Buffer => buffers: Shape, Weight => weights: Matrix, RotaryId => rotaries: Rotary, CacheLayer => layers: Heads);
+index_program!(Buffer => buffers: Shape, Weight => weights: Matrix, RotaryId => rotaries: Rotary);
+index_program!(CacheLayer => layers: Heads, StateLayer => states: usize);

@@ -7,7 +7,7 @@ fn zeros(graph: &mut Graph, rows: usize, columns: usize) -> Weight {
 
 fn transformer(layers: usize) -> Result<Graph, GraphError> {
     let mut g = Graph::default();
-    let heads = Heads { queries: 2, kv: 1, key_width: 4, value_width: 4 };
+    let heads = Heads::new(2, 1, 4, 4);
     let rotary = g.rotary(Rotary { frequencies: vec![1.0, 0.1], scale: 1.0 });
     let [table, gain, qkv, out, up, down] =
         [(30, 8), (8, 1), (16, 8), (8, 8), (24, 8), (8, 12)].map(|(rows, columns)| zeros(&mut g, rows, columns));
@@ -20,7 +20,7 @@ fn transformer(layers: usize) -> Result<Graph, GraphError> {
         x = g.add(x, h)?;
         let h = g.norm(x, gain, 1e-5)?;
         let h = g.linear(h, up, None)?;
-        let h = g.silu_gate(h)?;
+        let h = g.gate(h, Activation::Silu)?;
         let h = g.linear(h, down, None)?;
         x = g.add(h, x)?;
     }

@@ -71,9 +71,9 @@ pub struct Load {
     pub running: usize,
     /// Sequences that hold none.
     pub waiting: usize,
-    /// Pages held.
+    /// Pages held. With several pools it is the fullest one's share, as pages of the first.
     pub pages_in_use: usize,
-    /// Pages that nobody holds, and that keep a prefix.
+    /// Pages that nobody holds, and that keep a prefix. They are counted likewise.
     pub pages_idle: usize,
     /// Times that a sequence has given up its pages to an older one.
     pub preemptions: u64,
@@ -119,7 +119,8 @@ impl Scheduler {
         let id = SequenceId(self.next_id);
         self.next_id += choices as u64;
         let root = if self.settings.prefix_caching { Key::shared(&job.salt) } else { Key::private(id) };
-        let first = Sequence::new(id, job, self.settings.context, self.cache.holding(root));
+        let holding = self.cache.holding(root, job.prompt.len());
+        let first = Sequence::new(id, job, self.settings.context, holding);
         let forks: Vec<_> = (1..choices as u64).map(|choice| first.fork(choice)).collect();
         let queue = |sequence: Sequence| {
             let id = sequence.id;

@@ -14,6 +14,10 @@ use super::{
 };
 use crate::{Choice, Draw, Drawn, Mask, Outcome, PAGE_TOKENS, Position, SequenceId, Span, Step, TokenId};
 
+/// A snapshot is at least this far from a prompt's end. Chat templates close a prompt with a few tokens, such as an
+/// opening of thought, that they leave out of the next turn's.
+const SNAPSHOT_MARGIN: usize = 8;
+
 #[derive(Clone, Debug)]
 pub(super) struct Sequence {
     pub id: SequenceId,
@@ -131,7 +135,9 @@ impl Sequence {
     pub fn reach(&self, tokens: usize, draws: usize, checkpoints: bool) -> usize {
         let boundary = |position: usize| Some(position / PAGE_TOKENS * PAGE_TOKENS).filter(|&at| at > self.planned);
         let end = self.goal().min(self.planned + tokens).min(self.next_draw + draws);
-        let end = boundary(self.prompt_length - 1).filter(|_| checkpoints).map_or(end, |snapshot| snapshot.min(end));
+        let end = boundary(self.prompt_length.saturating_sub(SNAPSHOT_MARGIN))
+            .filter(|_| checkpoints)
+            .map_or(end, |snapshot| snapshot.min(end));
         boundary(end).filter(|_| end < self.goal()).unwrap_or(end)
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Group, Policy, Retention};
-use crate::Limits;
+use crate::{Limits, Pools};
 
 /// None of these changes any reply.
 #[derive(Clone, Debug)]
@@ -31,13 +31,21 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// For a model whose only state is keys and values: first in, first out, with the cache and overlap on.
-    pub fn new(Limits { step_tokens, step_draws, context, pages }: Limits, max_running: usize) -> Self {
+    /// For a model whose layers all see the whole context: first in, first out, with the cache and overlap on.
+    pub fn new(limits: Limits, max_running: usize) -> Self {
+        Settings::with_pools(limits, Pools([Some(Retention::All), None, None]), max_running)
+    }
+
+    /// The same for any model. `limits` has pages in the pools that have a rule, and in no others.
+    pub fn with_pools(limits: Limits, retentions: Pools<Option<Retention>>, max_running: usize) -> Self {
+        let Limits { step_tokens, step_draws, context, pages } = limits;
+        let group =
+            |(retention, pages): (Option<_>, _)| Some(Group { retention: retention?, pages, idle_pages: pages });
         Settings {
             step_tokens,
             step_draws,
             context,
-            groups: vec![Group { retention: Retention::All, pages, idle_pages: pages }],
+            groups: retentions.0.into_iter().zip(pages.0).filter_map(group).collect(),
             max_running,
             policy: Policy::Fifo,
             admission_window: Duration::ZERO,

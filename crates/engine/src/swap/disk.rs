@@ -1,4 +1,4 @@
-//! The disk tier: one file of equal slots.
+//! The disk tier: one file of equal slots, of which a page takes one or more.
 //!
 //! The file has no name, so no other user can open it and the system removes it however the process ends. The index
 //! and the checksums stay in memory, where damage to the file cannot reach them.
@@ -24,8 +24,9 @@ pub(super) struct Disk<K, F = File> {
     entries: LruCache<K, Entry>,
 }
 
+#[derive(Clone)]
 struct Entry {
-    slot: u64,
+    slots: Vec<u64>,
     length: usize,
     checksum: blake3::Hash,
 }
@@ -49,7 +50,7 @@ pub(super) fn private_file(folder: &Path) -> io::Result<File> {
 }
 
 impl<K: Copy + Eq + Hash, F: Read + Write + Seek> Disk<K, F> {
-    /// The file never grows past `bytes`, and no page is longer than `slot_bytes`.
+    /// The file never grows past `bytes`.
     pub fn new(file: F, bytes: u64, slot_bytes: u64) -> Self {
         let (slots, entries) = (bytes / slot_bytes, LruCache::unbounded());
         Disk { errors: 0, file, slot_bytes, slots, fresh: 0, free: Vec::new(), entries }
@@ -57,15 +58,16 @@ impl<K: Copy + Eq + Hash, F: Read + Write + Seek> Disk<K, F> {
 
     /// If the file cannot grow, by its own limit or because the disk is full, the page replaces the oldest.
     pub fn keep(&mut self, key: K, contents: &[u8], dropped: &mut Vec<K>) {
-        let unused = self.free.last().copied().unwrap_or(self.fresh);
-        let slot = if unused < self.slots && self.write(unused, contents) {
-            self.fresh += u64::from(self.free.pop().is_none());
-            Some(unused)
-        } else {
-            self.replace_oldest(contents, dropped)
-        };
-        let Some(slot) = slot else { return dropped.push(key) };
-        self.entries.put(key, Entry { slot, length: contents.len(), checksum: blake3::hash(contents) });
+        let mut slots = Vec::new();
+        for part in contents.chunks(self.slot_bytes as usize) {
+            let Some(slot) = self.place(part).or_else(|| self.drop_oldest(dropped).and_then(|()| self.place(part)))
+            else {
+                self.free.extend(slots);
+                return dropped.push(key);
+            };
+            slots.push(slot);
+        }
+        self.entries.put(key, Entry { slots, length: contents.len(), checksum: blake3::hash(contents) });
     }
 
     pub fn refresh(&mut self, key: &K) {
@@ -74,9 +76,10 @@ impl<K: Copy + Eq + Hash, F: Read + Write + Seek> Disk<K, F> {
 
     /// Exactly what was kept, or nothing.
     pub fn fetch(&mut self, key: &K) -> Option<Vec<u8>> {
-        let &Entry { slot, length, checksum } = self.entries.get(key)?;
+        let Entry { slots, length, checksum } = self.entries.get(key)?.clone();
         let mut contents = vec![0; length];
-        let read = self.seek(slot).and_then(|file| file.read_exact(&mut contents));
+        let mut parts = slots.into_iter().zip(contents.chunks_mut(self.slot_bytes as usize));
+        let read = parts.try_for_each(|(slot, part)| self.seek(slot)?.read_exact(part));
         if read.is_ok() && blake3::hash(&contents) == checksum {
             return Some(contents);
         }
@@ -86,17 +89,23 @@ impl<K: Copy + Eq + Hash, F: Read + Write + Seek> Disk<K, F> {
     }
 
     pub fn forget(&mut self, key: &K) {
-        self.free.extend(self.entries.pop(key).map(|entry| entry.slot));
+        self.free.extend(self.entries.pop(key).into_iter().flat_map(|entry| entry.slots));
     }
 
-    fn replace_oldest(&mut self, contents: &[u8], dropped: &mut Vec<K>) -> Option<u64> {
-        let (oldest, Entry { slot, .. }) = self.entries.pop_lru()?;
+    /// Writes to a slot that is not in use.
+    fn place(&mut self, part: &[u8]) -> Option<u64> {
+        let unused = self.free.last().copied().unwrap_or(self.fresh);
+        (unused < self.slots && self.write(unused, part)).then(|| {
+            self.fresh += u64::from(self.free.pop().is_none());
+            unused
+        })
+    }
+
+    fn drop_oldest(&mut self, dropped: &mut Vec<K>) -> Option<()> {
+        let (oldest, entry) = self.entries.pop_lru()?;
         dropped.push(oldest);
-        if self.write(slot, contents) {
-            return Some(slot);
-        }
-        self.free.push(slot);
-        None
+        self.free.extend(entry.slots);
+        Some(())
     }
 
     fn write(&mut self, slot: u64, contents: &[u8]) -> bool {
@@ -123,6 +132,15 @@ mod tests {
         (0..5).for_each(|key| disk.keep(key, &[key; 4], &mut dropped));
         assert_eq!((dropped, disk.errors), (vec![0, 1, 2], 3));
         assert_eq!([2, 3, 4].map(|key| disk.fetch(&key)), [None, Some(vec![3; 4]), Some(vec![4; 4])]);
+    }
+
+    #[test]
+    fn a_large_page_takes_the_slots_of_several_small_ones() {
+        let (mut disk, mut dropped) = (Disk::new(Cursor::new(Vec::new()), 16, 4), Vec::new());
+        (0..4).for_each(|key| disk.keep(key, &[key; 4], &mut dropped));
+        let large: Vec<u8> = (0..10).collect();
+        disk.keep(9, &large, &mut dropped);
+        assert_eq!((dropped, disk.fetch(&3), disk.fetch(&9)), (vec![0, 1, 2], Some(vec![3; 4]), Some(large)));
     }
 
     #[test]

@@ -43,7 +43,9 @@ pub(crate) struct Tiers(Store<SwapKey>);
 
 impl Wanted {
     /// `None` if there is to be no swap.
-    pub fn open(&self, page_bytes: u64, free_memory: Option<u64>) -> Result<Option<Tiers>, Error> {
+    pub fn open(&self, page_sizes: &[u64], free_memory: Option<u64>) -> Result<Option<Tiers>, Error> {
+        let sizes = || page_sizes.iter().copied().filter(|&size| size > 0);
+        let (slot_bytes, page_bytes) = (sizes().min().unwrap_or(1), sizes().max().unwrap_or(0));
         let host = bytes("--swap-space", self.host, page_bytes)?;
         if let Some(free) = free_memory.filter(|&free| host > free) {
             let message = format!("--swap-space is {} GiB, but only {} of memory is free", self.host, size(free));
@@ -62,7 +64,7 @@ impl Wanted {
         let limit = bytes("--swap-dir-space", gib, page_bytes)?.min(disk::longest_file());
         let unusable =
             |cause| Error::settings(format!("cannot make a file in --swap-dir {}: {cause}", folder.display()));
-        let disk = Disk::new(disk::private_file(folder).map_err(unusable)?, limit, page_bytes.max(1));
+        let disk = Disk::new(disk::private_file(folder).map_err(unusable)?, limit, slot_bytes);
         Ok(Some(Tiers(Store::new(host, Some(disk)))))
     }
 }

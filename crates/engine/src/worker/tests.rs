@@ -56,7 +56,7 @@ fn run<const N: usize>(
         Some(steps_left) => Ok(Box::new(Flaky { steps_left, draws: VecDeque::new() })),
         None => Err(DeviceError::Unavailable("still away".into())),
     });
-    let limits = Limits { step_tokens: 64, step_draws: 8, context: 64, pages: 16 };
+    let limits = Limits { step_tokens: 64, step_draws: 8, context: 64, pages: lockstep_core::Pools::full(16) };
     let worker = Worker::start(Scheduler::new(Settings::new(limits, 4)), loader, None).unwrap();
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/llama");
     let tokenizer = Arc::new(Tokenizer::from_dir(&folder).unwrap());

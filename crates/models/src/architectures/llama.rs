@@ -1,6 +1,6 @@
 //! Llama 1 to 3, and the models that share their shape, such as SmolLM2 and TinyLlama.
 
-use lockstep_core::{Graph, Heads};
+use lockstep_core::{Activation, Graph, Heads};
 
 use super::{Architecture, builder::Builder};
 use crate::{Error, checkpoint::Checkpoint, config::Config, rope};
@@ -32,7 +32,7 @@ pub fn read(config: &Config) -> Result<Box<dyn Architecture>, Error> {
         width,
         mlp_width: size("intermediate_size")?,
         layers: size("num_hidden_layers")?,
-        heads: Heads { queries, kv, key_width: head_width, value_width: head_width },
+        heads: Heads::new(queries, kv, head_width, head_width),
         rope: rope::read(config, head_width)?,
         epsilon: config.positive("rms_norm_eps")?.unwrap_or(1e-6) as f32,
         attention_bias: config.flag("attention_bias")?,
@@ -67,7 +67,7 @@ impl Architecture for Llama {
 
             let h = m.norm(x, "post_attention_layernorm", epsilon)?;
             let h = m.project(h, &[("mlp.gate_proj", mlp_width), ("mlp.up_proj", mlp_width)], mlp_bias)?;
-            let h = m.graph.silu_gate(h)?;
+            let h = m.graph.gate(h, Activation::Silu)?;
             let h = m.project(h, &[("mlp.down_proj", width)], mlp_bias)?;
             x = m.graph.add(x, h)?;
         }

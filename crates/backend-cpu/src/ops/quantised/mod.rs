@@ -24,11 +24,10 @@ use unpacked::{Unpacked, is_flipped};
 
 use super::{
     Machine,
-    linear::{BLOCK_ROWS, Linear, RowSums, finish},
+    linear::{BLOCK_ROWS, Finisher, Linear, RowSums},
     tile::Parts,
 };
 use crate::{
-    math::LANES,
     memory::Shared,
     simd::{Lanes, Simd, WithWords, Words},
     weights::GROUP_PANELS,
@@ -52,27 +51,38 @@ pub fn run<S: Simd>(machine: &mut Machine<S>, linear: Linear<'_>, quant: Quant) 
 }
 
 fn multiply<W: Words>(machine: &mut Machine<impl Simd>, linear: Linear<'_>, quant: Quant, words: W) {
-    let Linear { input, weights, matrix, bias, epilogue, output, operands, sums } = linear;
-    let (scheme, blocks, batches) = (quant.scheme(), matrix.depth / BLOCK_TERMS, Parts::new(output.rows, BATCH_ROWS));
+    let Linear { input, weights, matrix, bias, epilogue, grouping, output, operands, sums } = linear;
+    let (scheme, blocks) = (quant.scheme(), matrix.depth / BLOCK_TERMS);
+    let batches =
+        grouping.runs.iter().flat_map(|(expert, rows)| Parts::of(rows, BATCH_ROWS).map(|rows| (*expert, rows)));
+    let (experts, batches): (Vec<_>, Vec<_>) = batches.unzip();
     let operands = &mut bytemuck::cast_slice_mut::<_, u8>(operands)[..output.rows * blocks * size_of::<Operand>()];
     let operands = bytemuck::cast_slice_mut(operands);
-    quantise(machine, input, batches, &scheme, if is_flipped::<W>(&scheme) { 0 } else { scheme.zero }, operands);
+    quantise(
+        machine,
+        (input, grouping),
+        &batches,
+        &scheme,
+        if is_flipped::<W>(&scheme) { 0 } else { scheme.zero },
+        operands,
+    );
 
     let (simd, sums, operands) = (machine.simd, Shared::new(sums), &*operands);
     let (groups, vectors) = (matrix.panels / GROUP_PANELS, weights.words(&matrix));
-    let group_length = vectors.len() / groups;
+    let (group_length, finisher) =
+        (GROUP_PANELS * matrix.panel_length(), Finisher { bias, epilogue, grouping, output, groups });
     let kernel = with_quant!(quant, |Q| if const { W::ROOMY } {
         sum::<W, Q, 2> as Kernel<W>
     } else {
         sum::<W, Q, 1> as Kernel<W>
     });
-    machine.pool.run(batches.count * groups, |task, worker| {
-        let (rows, group) = (batches.get(task / groups), task % groups);
+    machine.pool.run(batches.len() * groups, |task, worker| {
+        let (rows, group) = (&batches[task / groups], experts[task / groups] * groups + task % groups);
         // SAFETY: a worker runs one task at a time.
         let (totals, segment) = unsafe { sums.part(worker, 1)[0][..2 * rows.len()].split_at_mut(rows.len()) };
         let operands = &operands[rows.start * blocks..rows.end * blocks];
         kernel(words, &vectors[group * group_length..][..group_length], operands, totals, segment);
-        finish(simd, totals, bias, &epilogue, &output, rows.start, group * GROUP_PANELS * LANES);
+        finisher.finish(simd, totals, rows.start, group);
     });
 }
 

@@ -1,5 +1,7 @@
 //! Quantises a product's input, as `[block][row]` for each batch of rows.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 use lockstep_core::{
     arithmetic::reciprocal,
@@ -9,7 +11,7 @@ use lockstep_core::{
 use crate::{
     math::LANES,
     memory::Shared,
-    ops::{Input, Machine, tile::Parts},
+    ops::{Input, Machine, experts::Grouping, tile::Parts},
     simd::Simd,
 };
 
@@ -30,24 +32,27 @@ pub struct Operand {
 /// `zero` is the byte that stands for a level of zero among the unpacked weights.
 pub fn quantise(
     machine: &mut Machine<impl Simd>,
-    input: Input<'_>,
-    batches: Parts,
+    (input, grouping): (Input<'_>, &Grouping),
+    batches: &[Range<usize>],
     scheme: &Scheme,
     zero: i32,
     operands: &mut [Operand],
 ) {
     let (simd, blocks, operands) = (machine.simd, input.width / BLOCK_TERMS, Shared::new(operands));
+    let largest = batches.iter().map(Range::len).fold(1, usize::max);
     let (shares, sums) =
-        (Parts::new(blocks, TASK_BLOCKS.div_ceil(batches.largest()).max(LANES)), (scheme.steps().0, scheme.mins));
-    machine.pool.run(batches.count * shares.count, |task, _| {
-        let (rows, share) = (batches.get(task / shares.count), shares.get(task % shares.count));
+        (Parts::new(blocks, TASK_BLOCKS.div_ceil(largest).max(LANES)), (scheme.steps().0, scheme.mins));
+    machine.pool.run(batches.len() * shares.count, |task, _| {
+        let (rows, share) = (&batches[task / shares.count], shares.get(task % shares.count));
         // SAFETY: each task has its own blocks of its own batch.
         let target = unsafe { operands.part(rows.start * blocks + share.start * rows.len(), share.len() * rows.len()) };
         simd.enable(
             #[inline(always)]
             || {
                 for (offset, row) in rows.clone().enumerate() {
-                    for (run, numbers) in input.row(row).as_chunks().0[share.clone()].chunks(LANES).enumerate() {
+                    for (run, numbers) in
+                        input.row(grouping.source(row)).as_chunks().0[share.clone()].chunks(LANES).enumerate()
+                    {
                         fill(numbers, &mut target[run * LANES * rows.len() + offset..], rows.len());
                     }
                 }

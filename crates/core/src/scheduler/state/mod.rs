@@ -43,6 +43,8 @@ pub(super) struct Holding {
     chain: Chain,
     /// Pages before this one have been offered to the cache.
     published: usize,
+    /// Pages from this one on have tokens of the reply.
+    prompt_pages: usize,
 }
 
 /// Copies to make before a round's step, in this order.
@@ -66,17 +68,27 @@ impl Cache {
         Cache { pools, swap: Swap::new(swap), span_tokens, round: 0, swapped_in_tokens: 0 }
     }
 
-    pub fn holding(&self, root: Key) -> Holding {
+    pub fn holding(&self, root: Key, prompt_length: usize) -> Holding {
         let tables = vec![Table::default(); self.pools.len()];
-        Holding { tables, pages: Arc::default(), chain: Chain::new(root), published: 0 }
+        Holding {
+            tables,
+            pages: Arc::default(),
+            chain: Chain::new(root),
+            published: 0,
+            prompt_pages: prompt_length / PAGE_TOKENS,
+        }
     }
 
     pub fn held_pages(&self) -> usize {
-        self.pools.iter().map(Pool::held).sum()
+        self.greatest_share(Pool::held)
     }
 
     pub fn idle_pages(&self) -> usize {
-        self.pools.iter().map(Pool::idle).sum()
+        self.greatest_share(Pool::idle)
+    }
+
+    fn greatest_share(&self, count: impl Fn(&Pool) -> usize) -> usize {
+        self.pools.iter().map(|pool| (count(pool) * self.pools[0].total).div_ceil(pool.total)).fold(0, usize::max)
     }
 
     /// Whether a prefix can be resumed only where some span has ended.
@@ -118,7 +130,12 @@ impl Cache {
         }
         let mut possible = true;
         for (pool, table) in self.pools.iter_mut().zip(&mut holding.tables) {
-            table.release_before(pool.retention.first_needed(span.start), pool);
+            let needed = pool.retention.first_needed(span.start);
+            table.release_before(needed, pool);
+            // A reply leaves a snapshot at the end of every page. Keeping any but the last would soon evict the prompts'.
+            if pool.retention == Retention::Checkpoint && needed > holding.prompt_pages {
+                holding.chain.known().get(needed - 1).into_iter().for_each(|key| pool.forget(key));
+            }
             possible &= table.missing(pool.retention.written(span)) <= pool.available();
         }
         if possible {

@@ -19,7 +19,7 @@ pub(super) struct Pool {
     pub restores: BTreeMap<PageId, Vec<u8>>,
     group: usize,
     first: u32,
-    total: usize,
+    pub total: usize,
     most_idle: usize,
     /// Every page that has ever been used.
     pages: Vec<Page>,

@@ -40,6 +40,12 @@ impl Retention {
         }
     }
 
+    /// The pages that a span reads.
+    pub fn read(self, span: &Range<usize>) -> Range<usize> {
+        let end = if self == Retention::Checkpoint { span.start } else { span.end };
+        self.first_needed(span.start)..end.div_ceil(PAGE_TOKENS)
+    }
+
     /// The pages that a span writes.
     pub fn written(self, span: &Range<usize>) -> Range<usize> {
         let end = span.end.div_ceil(PAGE_TOKENS);

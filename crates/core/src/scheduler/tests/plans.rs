@@ -9,7 +9,7 @@ use crate::{Limits, Step, TokenId};
 const MILLISECOND: Duration = Duration::from_millis(1);
 
 fn settings(step_tokens: usize, context: usize, pages: usize) -> Settings {
-    Settings::new(Limits { step_tokens, step_draws: 16, context, pages }, 16)
+    Settings::new(Limits { step_tokens, step_draws: 16, context, pages: crate::Pools::full(pages) }, 16)
 }
 
 fn slai(deadline: Duration) -> Settings {
@@ -90,10 +90,22 @@ fn jobs_that_arrive_together_compute_their_common_prefix_once() {
     };
     let plain = settings(512, 4096, 2048);
     for settings in [plain.clone(), slai(MILLISECOND), hybrid(plain), hybrid(slai(MILLISECOND))] {
-        let rig = Rig::run(settings, [1205, 1204, 1203].map(|length| job(1, length, 1)));
-        assert_eq!(rig.computed(), 1200 + 5 + 4 + 3);
+        let rig = Rig::run(settings, [1215, 1214, 1213].map(|length| job(1, length, 1)));
+        assert_eq!(rig.computed(), 1200 + 15 + 14 + 13);
         assert_eq!(rig.scheduler.load().prefix_cache_hits, 2 * 1200);
     }
+}
+
+#[test]
+fn a_long_reply_leaves_its_prompts_snapshot_for_a_next_turn_that_drops_the_last_few_tokens() {
+    let mut settings = settings(512, 1024, 100);
+    settings.groups.push(Group { retention: Retention::Checkpoint, pages: 4, idle_pages: 4 });
+    let mut rig = Rig::run(settings, [job(1, 100, 400)]);
+    let mut next = job(1, 200, 1);
+    next.prompt[94..].fill(crate::TokenId(2));
+    rig.add(next);
+    rig.finish();
+    assert_eq!(rig.of(1).cached_tokens, 80);
 }
 
 #[test]

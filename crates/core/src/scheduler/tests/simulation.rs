@@ -17,7 +17,10 @@ const CANCELLING_TURNS: usize = 300;
 fn alone(job: &Job, settings: &Settings) -> Transcript {
     let context = settings.context;
     let groups = settings.groups.iter().map(|&group| Group { pages: context.div_ceil(PAGE_TOKENS), ..group }).collect();
-    let plain = Settings::new(crate::Limits { step_tokens: context, step_draws: context, context, pages: 0 }, 1);
+    let plain = Settings::new(
+        crate::Limits { step_tokens: context, step_draws: context, context, pages: Default::default() },
+        1,
+    );
     let mut rig = Rig::new(Settings { groups, prefix_caching: false, overlap: false, ..plain });
     let id = rig.add(Job { deadline: None, ..job.clone() });
     rig.finish();

@@ -1,0 +1,44 @@
+//! What a forward pass needs of a step, row by row.
+
+use lockstep_core::{PAGE_TOKENS, Pools, Span, StateKind, Step, TokenId};
+
+use crate::ops::{recurrent::Passage, rope::Place};
+
+pub struct Batch {
+    /// Without its draws.
+    pub step: Step,
+    pub tokens: Vec<TokenId>,
+    /// Each token's, in each pool of attention.
+    pub places: Pools<Vec<Place>>,
+    /// Each span's, if there is a recurrent pool.
+    pub passages: Vec<Passage>,
+    pub draw_rows: Vec<usize>,
+}
+
+impl Batch {
+    pub fn new(step: &Step, pages: &Pools<usize>) -> Self {
+        let (mut places, mut passages) = (Pools::<Vec<_>>::default(), Vec::new());
+        for (first_row, span) in step.spans_with_rows() {
+            for kind in pages.kinds() {
+                let page_at = |position: usize| pages.table(kind, span)[position / PAGE_TOKENS];
+                if kind == StateKind::Recurrent {
+                    let index = |position| pages.index_in(kind, page_at(position)).unwrap_or(0);
+                    let (from, to) = (span.start.index().checked_sub(1).map(index), index(span.end() - 1));
+                    passages.push(Passage { first_row, tokens: span.tokens.len(), from, to });
+                } else {
+                    let place = |position| Place { position, page: page_at(position) };
+                    places[kind].extend((span.start.index()..span.end()).map(place));
+                }
+            }
+        }
+        let tokens = step.spans.iter().flat_map(|span| &span.tokens).copied().collect();
+        let bare = |span: &Span| Span {
+            tokens: span.tokens.clone(),
+            pages: span.pages.clone(),
+            draws: Default::default(),
+            ..*span
+        };
+        let spans = step.spans.iter().map(bare).collect();
+        Batch { step: Step { spans }, tokens, places, passages, draw_rows: step.draw_rows().collect() }
+    }
+}
