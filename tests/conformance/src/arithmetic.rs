@@ -2,11 +2,11 @@
 //!
 //! Every allowance follows from a number format. None is fitted to what a device was seen to give.
 
-use lockstep_core::{Dtype, Op, Program};
+use lockstep_core::{Dtype, Program};
 
 use crate::{
     Tolerance,
-    ops::{Case, Tail},
+    ops::{Case, Product, Rowwise},
 };
 
 /// A class of arithmetic.
@@ -23,18 +23,18 @@ pub enum Arithmetic {
 impl Arithmetic {
     /// How far each number of an op case may be from the reference's.
     pub fn tolerance(self, case: &Case) -> Tolerance {
-        match (self, case) {
-            (Arithmetic::Exact, _) | (Arithmetic::Rounded, Case::Embed(..)) => Tolerance::NONE,
+        match (self, case, case.product()) {
+            (Arithmetic::Exact, ..) | (Arithmetic::Rounded, Case::Embed(..), _) => Tolerance::NONE,
             // Integer sums and unfused scaling leave a device nothing to do in its own way, but for a gate's exponential.
-            (_, Case::Linear { dtype: Dtype::Quant(_), tail: Tail::BiasGate, .. }) => Tolerance::F32,
-            (_, Case::Linear { dtype: Dtype::Quant(_), .. } | Case::Embed(Dtype::Quant(_), _) | Case::Join(..)) => {
-                Tolerance::NONE
+            (.., Some(Product { dtype: Dtype::Quant(_), is_gated: true })) => Tolerance::F32,
+            (.., Some(Product { dtype: Dtype::Quant(_), .. })) => Tolerance::NONE,
+            (_, Case::Embed(Dtype::Quant(_), _) | Case::Rowwise(Rowwise::Join(..)), _) => Tolerance::NONE,
+            (Arithmetic::Rounded, Case::Attention(_) | Case::Chain(_), _) => Tolerance::F16,
+            (Arithmetic::MatrixUnits, _, Some(Product { dtype: Dtype::Bf16 | Dtype::F32, .. })) => {
+                Tolerance::BF16_UNITS
             }
-            (Arithmetic::Rounded, Case::Attention(..) | Case::Chain(_)) => Tolerance::F16,
-            (Arithmetic::MatrixUnits, Case::Linear { dtype: Dtype::Bf16 | Dtype::F32, .. }) => Tolerance::BF16_UNITS,
-            (Arithmetic::MatrixUnits, Case::Linear { .. } | Case::Attention(..) | Case::Chain(_)) => {
-                Tolerance::F16_UNITS
-            }
+            (Arithmetic::MatrixUnits, _, Some(_))
+            | (Arithmetic::MatrixUnits, Case::Attention(_) | Case::Chain(_), _) => Tolerance::F16_UNITS,
             _ => Tolerance::F32,
         }
     }
@@ -44,13 +44,11 @@ impl Arithmetic {
     /// The promise does not cover quantised weights. Their operands are rounded four times as coarsely as bf16's, and a
     /// last-place difference between two devices soon has them rounding independently, so they get four times its bound.
     pub fn bound(self, program: &Program) -> Bound {
-        let is_quantised =
-            |op| matches!(op, Op::Linear { matrix, .. } if matches!(program[matrix].dtype(), Dtype::Quant(_)));
-        if program.nodes().iter().any(|node| is_quantised(node.op)) {
+        let mut dtypes = program.nodes().iter().filter_map(|node| Some(program[node.op.matrix()?].dtype()));
+        if dtypes.clone().any(|dtype| matches!(dtype, Dtype::Quant(_))) {
             return Bound { mean_error: 0.12 };
         }
-        let in_bf16 = |op| matches!(op, Op::Linear { matrix, .. } if program[matrix].dtype() != Dtype::F16);
-        let uses_bf16 = self == Arithmetic::MatrixUnits && program.nodes().iter().any(|node| in_bf16(node.op));
+        let uses_bf16 = self == Arithmetic::MatrixUnits && dtypes.any(|dtype| dtype != Dtype::F16);
         Bound { mean_error: if uses_bf16 { 0.03 } else { 0.01 } }
     }
 }

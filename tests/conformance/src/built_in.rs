@@ -1,6 +1,6 @@
 //! A small transformer with seeded weights. No size is a whole number of any backend's tiles.
 
-use lockstep_core::{Dtype, Graph, GraphError, Heads, Matrix, Value};
+use lockstep_core::{Activation, Dtype, Graph, GraphError, Heads, Matrix, Value};
 
 use crate::random::{Random, rotary};
 

@@ -2,6 +2,8 @@
 
 use lockstep_core::{Device, DeviceError, Drawn, Executor, Fusion, Graph, GraphError, Limits, Outcome, Step};
 
+use crate::plan::Plan;
+
 /// Why a case did not pass.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -47,7 +49,7 @@ impl Tolerance {
     }
 }
 
-/// The outcomes of each step, on a freshly loaded executor.
+/// The outcomes of each step, on a freshly loaded executor. Steps with one pool are fitted to the graph's.
 pub fn run(device: &dyn Device, graph: &Graph, limits: Limits, steps: &[Step]) -> Result<Vec<Vec<Outcome>>, Failure> {
     run_with(device, device.fusions(), graph, limits, steps)
 }
@@ -59,6 +61,7 @@ pub(crate) fn run_with(
     limits: Limits,
     steps: &[Step],
 ) -> Result<Vec<Vec<Outcome>>, Failure> {
+    let Plan { steps, limits } = Plan { steps: steps.to_vec(), limits }.in_pools(graph.retentions());
     let mut executor = device.load(&graph.clone().lower(fusions)?, limits)?;
     Ok(steps.iter().map(|step| executor.run(step)).collect::<Result<_, _>>()?)
 }

@@ -12,7 +12,7 @@ use lockstep_core::{
 use crate::{
     Failure,
     compare::{identical, overlap},
-    ops::{Case, POISON},
+    ops::{Attention, Case, POISON},
     plan::Plan,
     random::Random,
 };
@@ -44,8 +44,9 @@ pub fn check(device: &dyn Device, heads: Heads, format: KvFormat) -> Result<(), 
         read,
     ]);
 
-    let program = Case::Attention(heads, &[], format).graph(&mut Random::new(1))?.lower(device.fusions())?;
-    let mut outcomes = Vec::new();
+    let program =
+        Case::Attention(Attention::plain(heads, format)).graph(&mut Random::new(1))?.lower(device.fusions())?;
+    let (plan, mut outcomes) = (plan.in_pools(program.retentions()), Vec::new());
     overlap(&mut *device.load(&program, plan.limits)?, &plan.steps, |_, step| outcomes.push(step))?;
     if let Some(draw) = outcomes[1].iter().position(Result::is_err) {
         return Err(Failure::Differs { step: 1, draw, what: "a NaN of the next step reached this one".into() });

@@ -10,6 +10,7 @@ mod compare;
 mod error;
 pub mod flow;
 pub mod guard;
+mod hybrid;
 pub mod ops;
 pub mod plan;
 mod random;

@@ -1,9 +1,13 @@
 //! Plans: ways to cut the same sequences into steps.
 //!
-//! Every token is forced, so the plan alone varies, and a plan is the same on every device.
+//! Every token is forced, so the plan alone varies, and a plan is the same on every device. A plan is made with one
+//! page table for each span, and [`Plan::in_pools`] fits it to a model with other kinds of state.
 
 use fastrand::Rng;
-use lockstep_core::{Draw, Limits, PAGE_TOKENS, PageId, Position, SequenceId, Span, Step, TokenId};
+use lockstep_core::{
+    Draw, Limits, PAGE_TOKENS, PageId, Pools, Position, SequenceId, Span, StateKind, Step, TokenId,
+    scheduler::Retention,
+};
 use serde::{Deserialize, Serialize};
 
 /// A sequence, and a position in it.
@@ -26,15 +30,23 @@ pub struct Workload<'a> {
     pub draw: &'a dyn Fn(usize, usize) -> Draw,
 }
 
+/// A sequence's chance of a span.
+struct Turn {
+    step: usize,
+    sequence: usize,
+    /// Its tokens that are not yet planned.
+    left: usize,
+}
+
 impl Workload<'_> {
     /// Every step takes the next `chunk` tokens of every sequence.
     pub fn chunked(&self, chunk: usize) -> Plan {
-        self.plan(0, |_| (chunk, chunk))
+        self.plan(0, |_, _| (chunk, chunk))
     }
 
     /// Steps take spans of any length from some sequences and not others, and only some tokens get draws.
     pub fn random(&self, seed: u64) -> Plan {
-        self.plan(seed, |random| {
+        self.plan(seed, |random, _| {
             let tokens = match random.u8(..5) {
                 0 => 0,
                 1 | 2 => random.usize(1..=3),
@@ -45,8 +57,18 @@ impl Workload<'_> {
         })
     }
 
+    /// Sequences take spans of different lengths, with a draw for every token. Every third step is one of decoding, and
+    /// each sequence's last token has a span to itself.
+    pub(crate) fn staggered(&self) -> Plan {
+        const LENGTHS: [usize; 7] = [5, 27, 2, 70, 16, 130, 1];
+        self.plan(0, |_, Turn { step, sequence, left }| {
+            let tokens = if step % 3 == 2 { 1 } else { LENGTHS[(step + 3 * sequence) % LENGTHS.len()] };
+            (tokens.min(left.max(2) - 1), tokens)
+        })
+    }
+
     /// `next` gives the most tokens and draws for each span. Pages are handed out in shuffled order.
-    fn plan(&self, seed: u64, mut next: impl FnMut(&mut Rng) -> (usize, usize)) -> Plan {
+    fn plan(&self, seed: u64, mut next: impl FnMut(&mut Rng, Turn) -> (usize, usize)) -> Plan {
         let mut random = Rng::with_seed(seed);
         let page_count = |tokens: &Vec<TokenId>| tokens.len().div_ceil(PAGE_TOKENS);
         let mut pool: Vec<PageId> =
@@ -59,7 +81,8 @@ impl Workload<'_> {
         while self.sequences.iter().zip(&done).any(|(tokens, &done)| done < tokens.len()) {
             let mut spans = Vec::new();
             for (sequence, (tokens, start)) in self.sequences.iter().zip(&mut done).enumerate() {
-                let (length, draws) = next(&mut random);
+                let (length, draws) =
+                    next(&mut random, Turn { step: steps.len(), sequence, left: tokens.len() - *start });
                 let end = tokens.len().min(start.saturating_add(length));
                 if end > *start {
                     spans.push(Span {
@@ -83,16 +106,57 @@ impl Workload<'_> {
 }
 
 impl Plan {
-    /// Works out the limits.
+    /// Works out the limits, for steps with one pool.
     pub fn new(steps: Vec<Step>) -> Self {
-        let spans = || steps.iter().flat_map(|step| &step.spans);
+        let pages = steps.iter().flat_map(|step| &step.spans).flat_map(|span| span.pages.iter());
+        let count = pages.map(|page| page.index() + 1).fold(1, usize::max);
+        Plan::over(Pools::full(count), steps)
+    }
+
+    /// Works out the other limits.
+    pub(crate) fn over(pages: Pools<usize>, steps: Vec<Step>) -> Self {
         let limits = Limits {
             step_tokens: steps.iter().map(Step::token_count).fold(1, usize::max),
             step_draws: steps.iter().map(|step| step.draws().count()).fold(1, usize::max),
-            context: spans().map(Span::end).fold(1, usize::max),
-            pages: spans().flat_map(|span| span.pages.iter()).map(|page| page.index() + 1).fold(1, usize::max),
+            context: steps.iter().flat_map(|step| &step.spans).map(Span::end).fold(1, usize::max),
+            pages,
         };
         Plan { steps, limits }
+    }
+
+    /// The plan for a model with these pools, unless it has them already.
+    ///
+    /// Each pool numbers the pages in its own way, so one table cannot stand in for another. No table names a pool's
+    /// first page, or any page that the pool's rule does not need.
+    pub fn in_pools(self, retentions: Pools<Option<Retention>>) -> Self {
+        let given = self.limits.pages;
+        if StateKind::ALL.into_iter().all(|kind| retentions[kind].is_some() == (given[kind] > 0)) {
+            return self;
+        }
+        let count = given[StateKind::Full];
+        self.with_tables(Pools::from_fn(|kind| retentions[kind].map_or(0, |_| count + 1)), |kind, span, entry| {
+            let (rule, positions) = (retentions[kind]?, span.start.index()..span.end());
+            let is_needed = rule.read(&positions).contains(&entry) || rule.written(&positions).contains(&entry);
+            is_needed.then(|| 1 + (span.pages[entry].index() + kind as usize) % count)
+        })
+    }
+
+    /// The same plan in pools that are at least as large.
+    pub(crate) fn enlarged(self, pages: Pools<usize>) -> Self {
+        let given = self.limits.pages;
+        self.with_tables(pages, |kind, span, entry| given.index_in(kind, given.table(kind, span)[entry]))
+    }
+
+    /// `index` gives a page of the pool, or none, for each entry of each of a span's new tables.
+    fn with_tables(mut self, pages: Pools<usize>, index: impl Fn(StateKind, &Span, usize) -> Option<usize>) -> Self {
+        for span in self.steps.iter_mut().flat_map(|step| &mut step.spans) {
+            let length = span.end().div_ceil(PAGE_TOKENS);
+            let entries = pages.kinds().flat_map(|kind| (0..length).map(move |entry| (kind, entry)));
+            let page = |(kind, entry)| index(kind, span, entry).map_or(PageId::NONE, |index| pages.id(kind, index));
+            span.pages = entries.map(page).collect();
+        }
+        self.limits.pages = pages;
+        self
     }
 
     /// The place of each draw of each step, in order.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lockstep_core::{Dtype, Rotary, Tensor};
+use lockstep_core::{Activation, Dtype, Rotary, Tensor};
 
 pub struct Random(pub fastrand::Rng);
 
@@ -36,6 +36,18 @@ impl Random {
     /// A matrix that keeps its input's scale.
     pub fn matrix(&mut self, dtype: Dtype, outputs: usize, depth: usize) -> Tensor {
         self.tensor(dtype, [outputs, depth], 1.0 / (depth as f32).sqrt())
+    }
+
+    /// For a product with weights of `dtype`. Before a gate that has a limit, it is wide enough to pass that.
+    pub fn bias(&mut self, dtype: Dtype, outputs: usize, gate: Option<Activation>) -> Tensor {
+        let spread = if gate == Some(Activation::Clamped) { 6.0 } else { 1.0 };
+        self.tensor(if dtype.unit() == 1 { dtype } else { Dtype::F32 }, [outputs, 1], spread)
+    }
+
+    /// For a scan's heads. They forget slowly, so a fault in a state shows for many tokens.
+    pub fn rates(&mut self, heads: usize) -> Tensor {
+        let rates: Vec<_> = (0..heads).map(|_| -0.01 - 0.2 * self.0.f32()).collect();
+        Tensor::from_values(Dtype::F32, [heads, 1], &rates)
     }
 
     pub fn gain(&mut self, width: usize) -> Tensor {

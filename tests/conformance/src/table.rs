@@ -7,7 +7,7 @@ use crate::{
     Arithmetic, Failure,
     flow::Flow,
     guard,
-    ops::{CASES, Case, Tail},
+    ops::{Case, Tail},
     report::OpResult,
 };
 
@@ -29,12 +29,12 @@ pub enum Check {
 impl Check {
     /// The whole table.
     pub fn all() -> impl Iterator<Item = Check> {
-        let fusable = CASES.iter().filter(|case| matches!(case, Case::Linear { tail, .. } if *tail != Tail::Plain));
+        let fusable = Case::all().filter(|case| matches!(case, Case::Linear { tail, .. } if *tail != Tail::Plain));
         let tables = Quant::ALL.map(|quant| Case::Embed(Dtype::Quant(quant), 3 * quant.unit()));
-        let (ops, flows) = (CASES.iter().copied().chain(tables).map(Check::Op), Flow::ALL.map(Check::Flow));
+        let (ops, flows) = (Case::all().chain(tables).map(Check::Op), Flow::ALL.map(Check::Flow));
         let guards = guard::HEADS.map(|heads| Check::Guard(heads, KvFormat::F16));
         let guards = guards.into_iter().chain([Check::Guard(guard::HEADS[1], KvFormat::Q4)]);
-        ops.chain(fusable.copied().map(Check::Fusion)).chain(guards).chain(flows)
+        ops.chain(fusable.map(Check::Fusion)).chain(guards).chain(flows)
     }
 
     /// What an exact device must pass besides.
@@ -47,7 +47,7 @@ impl Check {
         match self {
             Check::Op(case) => case.name(),
             Check::Fusion(case) => format!("fused against unfused {}", case.name()),
-            Check::Guard(Heads { queries, kv, key_width, value_width }, format) => {
+            Check::Guard(Heads { queries, kv, key_width, value_width, .. }, format) => {
                 format!("guard regions {format:?} {queries}/{kv}x{key_width}/{value_width}")
             }
             Check::Flow(flow) => flow.name().into(),

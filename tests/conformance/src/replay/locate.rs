@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use lockstep_core::{Choice, Device, Draw, Graph, Map, Node, Op, Step, TokenId, Value};
+use lockstep_core::{Choice, Device, Draw, Graph, Node, Op, TokenId, Value};
 
 use crate::{
     Failure,
@@ -17,7 +17,9 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Side<'a> {
     pub device: &'a dyn Device,
-    pub steps: &'a [Step],
+    pub plan: &'a Plan,
+    /// The most of its steps to run.
+    pub steps: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -37,11 +39,11 @@ pub fn origin(
     sameness: Sameness,
 ) -> Result<Option<Origin>, Failure> {
     let nodes = graph.nodes();
-    let last_attention = nodes.iter().rposition(|node| matches!(node.op, Op::Attention { .. }));
+    let last_mixing = nodes.iter().rposition(|node| node.op.needs_all_tokens());
     // What RoPE makes is half in the cache, so it is judged with the attention that reads it.
     for (index, node) in nodes.iter().enumerate().filter(|(_, node)| !matches!(node.op, Op::Rope { .. })) {
         // Each op sees the rows that it sees in the whole graph, and so takes the same kernels.
-        let (cut, every_token) = (graph.up_to(node.output), Some(index) <= last_attention);
+        let (cut, every_token) = (graph.up_to(node.output), Some(index) <= last_mixing);
         let mut rows = HashMap::new();
         expected.run(&cut, every_token, |_, place, row| drop(rows.insert(place, row)))?;
         let mut first = None;
@@ -49,7 +51,7 @@ pub fn origin(
             first = first.or(rows.get(&place).filter(|expected| !sameness.holds(&row, expected)).map(|_| step));
         })?;
         if let Some(step) = first {
-            let (layer, width) = (layer(nodes, index), graph.width(node.output));
+            let (layer, width) = (layer(graph, index), graph.width(node.output));
             return Ok(Some(Origin { step, layer, op: name(&node.op), index, width }));
         }
     }
@@ -58,12 +60,12 @@ pub fn origin(
 
 impl Side<'_> {
     fn run(self, graph: &Graph, every_token: bool, mut each: impl FnMut(usize, Place, Row)) -> Result<(), Failure> {
-        let mut steps = self.steps.to_vec();
+        let mut steps = self.plan.steps[..self.steps.min(self.plan.steps.len())].to_vec();
         for span in steps.iter_mut().flat_map(|step| &mut step.spans) {
             let count = if every_token { span.tokens.len() } else { span.draws.len() };
             span.draws = vec![Draw { logits: true, ..Choice::Given(TokenId(0)).into() }; count].into();
         }
-        let Plan { steps, limits } = Plan::new(steps);
+        let Plan { steps, limits } = Plan::over(self.plan.limits.pages, steps);
         let mut executor = self.device.load(&graph.clone().lower(self.device.fusions())?, limits)?;
         Ok(overlap(&mut *executor, &steps, |step, outcomes| {
             for (place, outcome) in places(&steps[step]).zip(outcomes) {
@@ -88,19 +90,18 @@ impl Sameness {
 }
 
 fn name(op: &Op<Value>) -> &'static str {
-    match op {
-        Op::Map(Map::Add(..)) => "add",
-        Op::Map(Map::SiluGate(_)) => "gate",
-        Op::Map(Map::Join(..)) => "join",
-        Op::Map(Map::Hadamard(_)) => "hadamard",
-        other => other.name(),
-    }
+    if let Op::Map(map) = op { map.name() } else { op.name() }
 }
 
-/// A layer begins at the last norm before its attention, and the head at the graph's last norm.
-fn layer(nodes: &[Node<Value>], index: usize) -> Option<usize> {
-    let norm_before = |end: usize| nodes[..end].iter().rposition(|node| matches!(node.op, Op::Norm { .. }));
-    let attentions = (0..nodes.len()).filter(|&at| matches!(nodes[at].op, Op::Attention { .. }));
-    let begun = attentions.filter(|&at| norm_before(at).unwrap_or(at) <= index).count();
+/// A layer begins at the last norm before its attention or scan, and the head at the graph's last norm. A norm of
+/// less than the embedding's width, such as a latent's, is inside a layer.
+fn layer(graph: &Graph, index: usize) -> Option<usize> {
+    let nodes = graph.nodes();
+    let is_outer_norm = |node: &Node<Value>| {
+        matches!(node.op, Op::Norm { .. }) && graph.width(node.output) >= graph.width(nodes[0].output)
+    };
+    let norm_before = |end: usize| nodes[..end].iter().rposition(is_outer_norm);
+    let mixers = (0..nodes.len()).filter(|&at| matches!(nodes[at].op, Op::Attention { .. } | Op::Scan { .. }));
+    let begun = mixers.filter(|&at| norm_before(at).unwrap_or(at) <= index).count();
     begun.checked_sub(1).filter(|_| norm_before(nodes.len()).is_none_or(|head| index < head))
 }

@@ -11,7 +11,7 @@ mod score;
 
 use std::collections::HashMap;
 
-use lockstep_core::{Device, Graph, Limits, TokenId};
+use lockstep_core::{Device, Graph, Limits, Pools, TokenId};
 use lockstep_cpu::Cpu;
 
 use crate::{
@@ -59,7 +59,10 @@ impl Replay {
         let workload = Workload { sequences: &inputs, draw };
         let seeds = (0..settings.plans).map(|index| settings.seed.wrapping_add(index));
         let random = seeds.map(|seed| (format!("random {seed}"), workload.random(seed)));
-        let plans = [("recorded".into(), plan)].into_iter().chain(random).collect();
+        let fitted = |(name, plan): (String, Plan)| (name, plan.in_pools(subject.graph.retentions()));
+        let plans: Vec<_> = [("recorded".into(), plan)].into_iter().chain(random).map(fitted).collect();
+        let limits = limits(&plans);
+        let plans = plans.into_iter().map(|(name, plan)| (name, plan.enlarged(limits.pages))).collect();
         let lengths = sequences.iter().map(Vec::len).collect();
         let summary = Replayed { model: subject.name, sequences: lengths, seed: settings.seed, preemptions };
         Ok(Replay { graph: subject.graph, sequences, expected: scores, plans, summary })
@@ -104,7 +107,7 @@ impl Replay {
         results: &mut Vec<PlanResult>,
     ) -> Result<Option<(Breach, Bound)>, Failure> {
         let program = self.graph.clone().lower(device.fusions())?;
-        let (bound, mut executor) = (arithmetic.bound(&program), device.load(&program, self.limits())?);
+        let (bound, mut executor) = (arithmetic.bound(&program), device.load(&program, limits(&self.plans))?);
         let mut own: Option<Scores> = None;
         for (name, plan) in &self.plans {
             let scored = score::run(&mut *executor, plan, &self.sequences)?;
@@ -125,11 +128,11 @@ impl Replay {
 
     fn explain(&self, device: &dyn Device, plan: &Plan, breach: Breach, bound: Bound) -> Mismatch {
         let Breach { promise, step, mut what } = breach;
-        let (cpu, found) = (Cpu::default(), Side { device, steps: &plan.steps[..=step] });
+        let (cpu, found) = (Cpu::default(), Side { device, plan, steps: step + 1 });
         let (expected, sameness) = match promise {
             Promise::Right => (Side { device: &cpu, ..found }, Sameness::Within(bound.mean_error)),
             Promise::DeviceInvariant => (Side { device: &cpu, ..found }, Sameness::Bits),
-            Promise::PlanInvariant => (Side { device, steps: &self.plans[0].1.steps }, Sameness::Bits),
+            Promise::PlanInvariant => (Side { device, plan: &self.plans[0].1, steps: usize::MAX }, Sameness::Bits),
         };
         let origin = locate::origin(&self.graph, found, expected, sameness).unwrap_or_else(|failure| {
             what += &format!(", and the search for its cause failed: {failure}");
@@ -137,15 +140,15 @@ impl Replay {
         });
         Mismatch { step: Some(step), what, origin }
     }
+}
 
-    fn limits(&self) -> Limits {
-        let most =
-            |limit: fn(&Limits) -> usize| self.plans.iter().map(|(_, plan)| limit(&plan.limits)).fold(1, usize::max);
-        Limits {
-            step_tokens: most(|limits| limits.step_tokens),
-            step_draws: most(|limits| limits.step_draws),
-            context: most(|limits| limits.context),
-            pages: most(|limits| limits.pages),
-        }
+/// Enough for any of the plans.
+fn limits(plans: &[(String, Plan)]) -> Limits {
+    let most = |limit: &dyn Fn(&Limits) -> usize| plans.iter().map(|(_, plan)| limit(&plan.limits)).fold(0, usize::max);
+    Limits {
+        step_tokens: most(&|limits| limits.step_tokens),
+        step_draws: most(&|limits| limits.step_draws),
+        context: most(&|limits| limits.context),
+        pages: Pools::from_fn(|kind| most(&|limits| limits.pages[kind])),
     }
 }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use lockstep_core::{
-    Device, DeviceError, Executor, Filters, Limits, Outcome, PAGE_TOKENS, PageId, Step, TokenId,
+    Device, DeviceError, Executor, Filters, Limits, Outcome, PAGE_TOKENS, PageId, Pools, Step, TokenId,
     scheduler::{Job, Sampling, Scheduler, Settings},
 };
 use lockstep_cpu::Cpu;
@@ -38,13 +38,18 @@ impl Recording {
         if !(LEAST_TOKENS..=subject.context).contains(&tokens) {
             return Err(Error::Tokens { given: tokens, least: LEAST_TOKENS, most: subject.context });
         }
-        let (context, pages) = (tokens, tokens.div_ceil(PAGE_TOKENS));
+        let (context, retentions) = (tokens, subject.graph.retentions());
         let last_page = (tokens - 2) / PAGE_TOKENS;
         let longest = (tokens - (tokens / 16).min(24)).min(last_page * PAGE_TOKENS - 1);
         let prompts = [longest, 5, longest / 3 + 2];
+        let pages = Pools::from_fn(|kind| {
+            let sequences = if retentions.0[..kind as usize].iter().all(Option::is_none) { 1 } else { prompts.len() };
+            retentions[kind].map_or(0, |rule| sequences * rule.peak(context, STEP_TOKENS))
+        });
         let limits = Limits { step_tokens: STEP_TOKENS, step_draws: STEP_TOKENS, context, pages };
 
-        let mut scheduler = Scheduler::new(Settings { overlap: false, ..Settings::new(limits, prompts.len()) });
+        let mut scheduler =
+            Scheduler::new(Settings { overlap: false, ..Settings::with_pools(limits, retentions, prompts.len()) });
         let mut sequences: Vec<_> = (0..).zip(prompts).map(|(index, length)| prompt(subject, index, length)).collect();
         for (prompt, filters) in sequences.iter().zip([None, None, Some(FILTERS)]) {
             // The others must still be running when the longest has finished its prompt.

@@ -2,7 +2,12 @@
 
 use std::num::NonZeroUsize;
 
-use lockstep_conformance::{Arithmetic, flow::Flow, ops::Case, table::Check};
+use lockstep_conformance::{
+    Arithmetic,
+    flow::Flow,
+    ops::{Attention, Case},
+    table::Check,
+};
 use lockstep_core::{Device, Dtype};
 use lockstep_cpu::{Cpu, Isa, Reference};
 
@@ -38,7 +43,9 @@ fn exact_wgpu_gives_the_bits_of_the_reference() {
 fn wgpu_agrees_with_the_reference() {
     let cases = Check::all().filter(|check| match check {
         Check::Op(Case::Linear { dtype, depth, .. }) => !matches!(dtype, Dtype::Quant(_)) && (72..600).contains(depth),
-        other => matches!(other, Check::Op(Case::Attention(_, [600 | 17, ..], _) | Case::Chain(_))),
+        other => {
+            matches!(other, Check::Op(Case::Attention(Attention { lengths: [600 | 17, ..], .. }) | Case::Chain(_)))
+        }
     });
     check(&gpu(), cases, Arithmetic::Rounded);
 }
@@ -47,7 +54,10 @@ fn wgpu_agrees_with_the_reference() {
 #[test]
 fn wgpu_agrees_when_dispatches_are_sliced() {
     let cases = Check::all().filter(|check| {
-        matches!(check, Check::Op(Case::Linear { depth: 67 | 96, .. } | Case::Attention(_, [63, ..], _)))
+        matches!(
+            check,
+            Check::Op(Case::Linear { depth: 67 | 96, .. } | Case::Attention(Attention { lengths: [63, ..], .. }))
+        )
     });
     check(&gpu().shrunk(u64::MAX, 1.0), cases, Arithmetic::Rounded);
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use lockstep::{Device, Engine, EngineBuilder, KvCacheDtype, Message, Quantization, Request};
-use lockstep_core::{Device as _, Limits};
+use lockstep_core::{Device as _, Limits, Pools};
 use lockstep_cpu::Cpu;
 use lockstep_models::Model;
 use serde_json::Value;
@@ -100,7 +100,7 @@ fn no_damage_to_an_fp8_checkpoint_makes_a_reader_panic() {
         fs::copy(path, folder.path().join("model.safetensors")).unwrap();
         let program = Model::open(folder.path()).map_err(|error| error.to_string())?.graph.lower(&[]).unwrap();
         Cpu::default()
-            .load(&program, Limits { step_tokens: 1, step_draws: 1, context: 1, pages: 1 })
+            .load(&program, Limits { step_tokens: 1, step_draws: 1, context: 1, pages: Pools::full(1) })
             .map(drop)
             .map_err(|error| error.to_string())
     };

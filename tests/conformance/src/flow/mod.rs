@@ -1,15 +1,20 @@
 //! Flows: overlapping steps, sharing pages and swapping them change no bit.
 //!
 //! Each is held to the same device running one step at a time, with tokens from the host and pages of its own. The
-//! model's two layers have pages of different sizes, its logits are wider than its embedding table, and every page
+//! plain model's two layers have pages of different sizes, its logits are wider than its embedding table, and every page
 //! that a flow names starts full of NaNs.
+
+mod pools;
 
 use std::ops::Range;
 
 use lockstep_core::{
-    Adjustment, Choice, Device, DeviceError, Draw, Dtype, Executor, Filters, Graph, GraphError, Limits, Outcome,
-    PAGE_TOKENS, PageId, Position, Program, SequenceId, Span, Step, TokenId, arithmetic::LOWEST,
+    Adjustment, Choice, Device, DeviceError, Draw, Dtype, Executor, Filters, Graph, GraphError, KvFormat, Limits,
+    Outcome, PAGE_TOKENS, PageId, Pools, Position, Program, SequenceId, Span, StateKind, Step, TokenId,
+    arithmetic::LOWEST,
 };
+
+use pools::Rig;
 
 use crate::{
     Failure,
@@ -21,7 +26,8 @@ use crate::{
 
 const LOGITS: u32 = 300;
 /// The pool is large enough to take several banks on a small GPU, and several buffers to save.
-const LIMITS: Limits = Limits { step_tokens: 112, step_draws: 8, context: 64, pages: 500 };
+const POOL: usize = 500;
+const LIMITS: Limits = Limits { step_tokens: 112, step_draws: 8, context: 64, pages: Pools::full(POOL) };
 /// Flows number their pages from zero up to this, and [`page`] spreads them over the pool.
 const PAGES: u32 = 14;
 /// The largest id, which is neither a token nor a page.
@@ -40,11 +46,27 @@ pub enum Flow {
     Swapped,
     /// Calls that must be refused, and must change nothing.
     Refused,
+    /// A recurrent state and a window that several sequences go on from.
+    Resumed,
+    /// Pages of every kind saved and restored, with a cache in this format.
+    SwappedPools(KvFormat),
+    /// Pages given for those of another pool.
+    RefusedPools,
 }
 
 impl Flow {
     /// Every flow.
-    pub const ALL: [Flow; 5] = [Flow::Fed, Flow::FedAstray, Flow::Shared, Flow::Swapped, Flow::Refused];
+    pub const ALL: [Flow; 9] = [
+        Flow::Fed,
+        Flow::FedAstray,
+        Flow::Shared,
+        Flow::Swapped,
+        Flow::Refused,
+        Flow::Resumed,
+        Flow::SwappedPools(KvFormat::F16),
+        Flow::SwappedPools(KvFormat::Q4),
+        Flow::RefusedPools,
+    ];
 
     /// A short description.
     pub fn name(self) -> &'static str {
@@ -54,23 +76,34 @@ impl Flow {
             Flow::Shared => "shared pages",
             Flow::Swapped => "saved and restored pages",
             Flow::Refused => "refused calls",
+            Flow::Resumed => "shared snapshots",
+            Flow::SwappedPools(KvFormat::F16) => "saved and restored pages of each kind",
+            Flow::SwappedPools(_) => "saved and restored pages of each kind, quantised",
+            Flow::RefusedPools => "refused pages of another pool",
         }
     }
 
     /// Runs the flow.
     pub fn check(self, device: &dyn Device) -> Result<(), Failure> {
-        let program = program(device)?;
-        let page_bytes = device.capacity(&program).page_bytes as usize;
-        let executor = &mut *device.load(&program, LIMITS)?;
-        poison(executor)?;
         match self {
-            Flow::Fed => fed(executor),
-            Flow::FedAstray => fed_astray(executor),
-            Flow::Shared => shared(executor),
-            Flow::Swapped => swapped(executor, page_bytes),
-            Flow::Refused => refused(executor, page_bytes),
+            Flow::Fed => fed(&mut *load(device)?.0),
+            Flow::FedAstray => fed_astray(&mut *load(device)?.0),
+            Flow::Shared => shared(&mut *load(device)?.0),
+            Flow::Swapped => load(device).and_then(|(mut executor, page_bytes)| swapped(&mut *executor, page_bytes)),
+            Flow::Refused => load(device).and_then(|(mut executor, page_bytes)| refused(&mut *executor, page_bytes)),
+            Flow::Resumed => Rig::new(device, KvFormat::F16)?.resumed(),
+            Flow::SwappedPools(format) => Rig::new(device, format)?.swapped(),
+            Flow::RefusedPools => Rig::new(device, KvFormat::F16)?.refused(),
         }
     }
+}
+
+/// The model with one pool, and the size of its pages.
+fn load(device: &dyn Device) -> Result<(Box<dyn Executor>, usize), Failure> {
+    let program = program(device)?;
+    let mut executor = device.load(&program, LIMITS)?;
+    poison(&mut *executor)?;
+    Ok((executor, device.capacity(&program).page_bytes[StateKind::Full] as usize))
 }
 
 fn program(device: &dyn Device) -> Result<Program, GraphError> {
@@ -86,7 +119,7 @@ fn program(device: &dyn Device) -> Result<Program, GraphError> {
 }
 
 fn page(number: u32) -> PageId {
-    PageId(number * 137 % LIMITS.pages as u32)
+    PageId(number * 137 % POOL as u32)
 }
 
 fn pages(numbers: &[u32]) -> Vec<PageId> {
@@ -132,10 +165,14 @@ fn require(holds: bool, fault: &str) -> Result<(), Failure> {
     if holds { Ok(()) } else { Err(Failure::Rule(fault.into())) }
 }
 
+fn refuses<T>(what: &str, result: Result<T, DeviceError>) -> Result<(), Failure> {
+    require(matches!(result, Err(DeviceError::InvalidStep(_))), &format!("{what} was not refused"))
+}
+
 /// A random draw among the tokens that have sound embeddings.
-fn sound_draw(key: [u32; 2]) -> Draw {
+fn sound_draw(key: [u32; 2], logits: u32) -> Draw {
     let ban = |token| Adjustment { token: TokenId(token), if_positive: 0.0, if_negative: 0.0, add: LOWEST };
-    let adjustments = (INPUT_ROWS as u32..LOGITS).chain([POISON.0]).map(ban).collect();
+    let adjustments = (INPUT_ROWS as u32..logits).chain([POISON.0]).map(ban).collect();
     let filters = Filters { temperature: 2.0, top_k: 0, top_p: 1.0, min_p: 0.0 };
     Draw { choice: Choice::Random { filters, key }, adjustments, logprobs: Some(2), logits: true, mask: None }
 }
@@ -154,7 +191,8 @@ fn fed(executor: &mut dyn Executor) -> Result<(), Failure> {
             ends[sequence] += lengths[sequence];
             let mut span = span(sequence, start..ends[sequence], &[first_page, first_page + 1]);
             let key = |draw| [(5 * turn + sequence) as u32, draw as u32];
-            span.draws = (0..lengths[sequence].min(1 + sequence % 2)).map(|draw| sound_draw(key(draw))).collect();
+            span.draws =
+                (0..lengths[sequence].min(1 + sequence % 2)).map(|draw| sound_draw(key(draw), LOGITS)).collect();
             span.fed = before[sequence];
             if let Some(Ok(drawn)) = span.fed.map(|draw: u32| &expected[turn - 1][draw as usize]) {
                 span.tokens[lengths[sequence] - 1] = drawn.token;
@@ -254,7 +292,7 @@ fn swapped(executor: &mut dyn Executor, page_bytes: usize) -> Result<(), Failure
     executor.restore(pages(&away[..3]).into_iter().zip(first).collect())?;
     executor.restore(pages(&away[3..]).into_iter().zip(second).collect())?;
     executor.submit(&both(37..38, 17..18, away))?;
-    let pool: Vec<_> = (0..LIMITS.pages as u32).collect();
+    let pool: Vec<_> = (0..POOL as u32).collect();
     executor.save(&pages(&pool))?;
     executor.wait()?;
     found.push(executor.wait()?);
@@ -268,12 +306,9 @@ fn swapped(executor: &mut dyn Executor, page_bytes: usize) -> Result<(), Failure
 }
 
 fn refused(executor: &mut dyn Executor, page_bytes: usize) -> Result<(), Failure> {
-    fn refuses<T>(what: &str, result: Result<T, DeviceError>) -> Result<(), Failure> {
-        require(matches!(result, Err(DeviceError::InvalidStep(_))), &format!("{what} was not refused"))
-    }
     let (first, second) = (step([span(0, 0..5, &[0])]), step([span(0, 5..6, &[0])]));
     let fed = |draw| step([Span { fed: Some(draw), ..span(0, 5..6, &[0]) }]);
-    let outside = PageId(LIMITS.pages as u32);
+    let outside = PageId(POOL as u32);
     refuses("a token fed from a step with no draws", executor.forward(&fed(0)))?;
     let expected = [finite(executor.run(&first)?)?, finite(executor.run(&second)?)?];
 
