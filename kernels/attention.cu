@@ -96,8 +96,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
         float4 scores[BLOCK / 8] = {};
         if (busy) {
             score(scores, staged, turn % DEPTH);
-            const float a = upper.absorb(scores, &float4::x, &float4::y, attention.scale, bundle.seen(upper_query, start));
-            const float b = lower.absorb(scores, &float4::z, &float4::w, attention.scale, bundle.seen(lower_query, start));
+            const float a =
+                upper.absorb(scores, &float4::x, &float4::y, attention.scale, bundle.seen(upper_query, start));
+            const float b =
+                lower.absorb(scores, &float4::z, &float4::w, attention.scale, bundle.seen(lower_query, start));
 #pragma unroll
             for (float4& sum : sums) sum = {sum.x * a, sum.y * a, sum.z * b, sum.w * b};
         }

@@ -3,8 +3,8 @@
 // Threads: a bundle is 16 queries, and a warp has four of them. A lane is first two positions of a block, which score
 // their keys against the four, and then a pair out of every 64 dimensions of their outputs.
 // Memory: the bundle's rounded queries, a block of keys and of values, and its weights are in shared memory. The four
-// numbers of a `float4` there belong to a warp's four queries. For WIDE heads there is room for only two warps' queries,
-// and values take the place of the keys.
+// numbers of a `float4` there belong to a warp's four queries. For WIDE heads there is room for only two warps'
+// queries, and values take the place of the keys.
 
 constexpr u32 QUERIES = 4;
 constexpr u32 BUSY_WARPS = WIDE ? 2 : WARPS;
@@ -110,7 +110,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     for (u32 start = bundle.start; start < bundle.end; start += SPLITS * BLOCK) {
         const u32 page = bundle.page(step, cache, start);
         const auto fetch_values = [&] {
-            fetch_page<VALUE_CHUNKS>(staged.block, VALUES_START, cache.values(page, bundle.head), bundle.present(start));
+            fetch_page<VALUE_CHUNKS>(staged.block, VALUES_START, cache.values(page, bundle.head),
+                                     bundle.present(start));
         };
         __syncthreads();
         fetch_page<KEY_CHUNKS>(staged.block, 0, cache.keys(page, bundle.head), bundle.present(start));

@@ -35,7 +35,8 @@ INLINE void add_chunk(Sums& sums, const uint4 (&weights)[PANELS][2], const uint4
     }
 }
 
-INLINE void sum_segment(Sums& sums, const Linear& linear, const Bin& bin, const uint4* const (&rows)[ROWS], u32 segment) {
+INLINE void sum_segment(Sums& sums, const Linear& linear, const Bin& bin, const uint4* const (&rows)[ROWS],
+                        u32 segment) {
     const u32 end = min((segment + 1) * linear.segment_stages(), linear.stages);
 #pragma unroll 1
     for (u32 first = segment * linear.segment_stages(); first < end; first += BATCH) {
@@ -43,7 +44,8 @@ INLINE void sum_segment(Sums& sums, const Linear& linear, const Bin& bin, const 
 #pragma unroll
         for (u32 i = 0; i < BATCH * PANELS * LOADS; i++) {
             const u32 ahead = i / (PANELS * LOADS), panel = i / LOADS % PANELS;
-            const u64 chunk = u64(linear.packed_tile(bin, 0) / 2 + blockIdx.y * PANELS + panel) * linear.stages + first + ahead;
+            const u64 chunk =
+                u64(linear.packed_tile(bin, 0) / 2 + blockIdx.y * PANELS + panel) * linear.stages + first + ahead;
             const uint4* from = linear.weights + (chunk * LOADS + i % LOADS) * WARP + threadIdx.x % WARP;
             weights[ahead][panel][i % LOADS] = SPLIT ? load_once(from, first + ahead < end) : __ldg(from);
         }

@@ -1,11 +1,11 @@
 // The matrix product with quantised weights, on integer tensor cores. The host defines GROUPS and SPLIT.
 //
 // Threads: a warp is two tiles of 16 outputs against GROUPS groups of 8 rows. With few rows (SPLIT), a block's warps
-// are the segments of the depth. With many, they are 4 × 2 such patches over the whole depth. x is a bin, and y outputs.
-// Memory: a span of 256 terms of the weights goes straight to registers, at least 2.5 KiB a warp, and is unpacked
-// there. Each `mma` is followed by 16 or more operations to scale it, so the first-level cache feeds the warps fast
-// enough with no staging in shared memory. Order: each block's integer sums are exact. Each segment adds its scaled
-// blocks in order from zero, then the segments are added in order, then the bias. These are the bits of the CPU.
+// are the segments of the depth. With many, they are 4 × 2 such patches over the whole depth. x is a bin, and y
+// outputs. Memory: a span of 256 terms of the weights goes straight to registers, at least 2.5 KiB a warp, and is
+// unpacked there. Each `mma` is followed by 16 or more operations to scale it, so the first-level cache feeds the warps
+// fast enough with no staging in shared memory. Order: each block's integer sums are exact. Each segment adds its
+// scaled blocks in order from zero, then the segments are added in order, then the bias. These are the bits of the CPU.
 
 constexpr u32 THREADS = SEGMENTS * WARP;
 constexpr u32 TILES = 2;
@@ -146,7 +146,8 @@ struct Patch {
             if (stage == RUN) {
 #pragma unroll
                 for (u32 tile = 0; tile < TILES; tile++)
-                    weights[tile].fetch_codes({linear.weights, linear.stages, linear.packed_tile(bin, first_tile + tile)}, span, stage);
+                    weights[tile].fetch_codes(
+                        {linear.weights, linear.stages, linear.packed_tile(bin, first_tile + tile)}, span, stage);
             }
             uint4 levels[GROUPS];
 #pragma unroll

@@ -3,7 +3,8 @@
 //
 // Threads: y is a token. Along x come the padded dimensions of every query head, then of every key head, then of every
 // value head.
-// Memory: a row of `angles` is the cosines of all pairs and then their sines. Dimension i pairs with i + rotary_width / 2.
+// Memory: a row of `angles` is the cosines of all pairs and then their sines. Dimension i pairs with i + rotary_width
+// / 2.
 //
 // For a quantised cache, queries and keys are also scaled by their gains, and all is rotated in groups.
 //

@@ -9,10 +9,11 @@ struct Route {
     u32 experts, is_sigmoid, is_normalised, groups, kept_groups;
 };
 
-// Keys are integers in the same order as their floats. Zero is for an expert that may not be chosen.
+// Keys are integers in the same order as their floats. Zero is for an expert that may not be chosen. A NaN counts
+// as infinity, so that it is chosen and reported.
 INLINE u32 ordered(float key) {
-    const u32 bits = __float_as_uint(key);
-    return max(bits >> 31 ? ~bits : bits | 0x80000000, 1u);
+    const u32 bits = isnan(key) ? 0x7f800000 : __float_as_uint(key);
+    return bits >> 31 ? ~bits : bits | 0x80000000;
 }
 
 INLINE float unordered(u32 key) { return __uint_as_float(key >> 31 ? key & 0x7fffffff : ~key); }
@@ -49,7 +50,8 @@ extern "C" __global__ void route(const Step* step, const Route route) {
     if (row >= route.output.rows(step)) return;
     const float* logits = route.logits.row(row);
     for (u32 expert = threadIdx.x; expert < route.experts; expert += blockDim.x) {
-        keys[expert] = ordered(flush((route.is_sigmoid ? sigmoid(logits[expert]) : logits[expert]) + route.bias[expert]));
+        keys[expert] =
+            ordered(flush((route.is_sigmoid ? sigmoid(logits[expert]) : logits[expert]) + route.bias[expert]));
     }
     __syncthreads();
     if (route.groups > 1) keep_best_groups(keys, route);
@@ -75,6 +77,7 @@ extern "C" __global__ void route(const Step* step, const Route route) {
     for (u32 slot = threadIdx.x; slot < slots; slot += WARP) {
         const u32 expert = chosen[slot];
         route.output.store(row, slot, float(expert));
-        route.output.store(row, slots + slot, flush(score(expert) * reciprocal(total + 1e-20f)) * route.factors[expert]);
+        route.output.store(row, slots + slot,
+                           flush(score(expert) * reciprocal(total + 1e-20f)) * route.factors[expert]);
     }
 }

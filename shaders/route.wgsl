@@ -15,9 +15,10 @@ const GROUP_SIZE = EXPERTS / GROUPS;
 var<workgroup> keys: array<u32, EXPERTS + GROUPS>;
 var<workgroup> chosen: array<u32, SLOTS>;
 
+// A NaN counts as infinity, so that it is chosen and reported.
 fn ordered(key: f32) -> u32 {
-    let bits = bitcast<u32>(key);
-    return max(select(bits | 0x80000000u, ~bits, bits >= 0x80000000u), 1u);
+    let bits = select(bitcast<u32>(key), 0x7f800000u, magnitude_bits(vec4(key)).x > 0x7f800000u);
+    return select(bits | 0x80000000u, ~bits, bits >= 0x80000000u);
 }
 
 fn unordered(key: u32) -> f32 {

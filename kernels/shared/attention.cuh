@@ -63,7 +63,8 @@ struct Bundle {
 
     // This warp's page of a block. Where the bundle sees nothing of that, it is one that it does see.
     INLINE u32 page(const Step* step, const Cache& cache, u32 block_start) const {
-        return cache.pages.holding(step, tile, min(max(block_start + threadIdx.x / WARP * PAGE_TOKENS, begin), end - 1));
+        return cache.pages.holding(step, tile,
+                                   min(max(block_start + threadIdx.x / WARP * PAGE_TOKENS, begin), end - 1));
     }
 
     // How many of that page's rows are to be read.

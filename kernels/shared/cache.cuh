@@ -37,7 +37,8 @@ struct Cache {
 
     INLINE Side keys(u32 page, u32 head) const {
         // A page's 16 tokens have one byte of scale for each dimension.
-        const u32 dimensions = key_pitch() + (is_latent ? 0 : value_pitch()), numbers = PAGE_TOKENS * dimensions * bits / 8;
+        const u32 dimensions = key_pitch() + (is_latent ? 0 : value_pitch()),
+                  numbers = PAGE_TOKENS * dimensions * bits / 8;
         u8* start = pages.at(page) + head * (numbers + (bits < 16 ? dimensions : 0));
         return {start, start + numbers};
     }

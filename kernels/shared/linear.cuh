@@ -8,8 +8,8 @@
 // Order: the stages are cut into SEGMENTS runs. Each run is one chain of `mma` from zero, the runs are added in order,
 // and then the bias. Both kernels do exactly that, so a token's bits do not depend on how many others there are.
 //
-// If the host defines INDEXED as true, there are experts, each packed as a matrix of its own, and a block works on one bin.
-// Every slot of every token then counts as a row.
+// If the host defines INDEXED as true, there are experts, each packed as a matrix of its own, and a block works on one
+// bin. Every slot of every token then counts as a row.
 
 // A stage is 64 terms: four `mma` deep, and eight 16-byte chunks of a token's row.
 constexpr u32 STAGE_MMAS = 4;
