@@ -1,8 +1,11 @@
 //! JSON configuration files, read one key at a time so that every fault names its key.
 
-use std::path::{Path, PathBuf};
+use std::{
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+};
 
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use crate::Error;
@@ -12,8 +15,10 @@ pub const FILE: &str = "config.json";
 /// No size in a real model comes near this, and products of two such sizes cannot overflow.
 pub const LARGEST_SIZE: usize = 1 << 24;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
 pub struct Config {
+    #[serde(skip)]
     path: PathBuf,
     keys: Map<String, Value>,
 }
@@ -51,13 +56,50 @@ impl Config {
         read(self, key)?.ok_or_else(|| self.fault(format!("`{key}` is missing")))
     }
 
+    /// The same with the keys of object `defaults` where it has none. A null stays, since it can turn a default off.
+    pub fn with_defaults(&self, defaults: Value) -> Config {
+        Config { path: self.path.clone(), keys: entries(defaults).chain(self.keys.clone()).collect() }
+    }
+
+    /// The same with the keys of object `changes` in place of its own.
+    pub fn with(&self, changes: Value) -> Config {
+        Config { path: self.path.clone(), keys: self.keys.clone().into_iter().chain(entries(changes)).collect() }
+    }
+
     /// A count or a width.
     pub fn size(&self, key: &str) -> Result<Option<usize>, Error> {
+        self.within(key, 1..=LARGEST_SIZE)
+    }
+
+    /// The same, for a key that must be there.
+    pub fn needed_size(&self, key: &str) -> Result<usize, Error> {
+        self.required(key, Config::size)
+    }
+
+    /// A size that may be zero.
+    pub fn count(&self, key: &str) -> Result<Option<usize>, Error> {
+        self.within(key, 0..=LARGEST_SIZE)
+    }
+
+    pub fn within(&self, key: &str, range: RangeInclusive<usize>) -> Result<Option<usize>, Error> {
         match self.optional(key)? {
-            Some(size) if !(1..=LARGEST_SIZE).contains(&size) => {
-                Err(self.fault(format!("`{key}` is {size}, and must be from 1 to {LARGEST_SIZE}")))
+            Some(size) if !range.contains(&size) => {
+                Err(self.fault(format!("`{key}` is {size}, and must be from {} to {}", range.start(), range.end())))
             }
             size => Ok(size),
+        }
+    }
+
+    /// Refuses an option that is given and is none of `allowed`.
+    pub fn allow_only(&self, key: &str, allowed: &[Value]) -> Result<(), Error> {
+        // JSON spells a number in several ways.
+        let same = |a: &Value, b: &Value| a == b || (a.is_number() && a.as_f64() == b.as_f64());
+        match self.optional::<Value>(key)?.filter(|given| !allowed.iter().any(|known| same(known, given))) {
+            Some(given) => {
+                let known: Vec<String> = allowed.iter().map(Value::to_string).collect();
+                Err(self.unsupported(format!("{given} for `{key}`"), format!("only {} there", known.join(" or "))))
+            }
+            None => Ok(()),
         }
     }
 
@@ -84,4 +126,9 @@ impl Config {
     pub fn unsupported(&self, what: String, supported: impl Into<String>) -> Error {
         Error::Unsupported { path: self.path.clone(), what, supported: supported.into() }
     }
+}
+
+/// The keys of an object, with their values.
+pub fn entries(object: Value) -> impl Iterator<Item = (String, Value)> {
+    if let Value::Object(keys) = object { keys } else { Map::new() }.into_iter()
 }

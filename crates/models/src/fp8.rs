@@ -9,11 +9,16 @@ use lockstep_core::{Bytes, Dtype, Tensor};
 
 use crate::{Error, config::Config};
 
-/// The rows and columns that share a scale, if the checkpoint is in FP8. Any other quantisation is refused.
+/// The rows and columns that share a scale, if the checkpoint is in FP8. Any other quantisation is refused, but for the
+/// MXFP4 that gpt-oss was published in, whose tensors have names of their own.
 pub fn block(config: &Config) -> Result<Option<[usize; 2]>, Error> {
     let Some(quantization) = config.section("quantization_config")? else { return Ok(None) };
     let method: String = quantization.optional("quant_method")?.unwrap_or_default();
-    let refuse = |what| Err(config.unsupported(what, "block-scaled FP8, GGUF files, and unquantised weights"));
+    let supported = "block-scaled FP8, gpt-oss's MXFP4, GGUF files, and unquantised weights";
+    let refuse = |what| Err(config.unsupported(what, supported));
+    if method == "mxfp4" && config.optional::<String>("model_type")?.is_some_and(|name| name == "gpt_oss") {
+        return Ok(None);
+    }
     if method != "fp8" {
         return refuse(format!("quantisation {method:?}"));
     }
@@ -24,16 +29,17 @@ pub fn block(config: &Config) -> Result<Option<[usize; 2]>, Error> {
     }
 }
 
+/// A stack of `count` matrices, each with blocks of its own.
 pub fn widen(
     data: Arc<dyn Bytes>,
-    [rows, columns]: [usize; 2],
+    [count, rows, columns]: [usize; 3],
     [height, width]: [usize; 2],
     scales: Vec<f32>,
 ) -> Tensor {
     let numbers: [f32; 256] = std::array::from_fn(|byte| e4m3(byte as u8));
-    Tensor::derived(Dtype::F32, [rows, columns], data, move |bytes, row| {
-        let blocks =
-            bytes[row * columns..][..columns].chunks(width).zip(&scales[row / height * columns.div_ceil(width)..]);
+    Tensor::derived(Dtype::F32, [count * rows, columns], data, move |bytes, row| {
+        let band = row / rows * rows.div_ceil(height) + row % rows / height;
+        let blocks = bytes[row * columns..][..columns].chunks(width).zip(&scales[band * columns.div_ceil(width)..]);
         let mut wide = Vec::with_capacity(columns);
         for (block, scale) in blocks {
             wide.extend(block.iter().map(|&byte| (numbers[usize::from(byte)] * scale).to_le_bytes()));

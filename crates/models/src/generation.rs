@@ -38,12 +38,14 @@ fn eos_tokens(config: &Config) -> Result<Vec<u32>, Error> {
 
 impl Generation {
     pub(crate) fn read(folder: &Path, model: &Config) -> Result<Self, Error> {
+        let mut ends = eos_tokens(model)?;
+        ends.extend(model.section("text_config")?.as_ref().map(eos_tokens).transpose()?.into_iter().flatten());
         let Some(own) = Config::read_if_present(&folder.join("generation_config.json"))? else {
-            return Ok(Generation { eos_tokens: eos_tokens(model)?, ..Generation::default() });
+            return Ok(Generation { eos_tokens: ends, ..Generation::default() });
         };
         let greedy = own.optional("do_sample")? == Some(false);
         Ok(Generation {
-            eos_tokens: [eos_tokens(&own)?, eos_tokens(model)?].concat(),
+            eos_tokens: [eos_tokens(&own)?, ends].concat(),
             temperature: if greedy { Some(0.0) } else { own.optional("temperature")? },
             top_k: own.optional::<i64>("top_k")?.map(|k| k.try_into().unwrap_or(0)),
             top_p: own.optional("top_p")?,

@@ -1,6 +1,7 @@
 //! Internal to Lockstep: checkpoint readers, and one short file for each architecture. Nothing here names a backend.
 
 mod architectures;
+mod blocks;
 mod checkpoint;
 mod config;
 mod error;
@@ -13,6 +14,7 @@ mod rope;
 #[cfg(test)]
 mod tests;
 mod transformers;
+mod views;
 
 use std::path::Path;
 

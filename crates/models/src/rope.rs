@@ -6,47 +6,101 @@
 use std::{f64::consts::TAU, iter::repeat};
 
 use lockstep_core::Rotary;
+use serde_json::{Map, Value, json};
 
-use crate::{Error, config::Config};
+use crate::{
+    Error,
+    config::{Config, entries},
+};
 
+const SHARE: &str = "partial_rotary_factor";
+/// A divisor this large stands for a pair that does not turn at all.
+const STILL: f32 = 1e20;
+
+#[derive(Clone)]
 pub struct Rope {
     pub rotary: Rotary,
     /// The longest sequence that the model was made for.
     pub context: usize,
+    /// What YaRN multiplies whole scores by in latent attention, where most dimensions do not rotate.
+    pub sharpening: f32,
 }
 
 /// Reads `rope_scaling` with a top-level `rope_theta`, or the newer `rope_parameters`.
 pub fn read(config: &Config, head_width: usize) -> Result<Rope, Error> {
-    let context = config.size("max_position_embeddings")?.unwrap_or(2048);
-    let section = config.section("rope_scaling")?.or(config.section("rope_parameters")?);
+    let section = section(config)?;
     let scaling = section.as_ref().unwrap_or(config);
+    let context = config.size("max_position_embeddings")?.unwrap_or(2048);
     let either = |key| Ok::<_, Error>(scaling.positive(key)?.or(config.positive(key)?));
-    if let Some(share) = either("partial_rotary_factor")?.filter(|&share| share != 1.0) {
-        return Err(config.unsupported(format!("a `partial_rotary_factor` of {share}"), "only 1"));
+    let kind: Option<String> = match &section {
+        Some(section) => section.optional("rope_type")?.or(section.optional("type")?),
+        None => None,
+    };
+    let (kind, share) = (kind.as_deref().unwrap_or("default"), share(config)?);
+    if share != 1.0 && kind != "proportional" {
+        return Err(config.unsupported(format!("a `{SHARE}` of {share}"), "only 1"));
     }
     let base = either("rope_theta")?.unwrap_or(10_000.0);
     let exponents = (0..head_width / 2).map(|pair| (2 * pair) as f32 / head_width as f32);
     // Only a GGUF file has these.
     let divisors = scaling.optional::<Vec<f32>>("frequency_divisors")?.into_iter().flatten().chain(repeat(1.0));
-    let plain =
-        exponents.zip(divisors).map(|(exponent, divisor)| 1.0 / libm::pow(base, exponent.into()) as f32 / divisor);
+    let plain = exponents.zip(divisors).map(|(exponent, divisor)| {
+        if divisor < STILL { 1.0 / libm::pow(base, exponent.into()) as f32 / divisor } else { 0.0 }
+    });
     let trained = either("original_max_position_embeddings")?.unwrap_or(context as f64);
 
-    let kind: Option<String> = match &section {
-        Some(section) => section.optional("rope_type")?.or(section.optional("type")?),
-        None => None,
-    };
-    let unscaled = |frequencies| Rope { rotary: Rotary { frequencies, scale: 1.0 }, context };
-    match kind.as_deref().unwrap_or("default") {
+    let unscaled = |frequencies| Rope { rotary: Rotary { frequencies, scale: 1.0 }, context, sharpening: 1.0 };
+    match kind {
         "default" => Ok(unscaled(plain.collect())),
         "linear" => {
             let factor = scaling.required("factor", Config::positive)? as f32;
             Ok(unscaled(plain.map(|frequency| frequency / factor).collect()))
         }
+        // The slowest pairs stand still, and the others turn as they would if all did.
+        "proportional" => {
+            let (factor, turning) = (scaling.positive("factor")?.unwrap_or(1.0) as f32, part(head_width, share) / 2);
+            let frequencies = plain.take(turning).map(|frequency| frequency / factor).chain(repeat(0.0));
+            Ok(unscaled(frequencies.take(head_width / 2).collect()))
+        }
         "llama3" => llama3(scaling, plain, trained).map(unscaled),
         "yarn" => yarn(scaling, plain.collect(), base, trained, context),
-        other => Err(config.unsupported(format!("RoPE type {other:?}"), "default, linear, llama3 and yarn")),
+        other => {
+            Err(config.unsupported(format!("RoPE type {other:?}"), "default, linear, proportional, llama3 and yarn"))
+        }
     }
+}
+
+/// The same for a model that rotates only the start of each head.
+pub fn read_partial(config: &Config, head_width: usize) -> Result<Rope, Error> {
+    let whole = section(config)?.map(|section| section.with(json!({SHARE: null})));
+    let rest = config.with(json!({SHARE: null, "rope_scaling": null, "rope_parameters": whole}));
+    read(&rest, part(head_width, share(config)?))
+}
+
+/// The config as layers of type `kind` see it, where `rope_parameters` has a section for each type. `older` is what
+/// took that section's place before.
+pub fn for_layers(config: &Config, kind: &str, older: Value) -> Result<Config, Error> {
+    let own: Option<Value> = config.section("rope_parameters")?.map(|all| all.optional(kind)).transpose()?.flatten();
+    let section: Map<_, _> = entries(older).chain(own.into_iter().flat_map(entries)).collect();
+    Ok(config.with(json!({"rope_theta": null, "rope_scaling": null, "rope_parameters": section})))
+}
+
+fn section(config: &Config) -> Result<Option<Config>, Error> {
+    Ok(config.section("rope_scaling")?.or(config.section("rope_parameters")?))
+}
+
+/// How much of a head rotates.
+fn share(config: &Config) -> Result<f64, Error> {
+    let own = section(config)?.map(|section| section.positive(SHARE)).transpose()?.flatten();
+    match own.or(config.positive(SHARE)?).unwrap_or(1.0) {
+        share if share > 1.0 => Err(config.fault(format!("`{SHARE}` is {share}, and must be at most 1"))),
+        share => Ok(share),
+    }
+}
+
+/// Rounded down, unless only the rounding of `share` keeps it from being whole.
+fn part(width: usize, share: f64) -> usize {
+    (width as f64 * share + 1e-9) as usize
 }
 
 /// Keeps a share `kept` of a frequency as it is, and slows the rest by `factor`.
@@ -88,5 +142,6 @@ fn yarn(scaling: &Config, plain: Vec<f32>, base: f64, trained: f64, context: usi
     let length = if first == last { 0.001 } else { last - first };
     let frequencies = plain.iter().enumerate().map(|(pair, &f)| blend(f, factor, 1.0 - (pair as f64 - first) / length));
     let rotary = Rotary { frequencies: frequencies.collect(), scale: scale as f32 };
-    Ok(Rope { rotary, context: context.max((trained * factor) as usize) })
+    let sharpening = nonzero("mscale_all_dim")?.map_or(1.0, |all| magnitude(all) * magnitude(all)) as f32;
+    Ok(Rope { rotary, context: context.max((trained * factor) as usize), sharpening })
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::Path,
+    sync::Arc,
 };
 
 use lockstep_core::{Bytes, Dtype};
@@ -19,6 +20,26 @@ use crate::{
 const WHOLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 
+/// Where multimodal checkpoints keep their text part, and where a text model has the same tensors.
+const TEXT_PARTS: [(&str, &str); 2] = [("model.language_model.", "model."), ("language_model.", "")];
+/// The modules beside a text model, under `model.` or not: those that see or hear, and those that predict ahead.
+const OTHER_PARTS: [&str; 8] = [
+    "vision_tower",
+    "visual",
+    "vision_embedder",
+    "embed_vision",
+    "audio_tower",
+    "embed_audio",
+    "multi_modal_projector",
+    "mtp",
+];
+/// The ends of names that transformers changes as it loads them.
+const RENAMED: [(&str, &str); 3] = [
+    ("block_sparse_moe.input_linear.weight", "block_sparse_moe.experts.gate_up_proj"),
+    ("block_sparse_moe.output_linear.weight", "block_sparse_moe.experts.down_proj"),
+    ("block_sparse_moe.router.layer.weight", "block_sparse_moe.router.weight"),
+];
+
 pub fn checkpoint(folder: &Path, config: &Config, precision: Precision) -> Result<Checkpoint, Error> {
     let (mut entries, fp8_block) = (BTreeMap::new(), fp8::block(config)?);
     for name in weight_files(folder)? {
@@ -27,15 +48,17 @@ pub fn checkpoint(folder: &Path, config: &Config, precision: Precision) -> Resul
         let (header, metadata) =
             SafeTensors::read_metadata(file.bytes()).map_err(|cause| unreadable(&path, file.bytes(), &cause))?;
         for (name, info) in metadata.tensors() {
+            let Some(name) = in_text_model(&name) else { continue };
             let kind = match (info.dtype, fp8_block) {
                 (safetensors::Dtype::F32, _) => Kind::Usable(Dtype::F32),
                 (safetensors::Dtype::F16, _) => Kind::Usable(Dtype::F16),
                 (safetensors::Dtype::BF16, _) => Kind::Usable(Dtype::Bf16),
                 (safetensors::Dtype::F8_E4M3, Some(block)) => Kind::Fp8(block),
+                (safetensors::Dtype::U8, _) => Kind::Bytes,
                 (other, _) => Kind::Other(other.to_string()),
             };
             let start = size_of::<u64>() + header;
-            let data = file.part(start + info.data_offsets.0..start + info.data_offsets.1);
+            let data = Arc::new(file.part(start + info.data_offsets.0..start + info.data_offsets.1));
             if entries.insert(name.clone(), Entry { kind, shape: info.shape.clone(), data }).is_some() {
                 return Err(Error::Mismatch {
                     folder: folder.into(),
@@ -44,9 +67,18 @@ pub fn checkpoint(folder: &Path, config: &Config, precision: Precision) -> Resul
             }
         }
     }
-    // Older checkpoints store the rotary frequencies, which follow from the config.
-    entries.retain(|name, _| !name.ends_with("rotary_emb.inv_freq"));
     Ok(Checkpoint::new(folder, Origin::Transformers, entries, precision))
+}
+
+/// What a text model of today calls a stored tensor, if it has any use for it.
+fn in_text_model(stored: &str) -> Option<String> {
+    let module = stored.strip_prefix("model.").unwrap_or(stored).split('.').next()?;
+    // Older checkpoints store the rotary frequencies, which follow from the config.
+    if OTHER_PARTS.contains(&module) || stored.ends_with("rotary_emb.inv_freq") {
+        return None;
+    }
+    let moved = TEXT_PARTS.iter().find_map(|(from, to)| Some(format!("{to}{}", stored.strip_prefix(from)?)));
+    Some(RENAMED.iter().fold(moved.unwrap_or(stored.into()), |name, (old, new)| name.replacen(old, new, 1)))
 }
 
 fn weight_files(folder: &Path) -> Result<BTreeSet<String>, Error> {

@@ -5,7 +5,9 @@
 
 use std::{ops::Range, sync::Arc};
 
-use lockstep_core::{Bytes, Dtype, Tensor};
+use lockstep_core::{Dtype, Tensor, quant::Quant};
+
+use crate::views::Window;
 
 const SEED: u64 = 1;
 const DTYPE: Dtype = Dtype::Bf16;
@@ -36,25 +38,25 @@ impl Tensors {
         if self.buffer.len() < length + block {
             self.buffer = Arc::new(self.buffer[..block].repeat(length.div_ceil(block) + 1));
         }
-        let window = Window { buffer: self.buffer.clone(), range: start..start + length };
+        let window = Window { whole: self.buffer.clone(), range: start..start + length };
         Tensor::new(DTYPE, [rows, columns], Arc::new(window))
+    }
+
+    /// Random codes, with the one factor that makes them about as large as a matrix's numbers.
+    pub fn mxfp4(&mut self, rows: usize, columns: usize) -> Tensor {
+        let (dtype, seed) = (Dtype::Quant(Quant::MXFP4), self.random.u64(..));
+        Tensor::derived(dtype, [rows, columns], Arc::new(Vec::new()), move |_, row| {
+            let mut bytes = vec![0; dtype.bytes(columns)];
+            fastrand::Rng::with_seed(seed ^ row as u64).fill(&mut bytes);
+            bytes.iter_mut().step_by(Quant::MXFP4.unit_bytes()).for_each(|exponent| *exponent = 120);
+            bytes.into()
+        })
     }
 
     /// Numbers near 1, as a norm's gains are.
     pub fn vector(&mut self, length: usize) -> Tensor {
         let gains: Vec<f32> = (0..length).map(|_| 0.75 + 0.5 * self.random.f32()).collect();
         Tensor::from_values(DTYPE, [length, 1], &gains)
-    }
-}
-
-struct Window {
-    buffer: Arc<Vec<u8>>,
-    range: Range<usize>,
-}
-
-impl Bytes for Window {
-    fn bytes(&self) -> &[u8] {
-        &self.buffer[self.range.clone()]
     }
 }
 

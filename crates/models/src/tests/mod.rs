@@ -1,6 +1,8 @@
 //! Damaged and unusual checkpoints. Whether good ones give the right answers is tested against transformers, in
 //! tests/conformance.
 
+mod families;
+
 use std::{collections::BTreeMap, fs};
 
 use safetensors::{Dtype, tensor::TensorView};

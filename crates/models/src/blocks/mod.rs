@@ -1,0 +1,11 @@
+//! What architectures are made of. A block is read from a config, and then adds its ops to a [`Builder`].
+
+mod attention;
+mod builder;
+mod decoder;
+mod feed_forward;
+
+pub use attention::Attention;
+pub use builder::{Builder, Linear};
+pub use decoder::{Decoder, MOST_LAYERS};
+pub use feed_forward::{Expert, FeedForward, Mixture, Mlp};
