@@ -40,7 +40,7 @@ pub fn cases(fixture: &str) -> Vec<Case> {
 
 impl Case {
     /// The same case with a shorter reply, whose text is then not known.
-    fn shorten(&mut self, tokens: usize) {
+    pub fn shorten(&mut self, tokens: usize) {
         self.output_ids.truncate(tokens);
         self.output_logprobs.truncate(tokens);
         self.text = None;
@@ -83,7 +83,7 @@ impl Case {
     }
 }
 
-fn check(engine: &Engine, cases: &[Case], bound: Bound) {
+pub fn check(engine: &Engine, cases: &[Case], bound: Bound) {
     assert!(!cases.is_empty());
     for case in cases {
         case.check_forced(engine, bound);

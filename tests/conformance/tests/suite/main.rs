@@ -7,6 +7,7 @@
 mod answers;
 mod backends;
 mod exact;
+mod families;
 mod faults;
 mod guided;
 mod invariance;
