@@ -151,7 +151,8 @@ mod tests {
             |wanted| fitted(wanted, 4 * GIB).map(|limits| (limits.context, limits.pages.0[0] * PAGE_TOKENS)).unwrap();
         assert_eq!(sizes(none), (4096, 4096));
         assert_eq!(sizes(Wanted { max_model_len: Some(8192), ..none }), (8192, 8192));
-        assert_eq!(sizes(Wanted { max_model_len: Some(10), ..none }), (10, 4096));
+        // A page for each of the 128 sequences that a step can draw for.
+        assert_eq!(sizes(Wanted { max_model_len: Some(10), ..none }), (10, 2048));
         assert_eq!(sizes(Wanted { kv_cache_tokens: Some(100), ..none }), (112, 112));
         assert_eq!(sizes(Wanted { kv_cache_tokens: Some(16_000), ..none }), (8192, 16_000));
         assert_eq!(sizes(Wanted { max_num_seqs: Some(usize::MAX), ..none }), (4096, 4096));
