@@ -61,7 +61,7 @@ pub(crate) fn run_with(
     limits: Limits,
     steps: &[Step],
 ) -> Result<Vec<Vec<Outcome>>, Failure> {
-    let Plan { steps, limits } = Plan { steps: steps.to_vec(), limits }.in_pools(graph.retentions());
+    let Plan { steps, limits, .. } = Plan { limits, ..Plan::new(steps.to_vec()) }.in_pools(graph.retentions());
     let mut executor = device.load(&graph.clone().lower(fusions)?, limits)?;
     Ok(steps.iter().map(|step| executor.run(step)).collect::<Result<_, _>>()?)
 }
@@ -70,11 +70,23 @@ pub(crate) fn run_with(
 pub(crate) fn overlap(
     executor: &mut dyn Executor,
     steps: &[Step],
+    each: impl FnMut(usize, Vec<Outcome>),
+) -> Result<(), DeviceError> {
+    two_in_flight(executor, steps.len(), |executor, index| executor.submit(&steps[index]), each)
+}
+
+/// The same for `count` steps that `start` submits.
+pub(crate) fn two_in_flight(
+    executor: &mut dyn Executor,
+    count: usize,
+    mut start: impl FnMut(&mut dyn Executor, usize) -> Result<(), DeviceError>,
     mut each: impl FnMut(usize, Vec<Outcome>),
 ) -> Result<(), DeviceError> {
-    steps.first().map_or(Ok(()), |first| executor.submit(first))?;
-    for index in 0..steps.len() {
-        steps.get(index + 1).map_or(Ok(()), |next| executor.submit(next))?;
+    (0..count.min(1)).try_for_each(|first| start(executor, first))?;
+    for index in 0..count {
+        if index + 1 < count {
+            start(executor, index + 1)?;
+        }
         each(index, executor.wait()?);
     }
     Ok(())

@@ -2,7 +2,7 @@
 //! is the only kind.
 
 use lockstep_core::{
-    Activation, Dtype, Experts, Graph, GraphError, Heads, KvFormat, Routing, ScanHeads, StateKind, Value,
+    Activation, Dtype, Experts, Graph, GraphError, Heads, KvFormat, Routing, ScanHeads, StateKind, Tensor, Value,
 };
 
 use crate::{
@@ -22,7 +22,7 @@ struct Builder {
     random: Random,
 }
 
-/// Its tokens are those of the op cases, so the first is a row of NaNs.
+/// Its tokens are those of the op cases, so the first is a row of NaNs. It never chooses that one.
 pub fn graph(kinds: &[StateKind], format: KvFormat) -> Result<Graph, GraphError> {
     let mut m = Builder { graph: Graph::new(format), random: Random::new(0) };
     let mut x = input(&mut m.graph, &mut m.random, Dtype::F32, WIDTH, 1.0);
@@ -40,7 +40,11 @@ pub fn graph(kinds: &[StateKind], format: KvFormat) -> Result<Graph, GraphError>
         x = m.mix(x)?;
     }
     let h = m.norm(x)?;
-    m.project(h, INPUT_ROWS)?;
+    let head = m.random.numbers(INPUT_ROWS * WIDTH, 0.3);
+    let bias: Vec<_> = (0..INPUT_ROWS).map(|token| if token == 0 { -20.0 } else { 0.0 }).collect();
+    let [head, bias] = [(WIDTH, head), (1, bias)]
+        .map(|(columns, numbers)| m.graph.weight(Tensor::from_values(Dtype::F16, [INPUT_ROWS, columns], &numbers)));
+    m.graph.linear(h, head, Some(bias))?;
     Ok(m.graph)
 }
 

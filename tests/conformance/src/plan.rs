@@ -3,12 +3,16 @@
 //! Every token is forced, so the plan alone varies, and a plan is the same on every device. A plan is made with one
 //! page table for each span, and [`Plan::in_pools`] fits it to a model with other kinds of state.
 
+use std::collections::HashMap;
+
 use fastrand::Rng;
 use lockstep_core::{
-    Draw, Limits, PAGE_TOKENS, PageId, Pools, Position, SequenceId, Span, StateKind, Step, TokenId,
-    scheduler::Retention,
+    DeviceError, Draw, Executor, Limits, Outcome, PAGE_TOKENS, PageId, Pools, Position, SequenceId, Span, StateKind,
+    Step, TokenId, scheduler::Retention,
 };
 use serde::{Deserialize, Serialize};
+
+use crate::compare::two_in_flight;
 
 /// A sequence, and a position in it.
 pub type Place = (usize, usize);
@@ -20,6 +24,15 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// For the executor.
     pub limits: Limits,
+    /// Copies to and from the host, in order, each with the step that it comes before.
+    pub(crate) transfers: Vec<(usize, Transfer)>,
+}
+
+/// A page on its way to swap or back, with a number for its contents there.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Transfer {
+    Save(PageId, usize),
+    Restore(PageId, usize),
 }
 
 /// Sequences to plan, and the draw that their tokens get.
@@ -121,7 +134,7 @@ impl Plan {
             context: steps.iter().flat_map(|step| &step.spans).map(Span::end).fold(1, usize::max),
             pages,
         };
-        Plan { steps, limits }
+        Plan { steps, limits, transfers: Vec::new() }
     }
 
     /// The plan for a model with these pools, unless it has them already.
@@ -142,8 +155,11 @@ impl Plan {
     }
 
     /// The same plan in pools that are at least as large.
-    pub(crate) fn enlarged(self, pages: Pools<usize>) -> Self {
+    pub(crate) fn enlarged(mut self, pages: Pools<usize>) -> Self {
         let given = self.limits.pages;
+        for (_, Transfer::Save(page, _) | Transfer::Restore(page, _)) in &mut self.transfers {
+            *page = given.locate(*page).map_or(*page, |(kind, index)| pages.id(kind, index));
+        }
         self.with_tables(pages, |kind, span, entry| given.index_in(kind, given.table(kind, span)[entry]))
     }
 
@@ -157,6 +173,28 @@ impl Plan {
         }
         self.limits.pages = pages;
         self
+    }
+
+    /// Runs the steps with two in flight, and hands over the index and the outcomes of each.
+    pub(crate) fn run(
+        &self,
+        executor: &mut dyn Executor,
+        each: impl FnMut(usize, Vec<Outcome>),
+    ) -> Result<(), DeviceError> {
+        let (mut transfers, mut saved) = (self.transfers.iter().peekable(), HashMap::new());
+        let start = |executor: &mut dyn Executor, index: usize| {
+            while let Some(&(_, transfer)) = transfers.next_if(|(before, _)| *before == index) {
+                match transfer {
+                    Transfer::Save(page, number) => {
+                        executor.save(&[page])?;
+                        saved.insert(number, executor.saved()?.concat());
+                    }
+                    Transfer::Restore(page, number) => executor.restore(vec![(page, saved[&number].clone())])?,
+                }
+            }
+            executor.submit(&self.steps[index])
+        };
+        two_in_flight(executor, self.steps.len(), start, each)
     }
 
     /// The place of each draw of each step, in order.

@@ -38,6 +38,10 @@ pub struct Replayed {
     pub seed: u64,
     /// In the recorded plan.
     pub preemptions: u64,
+    /// In the recorded plan.
+    pub swapped_in_tokens: u64,
+    /// Tokens that the recorded plan took from the prefix cache.
+    pub prefix_cache_hits: u64,
 }
 
 /// Everything about one device.

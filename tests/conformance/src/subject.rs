@@ -7,13 +7,13 @@ use std::{
 
 use lockstep::Download;
 use lockstep_core::{
-    Graph, TokenId,
+    Graph, KvFormat, StateKind, TokenId,
     arithmetic::{BLOCK, SPLITS},
 };
 use lockstep_hub::{Hub, is_repo_id};
 use lockstep_models::Model;
 
-use crate::{Error, built_in};
+use crate::{Error, built_in, hybrid};
 
 /// Promise 1 is about text, and a trained model is far less steady on random tokens.
 const PASSAGE: &str = "The ferry left the harbour at six, an hour before sunrise, with 41 passengers and a van full of \
@@ -46,6 +46,18 @@ impl Subject {
             context: 1 << 16,
             default_tokens: (SPLITS + 1) * BLOCK + 23,
             text: (0..1009).map(|_| TokenId(random.u32(..built_in::VOCABULARY as u32))).collect(),
+        })
+    }
+
+    /// A smaller random model with experts, and with two layers for each of these kinds of state.
+    pub fn hybrid(kinds: &[StateKind], cache: KvFormat) -> Result<Self, Error> {
+        let mut random = fastrand::Rng::with_seed(0);
+        Ok(Subject {
+            name: format!("hybrid of {kinds:?}"),
+            graph: hybrid::graph(kinds, cache)?,
+            context: 1 << 16,
+            default_tokens: 2 * BLOCK + 7,
+            text: (0..1009).map(|_| TokenId(random.u32(1..hybrid::LOGITS))).collect(),
         })
     }
 

@@ -99,7 +99,7 @@ impl Steps {
 }
 
 /// Puts a step first that fills every page with NaNs, and as many rows as the others use.
-fn poisoned(Plan { mut steps, limits }: Plan) -> Plan {
+fn poisoned(Plan { mut steps, limits, .. }: Plan) -> Plan {
     let pools = limits.pages;
     let spans = (0..pools.0.into_iter().fold(0, usize::max)).map(|page| Span {
         sequence: SequenceId(page as u64),

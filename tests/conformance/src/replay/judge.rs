@@ -1,5 +1,7 @@
 //! Holds a plan's scores to the promises.
 
+use std::collections::HashSet;
+
 use super::score::{self, Scored, Scores};
 use crate::{
     Bound,
@@ -30,7 +32,10 @@ impl Breach {
 pub fn tally(scored: &[Scored], cpu: &Scores, bound: Bound) -> PlanResult {
     let mut tally = PlanResult { bound: bound.mean_error, hash: score::hash(scored), ..PlanResult::default() };
     let mut total = 0.0;
-    for (place, found) in scored.iter().filter_map(|entry| Some((entry.place, entry.score?))) {
+    let mut seen = HashSet::new();
+    for (place, found) in
+        scored.iter().filter_map(|entry| Some((entry.place, entry.score?))).filter(|(place, _)| seen.insert(*place))
+    {
         let (expected, (sequence, position)) = (cpu[&place], place);
         let error = (found.forced - expected.forced).abs();
         total += f64::from(error);

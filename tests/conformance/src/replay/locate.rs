@@ -5,12 +5,11 @@
 
 use std::collections::HashMap;
 
-use lockstep_core::{Choice, Device, Draw, Graph, Node, Op, TokenId, Value};
+use lockstep_core::{Choice, Device, Draw, Graph, Node, Op, Pools, TokenId, Value};
 
 use crate::{
     Failure,
-    compare::overlap,
-    plan::{Place, Plan, places},
+    plan::{Place, Plan, Transfer, places},
     report::Origin,
 };
 
@@ -65,13 +64,22 @@ impl Side<'_> {
             let count = if every_token { span.tokens.len() } else { span.draws.len() };
             span.draws = vec![Draw { logits: true, ..Choice::Given(TokenId(0)).into() }; count].into();
         }
-        let Plan { steps, limits } = Plan::over(self.plan.limits.pages, steps);
-        let mut executor = self.device.load(&graph.clone().lower(self.device.fusions())?, limits)?;
-        Ok(overlap(&mut *executor, &steps, |step, outcomes| {
-            for (place, outcome) in places(&steps[step]).zip(outcomes) {
+        let (program, pages) = (graph.clone().lower(self.device.fusions())?, self.plan.limits.pages);
+        let plan =
+            Plan { transfers: self.transfers(&self.device.capacity(&program).page_bytes), ..Plan::over(pages, steps) };
+        Ok(plan.run(&mut *self.device.load(&program, plan.limits)?, |step, outcomes| {
+            for (place, outcome) in places(&plan.steps[step]).zip(outcomes) {
                 each(step, place, outcome.ok().and_then(|drawn| drawn.logits));
             }
         })?)
+    }
+
+    /// Those of the pools that a graph which is cut short still has something in.
+    fn transfers(self, page_bytes: &Pools<u64>) -> Vec<(usize, Transfer)> {
+        let is_kept = |&&(_, Transfer::Save(page, _) | Transfer::Restore(page, _)): &&(usize, Transfer)| {
+            self.plan.limits.pages.locate(page).is_some_and(|(kind, _)| page_bytes[kind] > 0)
+        };
+        self.plan.transfers.iter().filter(is_kept).copied().collect()
     }
 }
 

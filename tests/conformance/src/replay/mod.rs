@@ -49,7 +49,7 @@ pub struct Replay {
 impl Replay {
     /// Runs the subject on the CPU through the scheduler, and makes the plans.
     pub fn record(subject: Subject, settings: Settings) -> Result<Self, Error> {
-        let Recording { plan, sequences, scores, preemptions } =
+        let Recording { plan, sequences, scores, load } =
             Recording::of(&subject, settings.tokens.unwrap_or(subject.default_tokens))?;
         // A sequence's last token is drawn and never run.
         let inputs: Vec<_> = sequences.iter().map(|tokens| tokens[..tokens.len() - 1].to_vec()).collect();
@@ -64,7 +64,14 @@ impl Replay {
         let limits = limits(&plans);
         let plans = plans.into_iter().map(|(name, plan)| (name, plan.enlarged(limits.pages))).collect();
         let lengths = sequences.iter().map(Vec::len).collect();
-        let summary = Replayed { model: subject.name, sequences: lengths, seed: settings.seed, preemptions };
+        let summary = Replayed {
+            model: subject.name,
+            sequences: lengths,
+            seed: settings.seed,
+            preemptions: load.preemptions,
+            swapped_in_tokens: load.swapped_in_tokens,
+            prefix_cache_hits: load.prefix_cache_hits,
+        };
         Ok(Replay { graph: subject.graph, sequences, expected: scores, plans, summary })
     }
 
@@ -112,16 +119,18 @@ impl Replay {
         for (name, plan) in &self.plans {
             let scored = score::run(&mut *executor, plan, &self.sequences)?;
             let tally = judge::tally(&scored, &self.expected, bound);
-            let breach = match &own {
-                _ if arithmetic == Arithmetic::Exact => judge::against_the_cpus_bits(&scored, &self.expected),
-                None => judge::against_the_cpu(&scored, &self.expected, bound, tally.mean_error),
-                Some(own) => judge::against_itself(&scored, own),
+            let is_first = own.is_none();
+            let own = own.get_or_insert_with(|| score::firsts(&scored));
+            let breach = match arithmetic {
+                Arithmetic::Exact => judge::against_the_cpus_bits(&scored, &self.expected),
+                _ if is_first => judge::against_the_cpu(&scored, &self.expected, bound, tally.mean_error)
+                    .or_else(|| judge::against_itself(&scored, own)),
+                _ => judge::against_itself(&scored, own),
             };
             results.push(PlanResult { name: name.clone(), steps: plan.steps.len(), ..tally });
             if let Some(breach) = breach {
                 return Ok(Some((breach, bound)));
             }
-            own.get_or_insert_with(|| scored.iter().filter_map(|entry| Some((entry.place, entry.score?))).collect());
         }
         Ok(None)
     }

@@ -1,20 +1,22 @@
 //! Records what the real scheduler plans while the CPU generates: greedily, but for the last sequence.
 //!
 //! The pool holds the longest sequence and no more. That one's prompt stops short of its last page, so the others
-//! are admitted, and its reply reaches that page, so they are preempted, whatever the length.
+//! are admitted, and its reply reaches that page, so they are preempted, whatever the length. What is evicted goes
+//! to swap. Last, the longest prompt comes again, and finds its pages there or on the device.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use lockstep_core::{
-    Device, DeviceError, Executor, Filters, Limits, Outcome, PAGE_TOKENS, PageId, Pools, Step, TokenId,
-    scheduler::{Job, Sampling, Scheduler, Settings},
+    Device, DeviceError, Executor, Filters, Limits, Outcome, PAGE_TOKENS, PageId, Pools, SequenceId, StateKind, Step,
+    TokenId,
+    scheduler::{Job, Load, Retention, Sampling, Scheduler, Settings, SwapKey, SwapOrder, Update},
 };
 use lockstep_cpu::Cpu;
 
 use super::score::{Score, Scores, TOP};
 use crate::{
     Error, Subject,
-    plan::{Plan, places},
+    plan::{Plan, Transfer, places},
 };
 
 /// Enough to write a second page, so that there is one to fight over. The last token is drawn and never run.
@@ -27,9 +29,8 @@ pub struct Recording {
     pub plan: Plan,
     /// Each prompt with its reply.
     pub sequences: Vec<Vec<TokenId>>,
-
     pub scores: Scores,
-    pub preemptions: u64,
+    pub load: Load,
 }
 
 impl Recording {
@@ -42,56 +43,105 @@ impl Recording {
         let last_page = (tokens - 2) / PAGE_TOKENS;
         let longest = (tokens - (tokens / 16).min(24)).min(last_page * PAGE_TOKENS - 1);
         let prompts = [longest, 5, longest / 3 + 2];
-        let pages = Pools::from_fn(|kind| {
-            let sequences = if retentions.0[..kind as usize].iter().all(Option::is_none) { 1 } else { prompts.len() };
-            retentions[kind].map_or(0, |rule| sequences * rule.peak(context, STEP_TOKENS))
-        });
+        let pages = pools(retentions, context, prompts.len());
         let limits = Limits { step_tokens: STEP_TOKENS, step_draws: STEP_TOKENS, context, pages };
 
-        let mut scheduler =
-            Scheduler::new(Settings { overlap: false, ..Settings::with_pools(limits, retentions, prompts.len()) });
+        let settings =
+            Settings { overlap: false, swap: true, ..Settings::with_pools(limits, retentions, prompts.len()) };
+        let (cpu, mut scheduler) = (Cpu::default(), Scheduler::new(settings));
+        let mut recorder = Recorder::new(cpu.load(&subject.graph.clone().lower(cpu.fusions())?, limits)?);
         let mut sequences: Vec<_> = (0..).zip(prompts).map(|(index, length)| prompt(subject, index, length)).collect();
+        let again = Job { max_tokens: 1, prompt_logprobs: None, ..job(&sequences[0], None) };
+        // The others must still be running when the longest has finished its prompt.
+        let max_tokens = context - longest + longest / PAGE_TOKENS + 1;
         for (prompt, filters) in sequences.iter().zip([None, None, Some(FILTERS)]) {
-            // The others must still be running when the longest has finished its prompt.
-            let (prompt, max_tokens, top) = (prompt.clone(), context - longest + longest / PAGE_TOKENS + 1, Some(TOP));
-            let sampling =
-                Sampling { filters, repetition_penalty: filters.map_or(1.0, |_| 1.1), ..Sampling::default() };
-            let job = Job {
-                prompt,
-                sampling,
-                max_tokens,
-                logprobs: top,
-                prompt_logprobs: top,
-                logits: true,
-                ..Job::default()
-            };
-            scheduler.add(job, 1, Duration::ZERO).expect("each prompt has tokens, and is shorter than the context");
+            add(&mut scheduler, Job { max_tokens, ..job(prompt, filters) });
         }
-
-        let cpu = Cpu::default();
-        let executor = cpu.load(&subject.graph.clone().lower(cpu.fusions())?, limits)?;
-        let mut recorder = Recorder { executor, steps: Vec::new(), outcomes: Vec::new() };
-        while scheduler.begin(&mut recorder, Duration::ZERO)? {
-            for update in scheduler.finish(&mut recorder, &|| Duration::ZERO)? {
-                sequences[update.sequence.0 as usize].extend(update.generated.map(|drawn| drawn.token));
+        let mut forced = 0;
+        recorder.drain(&mut scheduler, |scheduler, Update { sequence, generated, ending, .. }| {
+            let tokens = &mut sequences[sequence.0 as usize];
+            tokens.extend(generated.map(|drawn| drawn.token));
+            // A window's pool does not fill as a reply grows, so this preempts as a late mask would.
+            if pages[StateKind::Full] == 0 && ending.is_none() && tokens.len() == prompts[sequence.0 as usize] + 1 {
+                scheduler.pause(sequence);
+                scheduler.set_mask(sequence, None);
+                forced += 1;
             }
-        }
-        let (Recorder { steps, outcomes, .. }, mut scores) = (recorder, Scores::new());
+        })?;
+        let repeated_from = recorder.steps.len();
+        add(&mut scheduler, again);
+        recorder.drain(&mut scheduler, |_, _| ())?;
+
+        let (Recorder { mut steps, outcomes, transfers, .. }, mut scores) = (recorder, Scores::new());
+        steps[repeated_from..]
+            .iter_mut()
+            .flat_map(|step| &mut step.spans)
+            .for_each(|span| span.sequence = SequenceId(0));
         for ((place, draw), outcome) in steps.iter().flat_map(|step| places(step).zip(step.draws())).zip(&outcomes) {
             let score = outcome.as_ref().ok().and_then(|drawn| Score::of(draw, drawn, drawn.token));
-            scores.insert(place, score.ok_or(Error::NotFinite)?);
+            scores.entry(place).or_insert(score.ok_or(Error::NotFinite)?);
         }
         // Devices get what a saved plan would give them, which shows that a step holds nothing but its data.
-        let plan = serde_json::from_str(&serde_json::to_string(&Plan { steps, limits })?)?;
-        Ok(Recording { plan, sequences, scores, preemptions: scheduler.load().preemptions })
+        let plan = serde_json::from_str(&serde_json::to_string(&Plan { steps, limits, transfers })?)?;
+        let load = Load { preemptions: scheduler.load().preemptions + forced, ..scheduler.load() };
+        Ok(Recording { plan, sequences, scores, load })
     }
 }
 
-/// Keeps each step, once its draws are final, and each outcome.
+/// The first pool is the one to run short. A window's has room for a second sequence if the context is longer.
+fn pools(retentions: Pools<Option<Retention>>, context: usize, sequences: usize) -> Pools<usize> {
+    Pools::from_fn(|kind| {
+        let peak = retentions[kind].map_or(0, |rule| rule.peak(context, STEP_TOKENS));
+        let is_first = retentions.0[..kind as usize].iter().all(Option::is_none);
+        if is_first { context.div_ceil(PAGE_TOKENS).min(2 * peak) } else { sequences * peak }
+    })
+}
+
+fn job(prompt: &[TokenId], filters: Option<Filters>) -> Job {
+    let sampling = Sampling { filters, repetition_penalty: filters.map_or(1.0, |_| 1.1), ..Sampling::default() };
+    let (prompt, top) = (prompt.to_vec(), Some(TOP));
+    Job { prompt, sampling, logprobs: top, prompt_logprobs: top, logits: true, ..Job::default() }
+}
+
+fn add(scheduler: &mut Scheduler, job: Job) {
+    scheduler.add(job, 1, Duration::ZERO).expect("each prompt has tokens, and is shorter than the context");
+}
+
+/// Keeps each step, once its draws are final, each outcome and each transfer. The scheduler's swap holds only the
+/// number of each saved page.
 struct Recorder {
     executor: Box<dyn Executor>,
     steps: Vec<Step>,
     outcomes: Vec<Outcome>,
+    transfers: Vec<(usize, Transfer)>,
+    contents: Vec<Vec<u8>>,
+    swap: HashMap<SwapKey, Vec<u8>>,
+}
+
+impl Recorder {
+    fn new(executor: Box<dyn Executor>) -> Self {
+        let (steps, outcomes, transfers, contents, swap) = Default::default();
+        Recorder { executor, steps, outcomes, transfers, contents, swap }
+    }
+
+    /// Runs every job to its end.
+    fn drain(&mut self, scheduler: &mut Scheduler, mut each: impl FnMut(&mut Scheduler, Update)) -> Result<(), Error> {
+        loop {
+            let is_busy = scheduler.begin(self, Duration::ZERO)?;
+            scheduler.finish(self, &|| Duration::ZERO)?.into_iter().for_each(|update| each(scheduler, update));
+            let orders = scheduler.take_swap_orders();
+            if !is_busy && orders.is_empty() {
+                return Ok(());
+            }
+            for order in orders {
+                match order {
+                    SwapOrder::Keep(key, number) => drop(self.swap.insert(key, number)),
+                    SwapOrder::Fetch(key) => scheduler.fetched(key, self.swap.get(&key).cloned()),
+                    SwapOrder::Refresh(_) | SwapOrder::Forget(_) => {}
+                }
+            }
+        }
+    }
 }
 
 impl Executor for Recorder {
@@ -108,14 +158,24 @@ impl Executor for Recorder {
     }
 
     fn save(&mut self, pages: &[PageId]) -> Result<(), DeviceError> {
+        let saves = pages.iter().zip(self.contents.len()..).map(|(&page, number)| Transfer::Save(page, number));
+        self.transfers.extend(saves.map(|save| (self.steps.len(), save)));
         self.executor.save(pages)
     }
 
+    /// With no overlap, each save is collected before the next.
     fn saved(&mut self) -> Result<Vec<Vec<u8>>, DeviceError> {
-        self.executor.saved()
+        let first = self.contents.len();
+        self.contents.extend(self.executor.saved()?);
+        Ok((first..self.contents.len()).map(|number| number.to_ne_bytes().into()).collect())
     }
 
-    fn restore(&mut self, pages: Vec<(PageId, Vec<u8>)>) -> Result<(), DeviceError> {
+    fn restore(&mut self, mut pages: Vec<(PageId, Vec<u8>)>) -> Result<(), DeviceError> {
+        for (page, contents) in &mut pages {
+            let number: usize = bytemuck::pod_read_unaligned(contents);
+            self.transfers.push((self.steps.len(), Transfer::Restore(*page, number)));
+            contents.clone_from(&self.contents[number]);
+        }
         self.executor.restore(pages)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use lockstep_core::{Choice, DeviceError, Draw, Drawn, Executor, TokenId};
 
 use crate::{
-    compare::{bits, overlap},
+    compare::bits,
     plan::{Place, Plan, places},
 };
 
@@ -48,15 +48,20 @@ impl Score {
     }
 }
 
+/// The first score at each place.
+pub fn firsts(scored: &[Scored]) -> Scores {
+    scored.iter().rev().filter_map(|entry| Some((entry.place, entry.score?))).collect()
+}
+
 /// One name for all the bits of some draws, whatever their order.
 pub fn hash(scored: &[Scored]) -> String {
-    let digests: BTreeMap<_, _> = scored.iter().filter_map(|entry| Some((entry.place, entry.score?.digest))).collect();
+    let digests: BTreeMap<_, _> = firsts(scored).into_iter().map(|(place, score)| (place, score.digest)).collect();
     blake3::hash(&digests.values().flat_map(blake3::Hash::as_bytes).copied().collect::<Vec<_>>()).to_hex()[..16].into()
 }
 
 pub fn run(executor: &mut dyn Executor, plan: &Plan, sequences: &[Vec<TokenId>]) -> Result<Vec<Scored>, DeviceError> {
     let mut scored = Vec::new();
-    overlap(executor, &plan.steps, |step, outcomes| {
+    plan.run(executor, |step, outcomes| {
         for (row, (place, draw)) in places(&plan.steps[step]).zip(plan.steps[step].draws()).enumerate() {
             let drawn = outcomes.get(row).and_then(|outcome| outcome.as_ref().ok());
             let score = drawn.and_then(|drawn| Score::of(draw, drawn, sequences[place.0][place.1 + 1]));

@@ -3,15 +3,16 @@
 use std::{fs, ops::ControlFlow, sync::Arc};
 
 use lockstep_conformance::{
-    Arithmetic, Subject,
+    Arithmetic, Subject, Tolerance,
     flow::Flow,
+    ops::{Attention, Case},
     replay::{Replay, Settings},
     report::Mismatch,
     table::Check,
 };
 use lockstep_core::{
     Capacity, Ceilings, Device, DeviceError, Drawn, Epilogue, Executor, Fusion, Graph, KvFormat, Limits, Op, Outcome,
-    PageId, Position, Program, SequenceId, Span, Step, TokenId, self_test,
+    PageId, Position, Program, SequenceId, Span, StateKind, Step, TokenId, self_test,
 };
 use lockstep_cpu::Cpu;
 use lockstep_models::Model;
@@ -148,6 +149,45 @@ fn a_fault_that_begins_late_is_named_with_its_step() {
 }
 
 #[test]
+fn a_fault_in_a_recurrent_state_is_named_with_its_layer() {
+    // As if a span took its state from the page that it writes.
+    let before = |step: &mut Step| {
+        for span in step.spans.iter_mut().filter(|span| span.start.0 == 64) {
+            let (written, read) = (span.pages[span.pages.len() - 1], span.pages.len() / 2 + 3);
+            Arc::make_mut(&mut span.pages)[read] = written;
+        }
+    };
+    let subject = Subject::hybrid(&[StateKind::Window, StateKind::Recurrent], KvFormat::F16).unwrap();
+    let origin = mismatch(subject, &Faulty { before, ..SOUND }).1.origin.unwrap();
+    assert_eq!((origin.layer, origin.op), (Some(1), "convolve"));
+}
+
+#[test]
+fn a_page_that_comes_back_wrong_from_swap_is_caught_in_a_replay() {
+    let restoring = |pages: &mut Vec<(PageId, Vec<u8>)>| pages.iter_mut().for_each(|(_, contents)| contents.fill(0));
+    let (plan, mismatch) = mismatch(Subject::built_in().unwrap(), &Faulty { restoring, ..SOUND });
+    assert_eq!((&*plan, mismatch.origin.map(|origin| origin.op)), ("recorded", Some("attention")));
+}
+
+#[test]
+fn an_op_whose_last_bit_depends_on_the_step_is_caught_whatever_its_tolerance() {
+    let after = |_: &Program, step: &Step, drawn: &mut Drawn| {
+        if step.token_count() > 4 {
+            flip_last_bit(drawn);
+        }
+    };
+    let cases = Check::all().filter_map(|check| match check {
+        Check::Op(case @ Case::Attention(Attention { lengths: [.., a, b] | [a, b, _], .. })) if a == b => Some(case),
+        Check::Op(case @ (Case::Indexed(_) | Case::Recurrent(_) | Case::Linear { depth: ..600, .. })) => Some(case),
+        _ => None,
+    });
+    for case in cases {
+        let failure = case.check(&Faulty { after, ..SOUND }, Tolerance::F32).expect_err(&case.name());
+        assert!(failure.to_string().contains("the same inputs gave other bits"), "{}: {failure}", case.name());
+    }
+}
+
+#[test]
 fn one_bit_that_depends_on_the_plan_is_caught() {
     let after = |program: &Program, step: &Step, drawn: &mut Drawn| {
         if program.layers().len() == 2 && step.token_count() > 40 {
@@ -260,6 +300,15 @@ fn each_flow_catches_its_faults() {
             contents[half..].fill(0);
         })
     };
+    // As if a span wrote its state back to the snapshot that it went on from.
+    let in_place = |step: &mut Step| {
+        if let Some(span) = step.spans.last_mut().filter(|span| span.start.0 == 32) {
+            Arc::make_mut(&mut span.pages)[8] = span.pages[7];
+        }
+    };
+    fn every_third<const KIND: usize>(pages: &mut Vec<(PageId, Vec<u8>)>) {
+        *pages = pages.drain(..).enumerate().filter(|(index, _)| index % 3 != KIND).map(|(_, page)| page).collect();
+    }
     for (flow, faulty, expected) in [
         (Flow::Fed, Faulty { before: placeholder, ..SOUND }, "step 1, draw 0"),
         (Flow::Fed, Faulty { before: first_draw, ..SOUND }, "step 1, draw 0"),
@@ -268,6 +317,12 @@ fn each_flow_catches_its_faults() {
         (Flow::Shared, Faulty { before: in_turn, ..SOUND }, "step 0, draw 0"),
         (Flow::Swapped, Faulty { restoring: first_half, ..SOUND }, "step 1, draw 0"),
         (Flow::Swapped, Faulty { restoring: |pages| drop(pages.pop()), ..SOUND }, "step 1, draw 0"),
+        (Flow::Resumed, Faulty { before: placeholder, ..SOUND }, "step 2, draw 0"),
+        (Flow::Resumed, Faulty { before: in_place, ..SOUND }, "step 2, draw 0"),
+        (Flow::SwappedPools(KvFormat::F16), Faulty { restoring: every_third::<0>, ..SOUND }, "step 1, draw 0"),
+        (Flow::SwappedPools(KvFormat::Q4), Faulty { restoring: every_third::<1>, ..SOUND }, "step 1, draw 0"),
+        (Flow::SwappedPools(KvFormat::F16), Faulty { restoring: every_third::<2>, ..SOUND }, "step 1, draw 0"),
+        (Flow::RefusedPools, Faulty { restoring: Vec::clear, ..SOUND }, "restoring a page of another"),
         (Flow::Refused, Faulty { before: placeholder, ..SOUND }, "a token fed from"),
         (Flow::Refused, Faulty { restoring: |pages| pages.truncate(1), ..SOUND }, "restoring outside"),
     ] {

@@ -7,6 +7,11 @@ use lockstep_conformance::{
     replay::{Replay, Settings},
 };
 
+use lockstep_core::{
+    KvFormat,
+    StateKind::{self, *},
+};
+
 use crate::SMOLLM2;
 
 fn check(subject: Subject, settings: Settings, device: &str) {
@@ -40,6 +45,36 @@ fn the_built_in_model_on_cuda() {
     check_built_in("cuda");
 }
 
+const HYBRIDS: [(&[StateKind], KvFormat); 5] = [
+    (&[Recurrent, Window, Full], KvFormat::F16),
+    (&[Window], KvFormat::Q8),
+    (&[Recurrent, Full], KvFormat::Q4),
+    (&[Window, Full], KvFormat::F16),
+    (&[Recurrent], KvFormat::F16),
+];
+
+fn check_hybrids(count: usize, device: &str, plans: u64) {
+    for &(kinds, cache) in &HYBRIDS[..count] {
+        check(Subject::hybrid(kinds, cache).unwrap(), Settings { tokens: None, seed: 0, plans }, device);
+    }
+}
+
+#[test]
+fn hybrids_on_the_cpu() {
+    check_hybrids(HYBRIDS.len(), "cpu", 20);
+    check_hybrids(HYBRIDS.len(), "cpu:reference", 1);
+}
+
+#[test]
+fn a_hybrid_on_wgpu() {
+    check_hybrids(1, "wgpu", 1);
+}
+
+#[test]
+fn a_hybrid_on_cuda() {
+    check_hybrids(1, "cuda", 1);
+}
+
 /// The shortest run that has a preemption, since a step takes seconds on a GPU that is only software.
 #[test]
 fn smollm2_on_cuda() {
@@ -53,5 +88,18 @@ fn a_recording_of_any_length_has_a_preemption() {
         let settings = Settings { tokens: Some(tokens), seed: 0, plans: 0 };
         let summary = Replay::record(Subject::built_in().unwrap(), settings).unwrap().summary();
         assert!(summary.preemptions > 0 && summary.sequences[0] == tokens, "{summary:?}");
+    }
+}
+
+#[test]
+fn a_recording_of_any_kinds_of_state_has_preemption_swap_and_a_prefix_hit() {
+    for tokens in [50, 135, 300] {
+        let hybrids = HYBRIDS.map(|(kinds, cache)| Subject::hybrid(kinds, cache));
+        for subject in hybrids.into_iter().chain([Subject::built_in()]) {
+            let settings = Settings { tokens: Some(tokens), seed: 0, plans: 0 };
+            let summary = Replay::record(subject.unwrap(), settings).unwrap().summary();
+            let counts = [summary.preemptions, summary.swapped_in_tokens, summary.prefix_cache_hits];
+            assert!(counts.iter().all(|&count| count > 0) && summary.sequences[0] == tokens, "{summary:?}");
+        }
     }
 }
