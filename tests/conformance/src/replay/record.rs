@@ -88,12 +88,12 @@ impl Recording {
     }
 }
 
-/// The first pool is the one to run short. A window's has room for a second sequence if the context is longer.
+/// The first pool is the one to run short. If its rule frees pages, it is just too small for two long sequences.
 fn pools(retentions: Pools<Option<Retention>>, context: usize, sequences: usize) -> Pools<usize> {
     Pools::from_fn(|kind| {
         let peak = retentions[kind].map_or(0, |rule| rule.peak(context, STEP_TOKENS));
         let is_first = retentions.0[..kind as usize].iter().all(Option::is_none);
-        if is_first { context.div_ceil(PAGE_TOKENS).min(2 * peak) } else { sequences * peak }
+        if is_first { context.div_ceil(PAGE_TOKENS).min((2 * peak).saturating_sub(1)) } else { sequences * peak }
     })
 }
 
