@@ -19,7 +19,8 @@ pub const EVERY_KERNEL: &[usize] = &[1, 2, 3, 5, 8, 12, 17, 24, 25, 65, 130];
 
 #[derive(Clone, Copy)]
 pub enum Steps {
-    /// A step of each of these sizes, for an op that takes each row alone. The larger ones have a row of NaNs.
+    /// A step of each of these sizes, for an op that takes each row alone. All end with the same token, and the
+    /// larger ones have a row of NaNs.
     Rows(&'static [usize]),
     /// A step of each of these sizes, with one whole sequence.
     Prompts(&'static [usize]),
@@ -44,7 +45,10 @@ impl Steps {
             Steps::Rows(sizes) | Steps::Prompts(sizes) => {
                 let step = |&rows: &usize| {
                     let mut tokens = tokens(rows);
-                    tokens.iter_mut().skip(10).take(matches!(self, Steps::Rows(_)).into()).for_each(|t| *t = POISON);
+                    if let Steps::Rows(_) = self {
+                        tokens.get_mut(10).into_iter().for_each(|token| *token = POISON);
+                        tokens[rows - 1] = TokenId(1);
+                    }
                     Workload { sequences: &[tokens], draw }.chunked(rows).steps
                 };
                 Plan::new(sizes.iter().flat_map(step).collect())
