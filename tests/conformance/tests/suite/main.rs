@@ -12,6 +12,7 @@ mod faults;
 mod guided;
 mod invariance;
 mod load;
+mod pools;
 mod quantised;
 mod replay;
 mod requests;
