@@ -23,6 +23,7 @@ use crate::{
 const LEAST_TOKENS: usize = PAGE_TOKENS + 2;
 /// No multiple of a page, so that prompts share steps and some chunks end inside a page.
 const STEP_TOKENS: usize = 37;
+const LONGEST: SequenceId = SequenceId(0);
 const FILTERS: Filters = Filters { temperature: 0.8, top_k: 100, top_p: 0.95, min_p: 0.01 };
 
 pub struct Recording {
@@ -57,43 +58,43 @@ impl Recording {
         for (prompt, filters) in sequences.iter().zip([None, None, Some(FILTERS)]) {
             add(&mut scheduler, Job { max_tokens, ..job(prompt, filters) });
         }
-        let mut forced = 0;
-        recorder.drain(&mut scheduler, |scheduler, Update { sequence, generated, ending, .. }| {
-            let tokens = &mut sequences[sequence.0 as usize];
-            tokens.extend(generated.map(|drawn| drawn.token));
-            // A window's pool does not fill as a reply grows, so this preempts as a late mask would.
-            if pages[StateKind::Full] == 0 && ending.is_none() && tokens.len() == prompts[sequence.0 as usize] + 1 {
-                scheduler.pause(sequence);
-                scheduler.set_mask(sequence, None);
-                forced += 1;
-            }
-        })?;
+        // Without full attention, no pool fills as a reply grows. So the longest stands aside, as if its mask were late,
+        // until the others have finished.
+        let stands_aside = pages[StateKind::Full] == 0;
+        for _ in 0..=usize::from(stands_aside) {
+            recorder.drain(&mut scheduler, |scheduler, Update { sequence, generated, .. }| {
+                let tokens = &mut sequences[sequence.0 as usize];
+                let is_first_token = generated.is_some() && tokens.len() == longest;
+                tokens.extend(generated.map(|drawn| drawn.token));
+                if stands_aside && sequence == LONGEST && is_first_token {
+                    scheduler.pause(LONGEST);
+                }
+            })?;
+            scheduler.set_mask(LONGEST, None);
+        }
         let repeated_from = recorder.steps.len();
         add(&mut scheduler, again);
         recorder.drain(&mut scheduler, |_, _| ())?;
 
         let (Recorder { mut steps, outcomes, transfers, .. }, mut scores) = (recorder, Scores::new());
-        steps[repeated_from..]
-            .iter_mut()
-            .flat_map(|step| &mut step.spans)
-            .for_each(|span| span.sequence = SequenceId(0));
+        steps[repeated_from..].iter_mut().flat_map(|step| &mut step.spans).for_each(|span| span.sequence = LONGEST);
         for ((place, draw), outcome) in steps.iter().flat_map(|step| places(step).zip(step.draws())).zip(&outcomes) {
             let score = outcome.as_ref().ok().and_then(|drawn| Score::of(draw, drawn, drawn.token));
             scores.entry(place).or_insert(score.ok_or(Error::NotFinite)?);
         }
         // Devices get what a saved plan would give them, which shows that a step holds nothing but its data.
         let plan = serde_json::from_str(&serde_json::to_string(&Plan { steps, limits, transfers })?)?;
-        let load = Load { preemptions: scheduler.load().preemptions + forced, ..scheduler.load() };
+        let load = Load { preemptions: scheduler.load().preemptions + u64::from(stands_aside), ..scheduler.load() };
         Ok(Recording { plan, sequences, scores, load })
     }
 }
 
-/// The first pool is the one to run short. If its rule frees pages, it is just too small for two long sequences.
+/// The first pool is the one to run short. The others have room for every sequence.
 fn pools(retentions: Pools<Option<Retention>>, context: usize, sequences: usize) -> Pools<usize> {
     Pools::from_fn(|kind| {
         let peak = retentions[kind].map_or(0, |rule| rule.peak(context, STEP_TOKENS));
         let is_first = retentions.0[..kind as usize].iter().all(Option::is_none);
-        if is_first { context.div_ceil(PAGE_TOKENS).min((2 * peak).saturating_sub(1)) } else { sequences * peak }
+        if is_first { peak } else { sequences * peak }
     })
 }
 
