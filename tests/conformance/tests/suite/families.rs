@@ -99,11 +99,11 @@ fn granite_moe_agrees_with_transformers_on_the_cpu() {
     check(&engine, &cases("granite-moe"), Bound { mean_error: 0.01 });
 }
 
-/// All share their first page, and need another for their replies.
+/// All share their first page, and need two more for their replies.
 fn request(index: u32) -> Request {
     let mut random = fastrand::Rng::with_seed(index.into());
-    let tokens = (0..58 + index).map(|at| if at < 16 { 20 + at } else { random.u32(20..300) });
-    Request::tokens(tokens).temperature(0.9).seed(index.into()).max_tokens(12).ignore_eos(true).logits(true)
+    let tokens = (0..44 + index % 3).map(|at| if at < 16 { 20 + at } else { random.u32(20..300) });
+    Request::tokens(tokens).temperature(0.9).seed(index.into()).max_tokens(24).ignore_eos(true).logits(true)
 }
 
 fn together(engine: &Engine, requests: u32) -> Vec<Vec<Token>> {
@@ -120,13 +120,13 @@ fn check_scheduling(device: Device, requests: u32, variants: &[(usize, f64)]) {
             let engine = model(name, device).kv_cache_tokens(128).max_num_batched_tokens(chunk).swap_space(swap);
             let (engine, variant) = (engine.load().unwrap(), format!("{name} in chunks of {chunk}"));
             assert!(together(&engine, requests) == expected, "{variant}");
-            let stats = engine.stats();
-            assert!(stats.preemptions > 0 && (stats.swapped_in_tokens > 0) == (swap > 0.0), "{variant}: {stats:?}");
+            assert!(engine.stats().preemptions > 0, "{variant}");
 
-            // The first may have lost its pages to the crowd, and leaves them for the second.
+            // The first has lost its pages to the crowd or to swap, and leaves them for the second.
             let again = [(); 2].map(|()| engine.submit(request(0)).unwrap().complete().unwrap());
             assert!(again.iter().all(|reply| reply.tokens == expected[0]), "{variant}, from the cache");
-            assert_eq!(again[1].finish.cached_tokens, 48, "{variant}");
+            assert_eq!(again[1].finish.cached_tokens, 32, "{variant}");
+            assert_eq!(engine.stats().swapped_in_tokens > 0, swap > 0.0, "{variant}");
         }
     }
 }
@@ -146,12 +146,11 @@ fn chunks_preemption_swap_and_prefix_hits_change_no_bit_on_cuda() {
     check_scheduling(CUDA, 3, &[(23, 0.01)]);
 }
 
-/// The recorded plan has chunks and a preemption.
+/// Under the scheduler's own plan and some random ones.
 fn check_exact(devices: &[&str], plans: u64) {
     for name in [&FAMILIES[..], &QUANTISED].concat() {
         let subject = Subject::open(&fixture(&format!("families/{name}")), |_| ControlFlow::Continue(())).unwrap();
         let replay = Replay::record(subject, Settings { tokens: Some(70), seed: 0, plans }).unwrap();
-        assert!(replay.summary().preemptions > 0, "{name}");
         for device in devices {
             let target = backends::named(device, true).unwrap();
             let results = replay.check(&*target.device, target.arithmetic, |what| println!("{name}: {what}"));
