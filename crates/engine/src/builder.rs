@@ -250,7 +250,7 @@ impl EngineBuilder {
             let text = scope.spawn(|| {
                 source.text(vocabulary).map(|(tokenizer, template)| (Arc::new(tokenizer), template.map(Chat::new)))
             });
-            let loader = Loader::new(move || {
+            let loader = Loader::new(limits.pages, move || {
                 let mut executor = chosen.backend.load(&program, limits)?;
                 if self.warm_up {
                     warm_up(&mut *executor, &limits)?;

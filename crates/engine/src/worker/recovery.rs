@@ -6,9 +6,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use lockstep_core::{Choice, DeviceError, Executor, PageId, Position, SequenceId, Span, Step, TokenId};
+use lockstep_core::{DeviceError, Executor, Pools};
 
-use crate::Error;
+use crate::{Error, warm_up::run_tokens};
 
 /// Before each attempt to reopen. A driver that is resetting its GPU needs a moment.
 const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(500), Duration::from_secs(2)];
@@ -20,14 +20,18 @@ type Load = dyn Fn() -> Result<Box<dyn Executor>, DeviceError> + Send;
 /// Loads the program on the device.
 pub(crate) struct Loader {
     load: Box<Load>,
+    pages: Pools<usize>,
     faults: VecDeque<Instant>,
     /// Whether a request has been found to cause faults since the device last made a token.
     blamed: bool,
 }
 
 impl Loader {
-    pub fn new(load: impl Fn() -> Result<Box<dyn Executor>, DeviceError> + Send + 'static) -> Self {
-        Loader { load: Box::new(load), faults: VecDeque::new(), blamed: false }
+    pub fn new(
+        pages: Pools<usize>,
+        load: impl Fn() -> Result<Box<dyn Executor>, DeviceError> + Send + 'static,
+    ) -> Self {
+        Loader { load: Box::new(load), pages, faults: VecDeque::new(), blamed: false }
     }
 
     pub(super) fn open(&self) -> Result<Box<dyn Executor>, DeviceError> {
@@ -54,16 +58,11 @@ impl Loader {
         let attempt = |pause| {
             thread::sleep(pause);
             let mut executor = self.open()?;
-            executor.run(&probe()).map(|_| executor)
+            run_tokens(&mut *executor, &self.pages, 1).map(|()| executor)
         };
         let [first, later @ ..] = PAUSES;
         let reopened = later.into_iter().fold(attempt(first), |so_far, pause| so_far.or_else(|_| attempt(pause)));
         reopened
             .map_err(|cause: DeviceError| Error::stopped(format!("a fault ({fault}) and a failed reopening ({cause})")))
     }
-}
-
-fn probe() -> Step {
-    let (tokens, pages, draws) = (vec![TokenId(0)].into(), [PageId(0)].into(), [Choice::Greedy.into()].into());
-    Step { spans: vec![Span { sequence: SequenceId(0), start: Position(0), tokens, fed: None, pages, draws }] }
 }

@@ -52,10 +52,11 @@ fn run<const N: usize>(
     prompts: [TokenId; N],
 ) -> (Worker, [Result<usize, Error>; N]) {
     let loads = AtomicUsize::new(0);
-    let loader = Loader::new(move || match lives(loads.fetch_add(1, Ordering::Relaxed)) {
-        Some(steps_left) => Ok(Box::new(Flaky { steps_left, draws: VecDeque::new() })),
-        None => Err(DeviceError::Unavailable("still away".into())),
-    });
+    let loader =
+        Loader::new(lockstep_core::Pools::full(16), move || match lives(loads.fetch_add(1, Ordering::Relaxed)) {
+            Some(steps_left) => Ok(Box::new(Flaky { steps_left, draws: VecDeque::new() })),
+            None => Err(DeviceError::Unavailable("still away".into())),
+        });
     let limits = Limits { step_tokens: 64, step_draws: 8, context: 64, pages: lockstep_core::Pools::full(16) };
     let worker = Worker::start(Scheduler::new(Settings::new(limits, 4)), loader, None).unwrap();
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/llama");
