@@ -56,7 +56,7 @@ fn score(start: u32, expert: u32) -> f32 {
     if SIGMOID {
         return sigmoid(logits[start + expert]);
     }
-    return exponential(logits[start + expert] - logits[start + chosen[0]]);
+    return exponential(logits[start + expert] - pinned_number(logits[start + chosen[0]]));
 }
 
 @compute @workgroup_size(THREADS)

@@ -4,7 +4,7 @@
 // Threads: a workgroup is a draw, and each thread takes every 256th token.
 // Memory: `scores` is scratch. `lockstep_core::wire` has the layout of a result.
 // Order: a sum over a row, of which each thread has four lanes.
-// Constants: VOCABULARY, STRIDE, RESULT_WORDS.
+// Constants: RESULT_WORDS. The vocabulary is a uniform, so that one slow compilation serves every model.
 
 const THREADS = 256u;
 const RUN = 16u;
@@ -14,6 +14,7 @@ const BELOW_ALL = -3.4028234e38;
 @group(1) @binding(0) var<storage, read> logits: array<f32>;
 @group(1) @binding(1) var<storage, read_write> scores: array<f32>;
 @group(1) @binding(2) var<storage, read_write> results: array<u32>;
+@group(1) @binding(3) var<uniform> vocabulary: u32;
 
 struct Entry {
     score: f32,
@@ -78,7 +79,7 @@ fn nearest(count: u32) -> f32 {
 // A bit test, since a compiler may assume that every float is finite.
 fn all_finite() -> bool {
     var fault = false;
-    for (var token = thread; token < VOCABULARY; token += THREADS) {
+    for (var token = thread; token < vocabulary; token += THREADS) {
         fault |= (bitcast<u32>(logits[row + token]) & 0x7f800000u) == 0x7f800000u;
     }
     return best_of(Entry(f32(fault), 0u)).score == 0.0;
@@ -87,7 +88,7 @@ fn all_finite() -> bool {
 // The best of this thread's raw logits that rank after `last`.
 fn own_best_after(last: Entry) -> Entry {
     var best = Entry(BELOW_ALL, NOBODY);
-    for (var token = thread; token < VOCABULARY; token += THREADS) {
+    for (var token = thread; token < vocabulary; token += THREADS) {
         let entry = Entry(logits[row + token], token);
         if last.token == NOBODY || beats(last, entry) {
             best = better(best, entry);
@@ -100,7 +101,7 @@ fn report_logprobs(result: u32, chosen: u32, count: u32) {
     var own = own_best_after(Entry(0.0, NOBODY));
     let highest = best_of(own).score;
     var total = vec4(0.0);
-    for (var token = thread; token < VOCABULARY; token += THREADS) {
+    for (var token = thread; token < vocabulary; token += THREADS) {
         total = add_term(total, token, exponential(logits[row + token] - highest));
     }
     let log_total = logarithm(sum_of(total));
@@ -123,7 +124,7 @@ fn report_logprobs(result: u32, chosen: u32, count: u32) {
 
 // Fills `scores` with the adjusted and masked logits, and returns the best.
 fn adjust(draw: Draw) -> Entry {
-    for (var token = thread; token < VOCABULARY; token += THREADS) {
+    for (var token = thread; token < vocabulary; token += THREADS) {
         scores[row + token] = logits[row + token];
     }
     storageBarrier();
@@ -134,7 +135,7 @@ fn adjust(draw: Draw) -> Entry {
     }
     storageBarrier();
     var best = Entry(BELOW_ALL, NOBODY);
-    for (var token = thread; token < VOCABULARY; token += THREADS) {
+    for (var token = thread; token < vocabulary; token += THREADS) {
         if draw.mask != NO_MASK && (batch.words[draw.mask + token / 32u] & (1u << (token % 32u))) == 0u {
             scores[row + token] = LOWEST;
         }
@@ -152,7 +153,7 @@ fn cut_off(draw: Draw, least: f32, unit: f32) -> f32 {
         let shift = 24u - 8u * turn;
         atomicStore(&bins[thread], 0u);
         workgroupBarrier();
-        for (var token = thread; token < VOCABULARY; token += THREADS) {
+        for (var token = thread; token < vocabulary; token += THREADS) {
             let weight = scores[row + token];
             let mass = select(u32(weight * unit), 1u, unit == 0.0);
             let bits = bitcast<u32>(weight) >> shift;
@@ -200,16 +201,16 @@ fn waiting_time(u: f32) -> f32 {
 }
 
 fn race(draw: Draw, highest: f32) -> u32 {
-    for (var token = thread; token < VOCABULARY; token += THREADS) {
+    for (var token = thread; token < vocabulary; token += THREADS) {
         scores[row + token] = exponential(plus(scores[row + token], -highest) * draw.coldness);
     }
     var least = 0.0;
-    if draw.top_k > 0u && draw.top_k < VOCABULARY {
+    if draw.top_k > 0u && draw.top_k < vocabulary {
         least = cut_off(draw, least, 0.0);
     }
     if draw.top_p < 1.0 {
         var total = vec4(0.0);
-        for (var token = thread; token < VOCABULARY; token += THREADS) {
+        for (var token = thread; token < vocabulary; token += THREADS) {
             total = add_term(total, token, select(0.0, scores[row + token], scores[row + token] >= least));
         }
         least = cut_off(draw, least, times(0x1p31f, reciprocal(sum_of(total))));
@@ -217,7 +218,7 @@ fn race(draw: Draw, highest: f32) -> u32 {
     least = max(least, draw.min_p);
 
     var best = Entry(BELOW_ALL, NOBODY);
-    for (var token = thread; token < VOCABULARY; token += THREADS) {
+    for (var token = thread; token < vocabulary; token += THREADS) {
         let weight = scores[row + token];
         let u = uniform_noise(draw.key, token);
         // A waiting time is at least its uniform, so most tokens lose before the logarithm.
@@ -233,7 +234,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let draw = draw_at(first_y + group.y);
     let result = (first_y + group.y) * RESULT_WORDS;
     thread = index;
-    row = (first_y + group.y) * STRIDE;
+    row = (first_y + group.y) * ((vocabulary + CHUNK - 1u) / CHUNK * CHUNK);
 
     let finite = all_finite();
     var token = draw.given;
@@ -244,9 +245,9 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             token = race(draw, best.score);
         }
     }
-    token = min(token, VOCABULARY - 1u);
+    token = min(token, vocabulary - 1u);
     if draw.logprobs != NO_LOGPROBS {
-        report_logprobs(result, token, min(draw.logprobs, VOCABULARY));
+        report_logprobs(result, token, min(draw.logprobs, vocabulary));
     }
     if thread == 0u {
         results[result] = select(1u, 0u, finite);

@@ -112,12 +112,11 @@ pub fn plan(
 
     let (logits, vocabulary) = (planner.buffer(program.logits()).clone(), program[program.logits()].width);
     let sample = Spec::new(shaders::SAMPLE)
-        .size("VOCABULARY", vocabulary)
-        .size("STRIDE", stride(vocabulary))
         .size("RESULT_WORDS", RESULT_WORDS)
         .reads(&logits)
         .writes(&scratch(limits.step_draws, row_bytes(vocabulary))?)
-        .writes(&planner.results);
+        .writes(&planner.results)
+        .uniform(&context.uniform("the vocabulary", &(vocabulary as u32).to_le_bytes())?);
     let sample = Launch::Rowwise { kernel: planner.compiler.kernel(sample), rows: Rows::Draws, groups: 1 };
     let Planner { launches, results, cache, .. } = planner;
     context.check().map(|()| Plan { launches, nodes, sample, logits, results, cache })
