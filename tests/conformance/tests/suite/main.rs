@@ -2,7 +2,7 @@
 //!
 //! Tests with `wgpu` in their name need a GPU or lavapipe, and fail without one. `scripts/test` runs them on two
 //! versions of lavapipe. Those with `cuda` need an NVIDIA GPU or `scripts/with-cuda-sim`, and fail likewise. Tests of
-//! SmolLM2 download it, once.
+//! SmolLM2 and of Granite MoE download them, once.
 
 mod answers;
 mod backends;
