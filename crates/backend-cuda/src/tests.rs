@@ -82,8 +82,9 @@ fn exact_variants(share: usize) -> Vec<Variant> {
     use Variant::*;
     let mut variants = plain_variants();
     let caches = [(64, KvFormat::Q8), (80, KvFormat::Q4), (128, KvFormat::F16), (256, KvFormat::F16)];
-    variants
-        .extend(caches.map(|(width, format)| AttentionExact(square(width, (share % 2 == 0).then_some(128), format))));
+    variants.extend(
+        caches.map(|(width, format)| AttentionExact(square(width, share.is_multiple_of(2).then_some(128), format))),
+    );
     variants.extend(wide_heads(share).map(AttentionExact));
     let (format, quant) = [
         (Format::Bf16, Quant::Q4_K),

@@ -70,8 +70,8 @@ impl Engine {
     /// Starts loading `model`: a folder in transformers' format, a GGUF file, or a Hugging Face id such as `owner/name`
     /// or, for one of a repository's GGUF files, `owner/name:Q4_K_M`.
     ///
-    /// For measuring speed with no download, `random:llama-3.1-8b`, `random:llama-3.2-1b` and `random:tiny` name
-    /// shapes with seeded random weights.
+    /// For measuring speed with no download, names such as `random:llama-3.1-8b` and `random:tiny` stand for shapes
+    /// with seeded random weights.
     pub fn builder(model: impl AsRef<Path>) -> EngineBuilder {
         EngineBuilder::new(model.as_ref())
     }

@@ -52,8 +52,8 @@ impl<'a> States<'a> {
         match passage.from {
             None => state.fill(0.0),
             Some(from) if from == passage.to => {}
-            // SAFETY: it is another page, which nothing writes in this step.
             Some(from) => {
+                // SAFETY: it is another page, which nothing writes in this step.
                 state.copy_from_slice(unsafe { self.numbers.read(from * self.page_length + self.start + at, length) })
             }
         }

@@ -38,7 +38,10 @@ impl Routing {
         let Routing { slots, groups, kept_groups, .. } = *self;
         Some(if experts > Routing::MAX_EXPERTS {
             format!("there are {experts} experts, and the limit is {}", Routing::MAX_EXPERTS)
-        } else if !(1..=groups).contains(&kept_groups) || experts % groups > 0 || (groups > 1 && experts < 2 * groups) {
+        } else if !(1..=groups).contains(&kept_groups)
+            || !experts.is_multiple_of(groups)
+            || (groups > 1 && experts < 2 * groups)
+        {
             format!("{experts} experts cannot be cut into {groups} groups of two or more, to keep {kept_groups}")
         } else if !(1..=experts / groups * kept_groups).contains(&slots) {
             format!("{slots} experts cannot be chosen out of {}", experts / groups * kept_groups)
