@@ -25,7 +25,7 @@ extern "C" __global__ void attention_merge(const Step* step, const Merge merge) 
 #pragma unroll
     for (u32 split = 0; split < SPLITS; split++) {
         const float* partial = merge.partials + cache.partial_at(row, head, split);
-        const bool is_reached = split_start(split, cache.first_seen(position)) <= position;
+        const bool is_reached = split_start(split, cache.sight.first_seen(position)) <= position;
         softmax[split] = is_reached ? *reinterpret_cast<const float2*>(partial + cache.value_pitch()) : float2{LOWEST};
         sums[split] = is_reached ? partial[column % cache.value_width] : 0.0f;
         highest = fmaxf(highest, softmax[split].x);

@@ -35,6 +35,17 @@ extern "C" __global__ void convolve(const Step* step, const Convolve convolve) {
             recent[i] = convolve.pages.state(step, tile, tile.position - 1)[i * width + channel];
         }
     }
+    const u32 known = tile.known_end - tile.span_start;
+    if (first == 0 && known > 0) {
+        float* state = convolve.pages.state(step, tile, tile.known_end - 1) + channel;
+#pragma unroll
+        for (u32 i = 0; i < KEPT; i++) {
+            float x = known + i < KEPT ? 0.0f : input(known + i - KEPT);
+#pragma unroll
+            for (u32 age = 0; age < KEPT; age++) x = known + i == age ? recent[age] : x;
+            state[i * width] = x;
+        }
+    }
     for (u32 token = first; token < end; token++) {
         recent[KEPT] = input(token);
         float sum = 0.0f;
@@ -44,8 +55,4 @@ extern "C" __global__ void convolve(const Step* step, const Convolve convolve) {
 #pragma unroll
         for (u32 i = 0; i < KEPT; i++) recent[i] = recent[i + 1];
     }
-    if (first > 0) return;
-    float* state = convolve.pages.state(step, tile, tile.span_end - 1) + channel;
-#pragma unroll
-    for (u32 i = 0; i < KEPT; i++) state[i * width] = end < length ? input(length + i - KEPT) : recent[i];
 }

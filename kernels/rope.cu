@@ -77,7 +77,7 @@ extern "C" __global__ void rope(const Step* step, const Rope rope) {
         if (isnan(value) != is_value) x = value;
     }
 
-    const u32 page = cache.window ? token.window_page : token.full_page;
+    const u32 page = cache.sight.window ? token.window_page : token.full_page;
     const Side side = is_value ? cache.values(page, kv_head) : cache.keys(page, kv_head);
     const u32 at = token.position % PAGE_TOKENS * pitch + dimension;
     if (cache.bits < 16) {

@@ -90,9 +90,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) scan(const Step* step, 
         if (threadIdx.x % SEGMENTS == 0 && column < scan.value_width) {
             scan.output.store(row, head * scan.value_width + column, answer);
         }
+        if (row + 1 == tile.row + tile.known_end - tile.span_start) {
+            float* to = scan.pages.state(step, tile, tile.known_end - 1) + own;
+#pragma unroll
+            for (u32 i = 0; i < LENGTH; i++) to[i * THREADS] = state.terms[i];
+        }
         key = next_key, value = next_value;
     }
-    float* to = scan.pages.state(step, tile, tile.span_end - 1) + own;
-#pragma unroll
-    for (u32 i = 0; i < LENGTH; i++) to[i * THREADS] = state.terms[i];
 }

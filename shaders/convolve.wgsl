@@ -29,6 +29,14 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
             recent[i] = cache_load(place_in(page_at(tile, tile.position - 1u), id.x), i * WIDTH);
         }
     }
+    let known = tile.known_end - tile.span_start;
+    for (var i = 0u; i < select(0u, KEPT, is_first && known > 0u); i++) {
+        var x = recent[min(known + i, KEPT)];
+        if known + i >= KEPT {
+            x = input[(tile.row + known + i - KEPT) * INPUT_STRIDE + id.x];
+        }
+        cache_store(place_in(page_at(tile, tile.known_end - 1u), id.x), i * WIDTH, x);
+    }
     for (var row = tile.row; row < tile.row + tile.tokens; row++) {
         recent[KEPT] = input[row * INPUT_STRIDE + id.x];
         var sum = 0.0;
@@ -38,15 +46,6 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
         output[row * STRIDE + id.x] = gated(flush_number(sum), 1.0);
         for (var i = 0u; i < KEPT; i++) {
             recent[i] = recent[i + 1u];
-        }
-    }
-    if is_first {
-        let length = tile.span_end - tile.span_start;
-        for (var i = 0u; i < KEPT; i++) {
-            if length > tile.tokens {
-                recent[i] = input[(tile.row + length + i - KEPT) * INPUT_STRIDE + id.x];
-            }
-            cache_store(place_in(page_at(tile, tile.span_end - 1u), id.x), i * WIDTH, recent[i]);
         }
     }
 }

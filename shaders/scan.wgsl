@@ -79,6 +79,12 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             answer = pinned(answer + pinned(state[i] * input[start + query + i]));
             recalled = pinned(recalled + pinned(state[i] * input[next + key + i]));
         }
+        if row + 1u == tile.row + tile.known_end - tile.span_start {
+            let place = place_in(page_at(tile, tile.known_end - 1u), own);
+            for (var i = 0u; i < LENGTH; i++) {
+                cache_store(place, i * THREADS, state[i]);
+            }
+        }
         let shared_at = (row + 1u) % 2u * 2u * THREADS + thread;
         parts[shared_at] = recalled;
         parts[shared_at + THREADS] = answer;
@@ -91,10 +97,5 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
                 }
             }
         }
-    }
-
-    let place = place_in(page_at(tile, tile.span_end - 1u), own);
-    for (var i = 0u; i < LENGTH; i++) {
-        cache_store(place, i * THREADS, state[i]);
     }
 }

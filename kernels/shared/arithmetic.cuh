@@ -5,11 +5,11 @@
 
 INLINE float flush(float x) { return fabsf(x) < TINY ? 0.0f : x; }
 
-// Rounds to 12 significant bits. NVIDIA's NaN has all its low bits set, and rounding would carry it into a zero.
-INLINE float round_operand(float x) {
-    const int bits = min(int(min(__float_as_uint(x), 0xffc00000u)), 0x7fc00000);
-    return __int_as_float(bits + 0x800 & ~0xfff);
-}
+// NVIDIA's NaN has all its low bits set, and rounding would carry it into a zero.
+INLINE int roundable_bits(float x) { return min(int(min(__float_as_uint(x), 0xffc00000u)), 0x7fc00000); }
+
+// Rounds to 12 significant bits.
+INLINE float round_operand(float x) { return __int_as_float(roundable_bits(x) + 0x800 & ~0xfff); }
 
 INLINE float reciprocal(float x) {
     float inverse = __uint_as_float(0x7ef311c7 - __float_as_uint(x));

@@ -1,4 +1,5 @@
-// What the attention kernels share. The host defines KEY_PITCH, VALUE_PITCH, KV_BITS, LATENT and WINDOWED.
+// What the attention kernels share. The host defines KEY_PITCH, VALUE_PITCH, KV_BITS, LATENT and BOUNDED,
+// which is false if every token sees all before it.
 //
 // Threads: x is a split, y a tile of tokens, and z a key head with a bundle: some of the tile's queries that share it,
 // numbered by token and then by head. Each warp fetches one of each block's four pages.
@@ -22,7 +23,7 @@ struct Attention {
     INLINE Cache known_cache() const {
         Cache known = cache;
         known.bits = KV_BITS, known.is_latent = LATENT;
-        if (!WINDOWED) known.window = 0, known.pages.table = 0;
+        if (!BOUNDED) known.sight = {}, known.pages.table = 0;
         return known;
     }
 };
@@ -31,12 +32,13 @@ struct Attention {
 struct Seen {
     int first, end;
 
-    INLINE bool has(int offset) const { return offset < end && (!WINDOWED || offset >= first); }
+    INLINE bool has(int offset) const { return offset < end && (!BOUNDED || offset >= first); }
 };
 
 struct Bundle {
     Tile tile;
-    u32 head, group, first, count, window;
+    u32 head, group, first, count;
+    Sight sight;
     // The positions that any of its queries sees, and where this split's first block of them begins.
     u32 begin, end, start;
 
@@ -47,9 +49,9 @@ struct Bundle {
         const u32 group = cache.query_heads / cache.kv_heads, first = blockIdx.z / cache.kv_heads * size;
         if (first >= tile.tokens * group) return {};
         const u32 head = blockIdx.z % cache.kv_heads, count = min(tile.tokens * group - first, size);
-        const u32 begin = cache.first_seen(tile.position + first / group);
+        const u32 begin = cache.sight.first_seen(tile.position + first / group);
         const u32 end = tile.position + (first + count - 1) / group + 1;
-        return {tile, head, group, first, count, cache.window, begin, end, split_start(blockIdx.x, begin)};
+        return {tile, head, group, first, count, cache.sight, begin, end, split_start(blockIdx.x, begin)};
     }
 
     INLINE bool is_idle() const { return start >= end; }
@@ -57,8 +59,8 @@ struct Bundle {
     INLINE u32 query_head(u32 query) const { return head * group + (first + query) % group; }
 
     INLINE Seen seen(u32 query, u32 block_start) const {
-        const int after = int(tile.position + (first + min(query, count - 1)) / group + 1 - block_start);
-        return {max(after, 0) - int(window), after};
+        const u32 position = tile.position + (first + min(query, count - 1)) / group;
+        return {int(sight.first_seen(position) - block_start), int(position + 1 - block_start)};
     }
 
     // This warp's page of a block. Where the bundle sees nothing of that, it is one that it does see.

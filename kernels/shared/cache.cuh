@@ -21,19 +21,27 @@ struct Side {
     u8 *numbers, *scales;
 };
 
+// What a token attends to.
+struct Sight {
+    // Zero for the whole context.
+    u32 window;
+    u32 skips_first;
+
+    INLINE u32 first_seen(u32 position) const {
+        return window && position >= window ? position + 1 - window : min(position, skips_first);
+    }
+};
+
 struct Cache {
     Pages pages;
     u32 query_heads, kv_heads, key_width, value_width;
     // In a number or a code.
     u32 bits;
     u32 is_latent;
-    // Zero for the whole context.
-    u32 window;
+    Sight sight;
 
     INLINE u32 key_pitch() const { return (key_width + 15) / 16 * 16; }
     INLINE u32 value_pitch() const { return (value_width + 15) / 16 * 16; }
-
-    INLINE u32 first_seen(u32 position) const { return window && position >= window ? position + 1 - window : 0; }
 
     INLINE Side keys(u32 page, u32 head) const {
         // A page's 16 tokens have one byte of scale for each dimension.

@@ -18,6 +18,8 @@ struct Token {
     u32 id, position;
     // In the pool for the whole context, and in that for windows.
     u32 full_page, window_page;
+    // One more than its slot, or zero.
+    u32 adapter;
 };
 
 // A few consecutive tokens of one span.
@@ -26,6 +28,8 @@ struct Tile {
     // Where the span's page tables begin in the step's words.
     u32 pages;
     u32 span_start, span_end;
+    // Where the span's guesses begin, and so where it leaves its running state.
+    u32 known_end;
 };
 
 // The rows from `first` up to `end`, which a block multiplies by one expert. See `lockstep_core::Binning`.

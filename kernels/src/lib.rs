@@ -55,6 +55,9 @@ sources! {
     ATTENTION_MERGE = "attention_merge" with "pages", "cache";
     CONVOLVE = "convolve" with "pages";
     SCAN = "scan" with "pages";
+    SHRINK = "shrink" with "adapters";
+    EXPAND = "expand" with "adapters";
+    TRACE = "trace" with "pages";
     SAMPLE = "sample";
     PROBE = "probe" with "tensor";
 }

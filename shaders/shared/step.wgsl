@@ -20,11 +20,13 @@ struct Token {
     position: u32,
     // In the pool for the whole context, and in that for windows.
     pages: vec2<u32>,
+    // One more than its slot, or zero.
+    adapter: u32,
 }
 
 fn token_at(row: u32) -> Token {
-    let at = 4u * row;
-    return Token(batch.words[at], batch.words[at + 1u], vec2(batch.words[at + 2u], batch.words[at + 3u]));
+    let at = 5u * row;
+    return Token(batch.words[at], batch.words[at + 1u], vec2(batch.words[at + 2u], batch.words[at + 3u]), batch.words[at + 4u]);
 }
 
 // A few consecutive tokens of one span.
@@ -36,13 +38,15 @@ struct Tile {
     pages: u32,
     span_start: u32,
     span_end: u32,
+    // Where the span's guesses begin, and so where it leaves its running state.
+    known_end: u32,
 }
 
 fn tile_at(index: u32) -> Tile {
-    let at = batch.tiles_start + 6u * index;
+    let at = batch.tiles_start + 7u * index;
     return Tile(
         batch.words[at], batch.words[at + 1u], batch.words[at + 2u],
-        batch.words[at + 3u], batch.words[at + 4u], batch.words[at + 5u],
+        batch.words[at + 3u], batch.words[at + 4u], batch.words[at + 5u], batch.words[at + 6u],
     );
 }
 

@@ -1,9 +1,9 @@
 // What a token attends to.
 //
-// Constants: WINDOW, which is 0 if it sees the whole context.
+// Constants: WINDOW, which is 0 if it sees the whole context, and SKIPS_FIRST.
 
 fn first_seen(position: u32) -> u32 {
-    return select(0u, position + 1u - WINDOW, WINDOW > 0u && position >= WINDOW);
+    return select(u32(SKIPS_FIRST && position > 0u), position + 1u - WINDOW, WINDOW > 0u && position >= WINDOW);
 }
 
 // Where a split's first block begins, among those that end after `position`.

@@ -49,6 +49,9 @@ shaders! {
     ATTENTION_MERGE = "attention_merge" with "window";
     CONVOLVE = "convolve" with "banks", "gate";
     SCAN = "scan" with "banks";
+    SHRINK = "shrink" with "adapters";
+    EXPAND = "expand" with "adapters";
+    TRACE = "trace" with "banks";
     SAMPLE = "sample" with "row_sum";
     PROBE = "probe";
 }

@@ -21,6 +21,8 @@ const MOST_MIB: u64 = 128;
 pub struct Receipt {
     pub version: u32,
     pub model: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adapter: Option<String>,
     pub quantization: Option<String>,
     pub kv_cache_dtype: String,
     pub fingerprint: String,

@@ -53,6 +53,9 @@ struct ServerFlags {
     /// Names that clients may reach the server by, besides loopback's, or *; comma-separated
     #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
     allowed_hosts: Vec<String>,
+    /// Let clients load adapters from inside this folder, and unload them, while the server runs
+    #[arg(long, value_name = "DIR", help_heading = "Adapters")]
+    lora_dir: Option<PathBuf>,
     /// The rest are vLLM's, for what is always so or is found from the model's files.
     #[arg(long, hide = true)]
     trust_remote_code: bool,
@@ -71,12 +74,22 @@ struct ServerFlags {
 impl Serve {
     pub fn execute(mut self) -> Result<(), Error> {
         let (models, _logs) = (self.named_models()?, self.logs.start());
-        let ServerFlags { host, port, api_key, allowed_origins, allowed_hosts, max_queued_requests, .. } = self.server;
+        let ServerFlags { host, port, api_key, allowed_origins, allowed_hosts, max_queued_requests, lora_dir, .. } =
+            self.server;
+        if let Some(folder) = lora_dir.as_ref().filter(|folder| !folder.is_dir()) {
+            return Err(Error::Usage(format!("--lora-dir {} is not a folder", folder.display())));
+        }
+        self.engine.adapters.enable_lora |= lora_dir.is_some();
+        let adapters = self.engine.adapters.lora_modules.clone();
+        if models.len() > 1 && (self.engine.adapters.enable_lora || !adapters.is_empty()) {
+            return Err(Error::Usage("adapters are for a server with one model".into()));
+        }
         // A deployment that was moved from vLLM must not come up open.
         let inherited = env::var("VLLM_API_KEY").ok().filter(|key| api_key.is_empty() && !key.is_empty());
         let api_keys: Vec<_> = api_key.into_iter().chain(inherited).collect();
         let keyless = api_keys.is_empty();
-        let server = Server::bind(Settings { host, port, api_keys, allowed_origins, allowed_hosts })?;
+        let server =
+            Server::bind(Settings { host, port, api_keys, allowed_origins, allowed_hosts, adapter_folder: lora_dir })?;
         let address = server.address();
         if keyless && !address.ip().to_canonical().is_loopback() {
             tracing::warn!("anyone who can reach {address} can use the model; set --api-key or LOCKSTEP_API_KEY");
@@ -103,12 +116,22 @@ impl Serve {
                 because,
                 max_model_len = info.max_model_len,
                 kv_cache_tokens = info.kv_cache_tokens,
+                speculative = info.speculative.map(tracing::field::display),
                 tool_format = info.tool_format,
                 "loaded"
             );
-            Ok(Model { engine, name, aliases: names })
+            Ok::<_, Error>(Model { engine, name, aliases: names })
         };
-        server.run(|| models.into_iter().map(load).collect(), || tracing::info!("Listening on http://{address}"))
+        let load_all = || {
+            let mut models = models.into_iter().map(load).collect::<Result<Vec<_>, _>>()?;
+            for (name, path) in adapters {
+                let engine = models[0].engine.with_adapter(path)?;
+                tracing::info!(adapter = name, "loaded");
+                models.push(Model { engine, name, aliases: Vec::new() });
+            }
+            Ok(models)
+        };
+        server.run(load_all, || tracing::info!("Listening on http://{address}"))
     }
 
     /// Each model with its names, of which it has at least one.
@@ -127,9 +150,10 @@ impl Serve {
             }
         };
         let mut seen = HashSet::new();
-        match names.iter().flatten().find(|name| name.is_empty() || !seen.insert(*name)) {
+        let adapters = self.engine.adapters.lora_modules.iter().map(|(name, _)| name);
+        match names.iter().flatten().chain(adapters).find(|name| name.is_empty() || !seen.insert(*name)) {
             Some(name) => Err(Error::Usage(format!(
-                "the name {name:?} is empty or used twice; give each model its own --served-model-name"
+                "the name {name:?} is empty or used twice; give each model its own --served-model-name, and each adapter its own name"
             ))),
             None => Ok(paths.into_iter().zip(names).collect()),
         }

@@ -13,6 +13,9 @@ use crate::{
     receipt::{Receipt, logit_hash},
 };
 
+/// A receipt may have been made with any `--max-lora-rank`.
+const MOST_RANK: usize = 512;
+
 #[derive(Args)]
 pub struct Verify {
     /// A receipt from `lockstep run --receipt`
@@ -20,6 +23,9 @@ pub struct Verify {
     /// Where the model is on this machine [default: as the receipt names it]
     #[arg(long)]
     model: Option<PathBuf>,
+    /// Where its adapter is, if it has one [default: likewise]
+    #[arg(long)]
+    adapter: Option<PathBuf>,
     /// Where to run: auto, cpu, wgpu[:N] or cuda[:N]
     #[arg(long, default_value_t)]
     device: Device,
@@ -50,7 +56,7 @@ pub enum Difference {
 
 fn blame(saved: &str, found: &str) -> &'static str {
     if saved.split('_').next() == found.split('_').next() {
-        "the weights differ; give the model that made it with --model"
+        "the weights differ; give the model that made it with --model, and any adapter with --adapter"
     } else {
         "the arithmetic differs; verify it with the Lockstep that made it"
     }
@@ -61,9 +67,12 @@ impl Verify {
         let receipt = Receipt::open(&self.file)?;
         let mut progress = Progress::default();
         let is_named = self.model.is_some();
+        let adapter = self.adapter.or_else(|| receipt.adapter.clone().map(PathBuf::from));
         let builder = Engine::builder(self.model.unwrap_or_else(|| receipt.model.clone().into()))
             .exact(true)
             .device(self.device)
+            .max_loras(adapter.iter().count())
+            .max_lora_rank(MOST_RANK)
             .max_model_len(receipt.prompt_tokens.len() + receipt.tokens.len())
             .on_download(move |download| progress.download(download))
             .kv_cache_dtype(receipt.kv_cache_dtype.parse()?)
@@ -76,7 +85,7 @@ impl Verify {
             }
             other => other,
         })?;
-        check(&engine, &receipt).map_err(|error| match error {
+        check(&flags::adapted(engine, adapter.as_ref())?, &receipt).map_err(|error| match error {
             Error::Engine(cause) if cause.field().is_some() => Error::ReceiptsRequest(cause),
             other => other,
         })?;

@@ -13,6 +13,8 @@ pub struct Batch {
     /// Each span's, if there is a recurrent pool.
     pub passages: Vec<Passage>,
     pub draw_rows: Vec<usize>,
+    /// Each token's.
+    pub adapters: Vec<Option<u8>>,
 }
 
 impl Batch {
@@ -23,8 +25,10 @@ impl Batch {
                 let page_at = |position: usize| pages.table(kind, span)[position / PAGE_TOKENS];
                 if kind == StateKind::Recurrent {
                     let index = |position| pages.index_in(kind, page_at(position)).unwrap_or(0);
-                    let (from, to) = (span.start.index().checked_sub(1).map(index), index(span.end() - 1));
-                    passages.push(Passage { first_row, tokens: span.tokens.len(), from, to });
+                    let (from, known) =
+                        (span.start.index().checked_sub(1).map(index), span.known_end() - span.start.index());
+                    let to = (known > 0).then(|| index(span.known_end() - 1));
+                    passages.push(Passage { first_row, tokens: span.tokens.len(), known, from, to });
                 } else {
                     let place = |position| Place { position, page: page_at(position) };
                     places[kind].extend((span.start.index()..span.end()).map(place));
@@ -39,6 +43,14 @@ impl Batch {
             ..*span
         };
         let spans = step.spans.iter().map(bare).collect();
-        Batch { step: Step { spans }, tokens, places, passages, draw_rows: step.draw_rows().collect() }
+        let adapters = step.spans.iter().flat_map(|span| span.tokens.iter().map(|_| span.adapter)).collect();
+        Batch {
+            step: Step { spans, pass: step.pass },
+            adapters,
+            tokens,
+            places,
+            passages,
+            draw_rows: step.draw_rows().collect(),
+        }
     }
 }

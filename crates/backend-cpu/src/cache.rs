@@ -9,7 +9,7 @@
 //! So a head is squares of 16 dimensions by 16 positions. A quantised square is a scale for each position, and then its
 //! codes in the same order. At 4 bits, dimensions `i` and `i + 8` share a byte, so that no two tokens do.
 //!
-//! A latent head has only its keys.
+//! A latent head has only its keys. A trace is rows of bf16, in a region of its own.
 
 use half::f16;
 use lockstep_core::{
@@ -28,10 +28,13 @@ const _: () = assert!(PAGE_TOKENS == LANES && GROUP == LANES, "a square is one v
 
 pub struct Cache {
     regions: Vec<Region>,
+    /// With its share of a page of the first pool.
+    trace: (Region, usize),
     layers: Vec<Layout>,
     /// Where each recurrent layer begins in a page.
     states: Vec<usize>,
     pub pages: Pools<usize>,
+    /// In `regions`.
     page_bytes: Pools<u64>,
 }
 
@@ -184,7 +187,9 @@ pub fn page_bytes(program: &Program) -> Pools<u64> {
 
 impl Cache {
     pub fn new(program: &Program, pages: Pools<usize>) -> Result<Self, DeviceError> {
-        let (format, page_bytes, mut lengths) = (program.kv_format(), page_bytes(program), Pools([0; 3]));
+        let (format, mut page_bytes, mut lengths) = (program.kv_format(), page_bytes(program), Pools([0; 3]));
+        page_bytes[StateKind::Full] -= program.trace_bytes();
+        let trace = program.trace_bytes() as usize;
         let mut take = |kind: StateKind, length: usize| {
             lengths[kind] += length;
             lengths[kind] - length
@@ -202,6 +207,7 @@ impl Cache {
         let regions = StateKind::ALL.map(|kind| Region::new(pages[kind] * page_bytes[kind] as usize, "the KV cache"));
         Ok(Cache {
             regions: regions.into_iter().collect::<Result<_, _>>()?,
+            trace: (Region::new(pages[StateKind::Full] * trace, "the KV cache")?, trace),
             layers: layers.collect(),
             states,
             pages,
@@ -209,12 +215,23 @@ impl Cache {
         })
     }
 
+    /// A page's layers, and its trace.
+    ///
     /// # Panics
     /// If the page is in no pool.
-    pub fn page_mut(&mut self, page: PageId) -> &mut [u8] {
+    pub fn page_mut(&mut self, page: PageId) -> [&mut [u8]; 2] {
         let (kind, index) = self.pages.locate(page).expect("the checker has seen the page");
-        let size = self.page_bytes[kind] as usize;
-        &mut self.regions[kind as usize].get_mut()[index * size..][..size]
+        let (size, trace) = (self.page_bytes[kind] as usize, if kind == StateKind::Full { self.trace.1 } else { 0 });
+        [
+            &mut self.regions[kind as usize].get_mut()[index * size..][..size],
+            &mut self.trace.0.get_mut()[index * trace..][..trace],
+        ]
+    }
+
+    /// What is kept of one token, in a page of the first pool.
+    pub fn trace_mut(&mut self, page: PageId, position: usize) -> &mut [u16] {
+        let length = self.trace.1 / size_of::<u16>() / PAGE_TOKENS;
+        &mut self.trace.0.get_mut()[(page.index() * PAGE_TOKENS + position % PAGE_TOKENS) * length..][..length]
     }
 
     pub fn layer(&self, layer: CacheLayer) -> (Layout, &[u8]) {

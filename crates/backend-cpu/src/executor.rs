@@ -14,7 +14,9 @@ use std::{
     time::Instant,
 };
 
-use lockstep_core::{Checker, DeviceError, Draw, Executor, Limits, Outcome, PageId, Pools, Program, Step};
+use lockstep_core::{
+    Checker, DeviceError, Draw, Executor, Limits, Outcome, PageId, Pools, Program, Step, adapter::Adapter,
+};
 
 use crate::{batch::Batch, cache, ops::Machine, pool::stay_awake_until, runner::Runner, simd::Simd};
 
@@ -33,6 +35,7 @@ enum Work {
     Sample(Vec<Draw>),
     Save(Vec<PageId>),
     Restore(Vec<(PageId, Vec<u8>)>),
+    Adapt(u8, Arc<Adapter>),
     Profile(Batch, Vec<Draw>, Sender<Vec<Instant>>),
     Close,
 }
@@ -62,12 +65,18 @@ impl Desk {
                 Work::Forward(batch) => runner.forward(batch, || !self.closing.load(Relaxed)),
                 Work::Sample(draws) => self.outcomes.send(runner.sample(&draws)).ok()?,
                 Work::Save(pages) => {
-                    let contents = pages.into_iter().map(|page| runner.cache.page_mut(page).to_vec());
+                    let contents =
+                        pages.into_iter().map(|page| runner.cache.page_mut(page).map(|part| &*part).concat());
                     self.contents.send(contents.collect()).ok()?;
                 }
-                Work::Restore(pages) => pages
-                    .into_iter()
-                    .for_each(|(page, contents)| runner.cache.page_mut(page).copy_from_slice(&contents)),
+                Work::Restore(pages) => {
+                    for (page, contents) in pages {
+                        let [layers, trace] = runner.cache.page_mut(page);
+                        trace.copy_from_slice(&contents[layers.len()..]);
+                        layers.copy_from_slice(&contents[..layers.len()]);
+                    }
+                }
+                Work::Adapt(slot, adapter) => runner.adapt(slot, &adapter),
                 Work::Profile(batch, draws, times) => times.send(runner.profile(batch, &draws)).ok()?,
                 Work::Close => return None,
             }
@@ -132,6 +141,11 @@ impl Executor for CpuExecutor {
         self.work.send(Work::Restore(pages)).map_err(lost)
     }
 
+    fn adapt(&mut self, slot: u8, adapter: &Arc<Adapter>) -> Result<(), DeviceError> {
+        self.checker.adapt(slot, adapter)?;
+        self.work.send(Work::Adapt(slot, adapter.clone())).map_err(lost)
+    }
+
     fn profile(&mut self, step: &Step) -> Result<Vec<Instant>, DeviceError> {
         self.checker.alone(step)?;
         self.checker.sample(step).and_then(|()| self.checker.wait())?;
@@ -177,10 +191,11 @@ mod tests {
                 sequence: SequenceId(0),
                 start: Position(0),
                 tokens: tokens.into(),
-                fed: None,
                 pages: pages.into(),
                 draws: draws.into(),
+                ..Span::default()
             }],
+            ..Step::default()
         }
     }
 

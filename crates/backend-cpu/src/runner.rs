@@ -1,10 +1,11 @@
 //! Runs a program's nodes in order on the tuned kernels. Its caller is worker 0 of the pool.
 
-use std::time::Instant;
+use std::{ops::Range, time::Instant};
 
 use lockstep_core::{
-    Buffer, DeviceError, Draw, Epilogue, Limits, Node, Op, Outcome, Program, Rotary, RowOrder, Rows, Shape, Span,
-    TokenId, Weight,
+    Buffer, DeviceError, Draw, Epilogue, Limits, Node, Op, Outcome, Pass, Program, Rotary, RowOrder, Rows, Shape, Span,
+    StateKind, TokenId, Weight,
+    adapter::{Adapter, Site, SiteId},
 };
 
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
     math::LANES,
     memory::{Region, Shared},
     ops::{
-        Input, Machine, Output,
+        Input, Machine, Output, adapt,
         attention::{self, Attention},
         experts::{self, Grouping},
         linear::{self, Linear, run as multiply},
@@ -31,7 +32,11 @@ use crate::{
 pub struct Runner<S> {
     machine: Machine<S>,
     nodes: Vec<Node>,
+    passes: [Range<usize>; 2],
     weights: Weights,
+    sites: Vec<Site>,
+    /// For each slot and each site, the deltas of its parts. A slot that has never been filled has no sites.
+    adapters: Vec<Vec<Vec<adapt::Packed>>>,
     /// Each table grows to the greatest position seen.
     rotaries: Vec<(Rotary, Vec<f32>)>,
     pub cache: Cache,
@@ -58,6 +63,9 @@ impl<S: Simd> Runner<S> {
         let buffers = program.buffers().iter().map(|&shape| Ok((shape, scratch(size(shape))?)));
         Ok(Runner {
             nodes: program.nodes().to_vec(),
+            passes: [Pass::Main, Pass::Draft].map(|pass| program.pass(pass)),
+            sites: program.sites().to_vec(),
+            adapters: (0..program.room().slots).map(|_| Vec::new()).collect(),
             rotaries: program.rotaries().iter().map(|rotary| (rotary.clone(), Vec::new())).collect(),
             cache: Cache::new(program, limits.pages)?,
             buffers: buffers.collect::<Result<_, DeviceError>>()?,
@@ -81,9 +89,13 @@ impl<S: Simd> Runner<S> {
         }
         let positions = batch.step.spans.iter().map(Span::end).max().unwrap_or(0);
         self.rotaries.iter_mut().for_each(|(rotary, table)| rotary.extend_table(table, positions));
-        for index in (0..self.nodes.len()).take_while(|_| go_on()) {
+        for index in self.passes[batch.step.pass as usize].clone().take_while(|_| go_on()) {
             self.run_node(self.nodes[index], &batch);
         }
+    }
+
+    pub fn adapt(&mut self, slot: u8, adapter: &Adapter) {
+        self.adapters[usize::from(slot)] = adapt::pack(adapter, self.sites.len());
     }
 
     pub fn sample(&mut self, draws: &[Draw]) -> Vec<Outcome> {
@@ -127,7 +139,24 @@ impl<S: Simd> Runner<S> {
             let linear = Linear { input, weights, matrix, bias, epilogue, grouping: &grouping, output, operands, sums };
             with_number!(matrix.dtype, multiply or multiply_quantised(machine, linear));
         };
+        let (adapters, for_draws) = (&self.adapters, shape.rows == Rows::Draws);
+        let deltas = |site: SiteId| {
+            move |row: usize| {
+                let slot = batch.adapters[if for_draws { batch.draw_rows[row] } else { row }];
+                slot.and_then(|slot| adapters[usize::from(slot)].get(site.index())).map_or(&[][..], Vec::as_slice)
+            }
+        };
         match op {
+            Op::Shrink { input, site } => {
+                adapt::shrink(machine, input, &self.sites[site.index()], deltas(site), output)
+            }
+            Op::Expand { reduced, sums, site } => {
+                adapt::expand(machine, [reduced, sums], &self.sites[site.index()], deltas(site), output)
+            }
+            Op::Keep { input } => {
+                rowwise::keep(machine, input, &batch.places[StateKind::Full], &mut self.cache, output)
+            }
+            Op::Recall => rowwise::recall(&batch.step, &mut self.cache, output),
             Op::Linear { input, matrix, bias, epilogue } => {
                 product(input, (matrix, bias), epilogue, Grouping::plain(rows), output)
             }

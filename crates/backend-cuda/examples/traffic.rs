@@ -88,12 +88,12 @@ fn count(executor: &mut dyn Executor, start: usize, tokens: usize, pages: Vec<Pa
         sequence: SequenceId(0),
         start: Position(start as u32),
         tokens,
-        fed: None,
         pages: pages.into(),
         draws: draws.into(),
+        ..Span::default()
     };
     take_counts()?;
-    executor.run(&Step { spans: vec![span] })?.remove(0).map_err(|_| "the logits are not finite")?;
+    executor.run(&Step { spans: vec![span], ..Step::default() })?.remove(0).map_err(|_| "the logits are not finite")?;
     take_counts()
 }
 
@@ -104,11 +104,12 @@ fn count_overlap(executor: &mut dyn Executor) -> Result<Value> {
         sequence: SequenceId(0),
         start: Position(0),
         tokens: tokens.into(),
-        fed: None,
         pages: pages.into(),
         draws: draws.into(),
+        ..Span::default()
     };
-    let [first, second] = [None, Some(0)].map(|fed| Step { spans: vec![Span { fed, ..span.clone() }] });
+    let [first, second] =
+        [None, Some(0)].map(|fed| Step { spans: vec![Span { fed, ..span.clone() }], ..Step::default() });
     // Two saves at once leave staging for a restore and a save.
     (0..2).try_for_each(|page| executor.save(&[PageId(page)]))?;
     let contents = executor.saved().and(executor.saved())?.remove(0);

@@ -1,14 +1,16 @@
 //! Starts steps and reads back their draws.
 //!
 //! Each step in flight has a slot: pinned staging both ways, and its own copy of its spans and draws on the device. So
-//! uploads run on the copy stream while the GPU computes. The forward pass of a step that only decodes replays the
+//! uploads run on the copy stream while the GPU computes. The forward pass of a step that draws for every token, as decoding
+//! with or without guesses does, replays the
 //! graph of the smallest bucket that holds it; context length is data, and never part of a bucket. Sampling is one
 //! launch outside the graph, so its buffers are free to grow.
 
-use std::{collections::VecDeque, time::Instant};
+use std::{collections::VecDeque, sync::Arc, time::Instant};
 
 use lockstep_core::{
-    Checker, DeviceError, Executor, Limits, Outcome, PageId, Program, Step,
+    Checker, DeviceError, Executor, Limits, Outcome, PageId, Pass, Program, Step,
+    adapter::{Adapter, Site, SiteId},
     wire::{self, Extent, RESULT_WORDS, Wanted},
 };
 
@@ -31,6 +33,9 @@ pub struct CudaExecutor {
     checker: Checker,
     vocabulary: usize,
     tile_tokens: usize,
+    bundle_tokens: usize,
+    /// Each with the words of its share of an adapter's slot.
+    sites: Vec<(Site, usize)>,
     /// An upload's words before they are staged. It is kept for its capacity.
     words: Vec<u32>,
     free: Vec<Slot>,
@@ -40,8 +45,8 @@ pub struct CudaExecutor {
 }
 
 struct Slot {
-    /// By rising bucket.
-    graphs: Vec<(usize, Graph)>,
+    /// For each pass that there is, by rising bucket.
+    graphs: Vec<(Pass, usize, Graph)>,
     spans: Upload,
     draws: Upload,
     /// Every draw's result, and then the rows of logits that were asked for.
@@ -82,6 +87,7 @@ impl Upload {
 impl CudaExecutor {
     pub fn load(kernels: Kernels, context: Context, program: &Program, limits: Limits) -> Result<Self, DeviceError> {
         let (compute, copy) = (Stream::new(&context)?, Stream::new(&context)?);
+        let bundle_tokens = layout::bundle_tokens(program, kernels.exact);
         let plan = Planner::new(&context, &compute, kernels, program, limits).plan()?;
         let page_bytes = layout::page_bytes(program);
         let mut executor = CudaExecutor {
@@ -90,6 +96,8 @@ impl CudaExecutor {
             checker: Checker::new(program, limits, page_bytes),
             vocabulary: program[program.logits()].width,
             tile_tokens: layout::tile_tokens(program),
+            bundle_tokens,
+            sites: program.sites().iter().map(|site| (site.clone(), site.most_words(program.room().rank))).collect(),
             words: Vec::new(),
             free: Vec::new(),
             in_flight: VecDeque::new(),
@@ -107,11 +115,22 @@ impl CudaExecutor {
         let spans = Upload::new(&self.context, wire::most_words(limits))?;
         let most = limits.step_tokens.min(limits.step_draws);
         let needed = BUCKETS.partition_point(|&bucket| bucket < most) + 1;
-        let graphs = BUCKETS.into_iter().take(needed).map(|rows| {
-            let extent =
-                Extent { tokens: rows, draws: rows, tiles: rows, longest_tile: 1, longest_context: limits.context };
+        let passes = [Pass::Main, Pass::Draft].into_iter().filter(|&pass| !self.plan.pass(pass).is_empty());
+        let buckets = passes.flat_map(|pass| BUCKETS.into_iter().take(needed).map(move |rows| (pass, rows)));
+        let graphs = buckets.map(|(pass, rows)| {
+            let extent = Extent {
+                tokens: rows,
+                draws: rows,
+                tiles: rows,
+                longest_tile: self.graph_tile(rows),
+                longest_context: limits.context,
+            };
             // SAFETY: nothing runs until `forward` replays the graph, for a step within this extent.
-            Ok((rows, self.compute.capture(|| unsafe { self.launch(&self.plan.launches, &spans.memory, &extent) })?))
+            Ok((
+                pass,
+                rows,
+                self.compute.capture(|| unsafe { self.launch(self.plan.pass(pass), &spans.memory, &extent) })?,
+            ))
         });
         Ok(Slot {
             graphs: graphs.collect::<Result<_, DeviceError>>()?,
@@ -122,6 +141,11 @@ impl CudaExecutor {
             wanted: Vec::new(),
             sent: Vec::new(),
         })
+    }
+
+    /// The longest tile that a bucket's graph has blocks for, which costs it nothing.
+    fn graph_tile(&self, bucket: usize) -> usize {
+        bucket.min(self.bundle_tokens)
     }
 
     /// # Safety
@@ -137,17 +161,17 @@ impl CudaExecutor {
     /// `step` has been checked, and its spans are in `words`.
     fn start_forward(&self, slot: &mut Slot, step: &Step) -> Result<(), DeviceError> {
         let extent = Extent::of(step, self.tile_tokens);
-        let graph = slot
-            .graphs
-            .iter()
-            .find(|(bucket, _)| extent.tokens == step.spans.len() && extent.draws > 0 && extent.tokens <= *bucket);
+        let fits = |&&(pass, bucket, _): &&_| {
+            pass == step.pass && extent.tokens <= bucket && extent.longest_tile <= self.graph_tile(bucket)
+        };
+        let graph = slot.graphs.iter().find(fits).filter(|_| extent.draws == extent.tokens);
         // SAFETY: the slot's spans are not touched again until its `done` event, and the streams are drained before
         // it is freed. The kernels follow the upload of a checked step.
         unsafe {
             slot.spans.start(&self.words, &self.copy, &self.compute)?;
             match graph {
-                Some((_, graph)) => self.compute.replay(graph),
-                None => self.launch(&self.plan.launches, &slot.spans.memory, &extent),
+                Some((.., graph)) => self.compute.replay(graph),
+                None => self.launch(self.plan.pass(step.pass), &slot.spans.memory, &extent),
             }
         }
     }
@@ -243,6 +267,20 @@ impl Executor for CudaExecutor {
         unsafe { self.swap.restore(&self.compute, &self.plan.pools, &pages) }
     }
 
+    fn adapt(&mut self, slot: u8, adapter: &Arc<Adapter>) -> Result<(), DeviceError> {
+        self.context.make_current()?;
+        self.checker.adapt(slot, adapter)?;
+        let mut start = usize::from(slot) * self.sites.iter().map(|(_, words)| words).sum::<usize>();
+        let shares: Vec<_> =
+            (0..).zip(&self.sites).map(|(id, (site, _))| site.words(adapter.deltas(SiteId(id)))).collect();
+        let started = shares.iter().zip(&self.sites).try_for_each(|(share, (_, words))| {
+            start += words;
+            // SAFETY: the copies are waited for while `shares` is still there.
+            unsafe { self.compute.start_upload(share, &self.plan.adapters, (start - words) * size_of::<u32>()) }
+        });
+        self.compute.wait().and(started)
+    }
+
     fn profile(&mut self, step: &Step) -> Result<Vec<Instant>, DeviceError> {
         self.context.make_current()?;
         self.checker.alone(step)?;
@@ -252,7 +290,7 @@ impl Executor for CudaExecutor {
         unsafe { slot.spans.start(&self.words, &self.copy, &self.compute) }?;
         let (spans, extent) = (&self.in_flight[0].spans.memory, Extent::of(step, self.tile_tokens));
         let mut instants = vec![Instant::now()];
-        for launches in &self.plan.nodes {
+        for launches in &self.plan.nodes[step.pass as usize] {
             // SAFETY: likewise.
             unsafe { self.launch(&self.plan.launches[launches.clone()], spans, &extent) }?;
             self.compute.wait()?;

@@ -71,13 +71,13 @@ pub struct HeadShape {
     values: usize,
     format: KvFormat,
     latent: bool,
-    windowed: bool,
+    bounded: bool,
 }
 
 impl HeadShape {
     pub fn of(heads: &Heads, format: KvFormat) -> Self {
         let (keys, values) = (pitch(heads.key_width), pitch(heads.value_width));
-        HeadShape { keys, values, format, latent: heads.latent, windowed: heads.window.is_some() }
+        HeadShape { keys, values, format, latent: heads.latent, bounded: heads.window.is_some() || heads.skips_first }
     }
 
     /// Whether keys and values have one place in shared memory.
@@ -101,7 +101,7 @@ impl HeadShape {
 
     fn definitions(self) -> String {
         let sizes = [("KEY_PITCH", self.keys), ("VALUE_PITCH", self.values), ("KV_BITS", self.format.bits())];
-        let switches = [("LATENT", self.latent), ("WINDOWED", self.windowed), ("WIDE", self.is_wide())];
+        let switches = [("LATENT", self.latent), ("BOUNDED", self.bounded), ("WIDE", self.is_wide())];
         define(&sizes) + &define(&switches) + &define(&[("DEPTH", self.depth())])
     }
 
@@ -137,6 +137,9 @@ pub enum Variant {
     Convolve(usize),
     /// With keys this wide.
     Scan(usize),
+    Shrink,
+    Expand,
+    Trace,
     Rope,
     Attention(HeadShape),
     AttentionExact(HeadShape),
@@ -185,6 +188,9 @@ impl Variant {
             Variant::Combine => (sources::COMBINE, String::new()),
             Variant::Convolve(taps) => (sources::CONVOLVE, define(&[("TAPS", taps)])),
             Variant::Scan(width) => (sources::SCAN, define(&[("KEY_WIDTH", width)])),
+            Variant::Shrink => (sources::SHRINK, String::new()),
+            Variant::Expand => (sources::EXPAND, String::new()),
+            Variant::Trace => (sources::TRACE, String::new()),
             Variant::Rope => (sources::ROPE, String::new()),
             Variant::Attention(shape) if shape.is_wide() => (sources::ATTENTION_WIDE, shape.definitions()),
             Variant::Attention(shape) => (sources::ATTENTION, shape.definitions()),

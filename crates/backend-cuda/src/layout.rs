@@ -10,7 +10,7 @@ use lockstep_core::{
 };
 
 use crate::{
-    kernel::{BIN_HEIGHTS, BUNDLE},
+    kernel::{BIN_HEIGHTS, BUNDLE, HeadShape},
     launch::bin_kind,
     product::Product,
 };
@@ -137,6 +137,12 @@ pub fn pitch(width: usize) -> usize {
 /// ones does not add idle blocks to each of them.
 pub fn tile_tokens(program: &Program) -> usize {
     (BUNDLE / program.layers().iter().map(Heads::group).max().unwrap_or(1)).max(1)
+}
+
+/// The most tokens of a tile that every layer takes in as few blocks as it does one token.
+pub fn bundle_tokens(program: &Program, exact: bool) -> usize {
+    let tokens = |heads: &Heads| HeadShape::of(heads, program.kv_format()).bundle(exact) / heads.group();
+    program.layers().iter().map(tokens).fold(tile_tokens(program), usize::min).max(1)
 }
 
 /// One attention layer's share of a page.

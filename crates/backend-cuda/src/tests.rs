@@ -44,6 +44,9 @@ fn plain_variants() -> Vec<Variant> {
         Combine,
         Convolve(4),
         Scan(128),
+        Shrink,
+        Expand,
+        Trace,
         Rope,
         AttentionMerge,
         Sample,
@@ -184,10 +187,11 @@ fn step(tokens: &[u32]) -> Step {
             sequence: SequenceId(0),
             start: Position(0),
             tokens,
-            fed: None,
             pages: vec![PageId(0)].into(),
             draws: draws.into(),
+            ..Span::default()
         }],
+        ..Step::default()
     }
 }
 

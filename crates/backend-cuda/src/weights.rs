@@ -60,7 +60,7 @@ fn tile_shape(matrix: &Matrix, packing: Packing) -> (usize, usize) {
     (outputs, outputs * dtype.bytes(matrix.columns().next_multiple_of(terms)).div_ceil(size_of::<u32>()))
 }
 
-/// The size of all matrices on the device.
+/// The size of all matrices on the device, with the slots for adapters.
 pub fn total_bytes(program: &Program, exact: bool) -> u64 {
     let tables = program.nodes().iter().filter_map(|node| match node.op {
         Op::Embed { table } => Some((table, embedding_packing(program, table, exact))),
@@ -73,7 +73,7 @@ pub fn total_bytes(program: &Program, exact: bool) -> u64 {
             (packing.experts * packed_outputs(&program[weight], packing) / outputs * words * size_of::<u32>()) as u64
         })
     };
-    all.collect::<HashSet<_>>().into_iter().map(size).sum()
+    all.collect::<HashSet<_>>().into_iter().map(size).sum::<u64>() + program.adapter_bytes()
 }
 
 /// The rows one after another, as stored.

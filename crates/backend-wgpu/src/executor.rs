@@ -1,9 +1,10 @@
 //! Starts steps and reads back their draws. A step's draws are a submission of their own, after its forward pass.
 
-use std::{collections::VecDeque, slice, time::Instant};
+use std::{collections::VecDeque, slice, sync::Arc, time::Instant};
 
 use lockstep_core::{
     Checker, DeviceError, Executor, Limits, Outcome, PageId, Program, Step,
+    adapter::{Adapter, Site, SiteId},
     wire::{self, Extent, RESULT_WORDS, Wanted},
 };
 use wgpu::{Buffer, CommandEncoder};
@@ -25,6 +26,8 @@ pub struct GpuExecutor {
     pub plan: Plan,
     checker: Checker,
     vocabulary: usize,
+    /// Each with the words from one slot to the next.
+    sites: Vec<(Site, usize)>,
     step: StepBinding,
     in_flight: VecDeque<InFlight>,
     /// Readback buffers that no step is using.
@@ -48,6 +51,7 @@ impl GpuExecutor {
             plan,
             checker: Checker::new(program, limits, whole_page_bytes(program)),
             vocabulary: program[program.logits()].width,
+            sites: program.sites().iter().map(|site| (site.clone(), site.most_words(program.room().rank))).collect(),
             step,
             in_flight: VecDeque::new(),
             spare: Vec::new(),
@@ -97,7 +101,7 @@ impl Executor for GpuExecutor {
         self.context.check()?;
         self.checker.forward(step)?;
         self.write_spans(step)?;
-        self.start(&self.plan.launches, step)
+        self.start(self.plan.pass(step.pass), step)
     }
 
     fn sample(&mut self, step: &Step) -> Result<(), DeviceError> {
@@ -156,11 +160,21 @@ impl Executor for GpuExecutor {
         self.plan.cache.restore(&self.context, &pages)
     }
 
+    fn adapt(&mut self, slot: u8, adapter: &Arc<Adapter>) -> Result<(), DeviceError> {
+        self.context.check()?;
+        self.checker.adapt(slot, adapter)?;
+        for (id, ((site, words), buffer)) in (0..).map(SiteId).zip(self.sites.iter().zip(&self.plan.adapters)) {
+            let offset = (usize::from(slot) * words * size_of::<u32>()) as u64;
+            self.context.queue.write_buffer(buffer, offset, bytemuck::cast_slice(&site.words(adapter.deltas(id))));
+        }
+        self.context.check()
+    }
+
     fn profile(&mut self, step: &Step) -> Result<Vec<Instant>, DeviceError> {
         self.checker.alone(step)?;
         self.write_spans(step)?;
         let mut instants = vec![Instant::now()];
-        for launches in &self.plan.nodes {
+        for launches in &self.plan.nodes[step.pass as usize] {
             self.start(&self.plan.launches[launches.clone()], step)?;
             self.context.wait(None)?;
             instants.push(Instant::now());

@@ -30,10 +30,16 @@ fn page_bytes(heads: &Heads, format: KvFormat) -> u64 {
     (heads.kv * PAGE_TOKENS * (record(heads.key_width) + record(heads.stored_value_width()))) as u64
 }
 
-/// The pool of each attention layer and then of each recurrent one, and its share of a page there.
+/// The pool of each attention layer, then of each recurrent one and then of any trace, and its share of a page there.
 pub fn shares(program: &Program) -> impl Iterator<Item = (StateKind, u64)> {
     let states = program.states().iter().map(|numbers| (StateKind::Recurrent, (numbers * size_of::<f32>()) as u64));
-    program.layers().iter().map(|heads| (heads.kind(), page_bytes(heads, program.kv_format()))).chain(states)
+    let trace = Some((StateKind::Full, program.trace_bytes())).filter(|&(_, bytes)| bytes > 0);
+    program
+        .layers()
+        .iter()
+        .map(|heads| (heads.kind(), page_bytes(heads, program.kv_format())))
+        .chain(states)
+        .chain(trace)
 }
 
 /// One page of all layers.

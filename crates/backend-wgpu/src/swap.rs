@@ -12,7 +12,7 @@ const PART_BYTES: u64 = 64 << 20;
 /// Every layer that has state.
 pub struct Cache {
     pub pages: Pools<usize>,
-    /// The attention layers, and then the recurrent ones.
+    /// The attention layers, then the recurrent ones, and then any trace.
     pub layers: Vec<Banks>,
 }
 

@@ -51,10 +51,11 @@ fn step(tokens: usize) -> Step {
             sequence,
             start,
             tokens: vec![TokenId(1); tokens].into(),
-            fed: None,
             pages,
             draws: draws.into(),
+            ..Span::default()
         }],
+        ..Step::default()
     }
 }
 

@@ -6,11 +6,13 @@
 
 use std::{
     collections::VecDeque,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use lockstep_core::{
     DeviceError, Drawn, Executor, Limits, Outcome, PageId, Step, TokenId,
+    adapter::Adapter,
     scheduler::{Job, Policy, Scheduler, Settings},
 };
 
@@ -37,6 +39,10 @@ impl Executor for Idle {
     fn wait(&mut self) -> Result<Vec<Outcome>, DeviceError> {
         let draws = self.draws.pop_front().ok_or(DeviceError::NOTHING_SUBMITTED)?;
         Ok((0..draws).map(|_| Ok(Drawn { token: TokenId(1), logprobs: None, logits: None })).collect())
+    }
+
+    fn adapt(&mut self, _: u8, _: &Arc<Adapter>) -> Result<(), DeviceError> {
+        Err(DeviceError::Unsupported("adapters".into()))
     }
 
     fn save(&mut self, _: &[PageId]) -> Result<(), DeviceError> {
@@ -74,7 +80,7 @@ fn measure(policy: Policy, turnover: bool, queued: usize) -> Result<(Vec<Duratio
         device.spans *= usize::from(step != STEPS);
         let start = Instant::now();
         scheduler.expire(epoch.elapsed());
-        scheduler.begin(&mut device, epoch.elapsed())?;
+        scheduler.begin(&mut device, &|| epoch.elapsed())?;
         scheduler.finish(&mut device, &|| epoch.elapsed())?;
         times.push(start.elapsed());
     }

@@ -90,6 +90,12 @@ pub fn round_operand(x: f32) -> f32 {
     f32::from_bits(((bits + 0x800) & !0xfff) as u32)
 }
 
+/// The same to the 8 significant bits of a bf16, as those bits.
+#[inline(always)]
+pub fn round_kept(x: f32) -> u16 {
+    (((x.to_bits().min(0xffc0_0000) as i32).min(0x7fc0_0000) + 0x8000) >> 16) as u16
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,7 +1,10 @@
 //! Checks every size and index that reaches an executor, and the order of its calls, so that kernels need not.
 
+use std::sync::Arc;
+
 use crate::{
-    Choice, DeviceError, Limits, MAX_TOP_LOGPROBS, PAGE_TOKENS, PageId, Pools, Program, Span, Step, TokenId,
+    Choice, DeviceError, Limits, MAX_TOP_LOGPROBS, PAGE_TOKENS, PageId, Pass, Pools, Program, Span, Step, TokenId,
+    adapter::{Adapter, Room, Site},
     scheduler::Retention,
 };
 
@@ -18,23 +21,33 @@ pub struct Bounds {
     vocabulary: usize,
     logits: usize,
     retentions: Pools<Option<Retention>>,
+    room: Room,
+    /// For each pass, whether it has a running state, or nothing if the program lacks it.
+    recurs: [Option<bool>; 2],
 }
 
 impl Bounds {
     /// The bounds of `program` loaded with `limits`.
     pub fn new(program: &Program, limits: Limits) -> Self {
         let (vocabulary, logits) = (program.vocabulary(), program[program.logits()].width);
-        Bounds { limits, vocabulary, logits, retentions: program.retentions() }
+        let recurs =
+            [Pass::Main, Pass::Draft].map(|pass| (!program.pass(pass).is_empty()).then(|| program.recurs(pass)));
+        Bounds { limits, vocabulary, logits, retentions: program.retentions(), room: program.room(), recurs }
     }
 
     /// Entries that a pool's rule does not need may be anything. Adds the pages that the span writes to `written`.
-    fn check_tables(&self, span: &Span, written: &mut Vec<PageId>) -> Result<(), DeviceError> {
+    fn check_tables(&self, span: &Span, recurs: bool, written: &mut Vec<PageId>) -> Result<(), DeviceError> {
         let (pages, positions) = (&self.limits.pages, span.start.index()..span.end());
         let length = span.end().div_ceil(PAGE_TOKENS);
         require(span.pages.len() == pages.kinds().count() * length, "a page table does not match its span")?;
         for kind in pages.kinds() {
             let (Some(retention), table) = (self.retentions[kind], pages.table(kind, span)) else { continue };
-            let own = &table[retention.written(&positions)];
+            let own = match retention {
+                Retention::Checkpoint if !recurs => continue,
+                Retention::Checkpoint if span.known_end() == positions.start => &[],
+                Retention::Checkpoint => &table[retention.written(&(positions.start..span.known_end()))],
+                _ => &table[retention.written(&positions)],
+            };
             let mut needed = table[retention.read(&positions)].iter().chain(own);
             require(needed.all(|&page| pages.index_in(kind, page).is_some()), "a page is outside the pool")?;
             written.extend_from_slice(own);
@@ -56,11 +69,14 @@ impl Step {
         require(self.draws().count() <= limits.step_draws, "too many draws")?;
         let entries: usize = self.spans.iter().map(|span| span.pages.len()).sum();
         require(entries <= limits.step_pages(), "the page tables are too long")?;
+        let recurs = bounds.recurs[self.pass as usize].ok_or(DeviceError::InvalidStep("the program does not draft"))?;
         let mut written = Vec::new();
         for span in &self.spans {
             require(span.tokens.len() >= span.draws.len().max(1), "a span is empty or has more draws than tokens")?;
             require(span.end() <= limits.context, "a span ends past the context")?;
-            bounds.check_tables(span, &mut written)?;
+            require(span.draft as usize <= span.tokens.len(), "a span has more guesses than tokens")?;
+            require(span.adapter.is_none_or(|slot| usize::from(slot) < bounds.room.slots), "there is no such slot")?;
+            bounds.check_tables(span, recurs, &mut written)?;
             let given = &span.tokens[..span.tokens.len() - usize::from(span.fed.is_some())];
             require(given.iter().all(|token| token.index() < vocabulary), "a token is outside the vocabulary")?;
         }
@@ -84,9 +100,10 @@ impl Step {
 
 /// The rules of [`Executor`](crate::Executor). Each method of an executor begins with its namesake here, so all
 /// backends refuse the same calls. A call that is refused is not counted.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Checker {
     bounds: Bounds,
+    sites: Arc<[Site]>,
     page_bytes: Pools<u64>,
     /// Of the step whose forward pass was started last.
     draws: usize,
@@ -100,7 +117,8 @@ pub struct Checker {
 impl Checker {
     /// For `program` loaded with `limits`, on a device with this [`page_bytes`](crate::Capacity::page_bytes).
     pub fn new(program: &Program, limits: Limits, page_bytes: Pools<u64>) -> Self {
-        Checker { bounds: Bounds::new(program, limits), page_bytes, draws: 0, unsampled: false, sampled: 0, saves: 0 }
+        let (bounds, sites) = (Bounds::new(program, limits), program.sites().into());
+        Checker { bounds, sites, page_bytes, draws: 0, unsampled: false, sampled: 0, saves: 0 }
     }
 
     /// Checks a step's spans, and nothing of its draws but their number.
@@ -156,6 +174,12 @@ impl Checker {
         pages.iter().try_for_each(|(page, contents)| {
             require(contents.len() as u64 == self.page_bytes(*page)?, "a page's contents have the wrong length")
         })
+    }
+
+    /// Checks that the slot exists, and that the adapter has the program's shapes.
+    pub fn adapt(&self, slot: u8, adapter: &Adapter) -> Result<(), DeviceError> {
+        require(usize::from(slot) < self.bounds.room.slots, "there is no such slot")?;
+        require(adapter.fits(&self.sites, self.bounds.room.rank), "an adapter does not fit the program")
     }
 
     fn page_bytes(&self, page: PageId) -> Result<u64, DeviceError> {

@@ -1,10 +1,10 @@
 //! What a backend provides. Queues, bind groups, threads and packed layouts never leave it.
 
-use std::time::Instant;
+use std::{sync::Arc, time::Instant};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fusion, Outcome, PAGE_TOKENS, PageId, Pools, Program, Step};
+use crate::{Fusion, Outcome, PAGE_TOKENS, PageId, Pools, Program, Step, adapter::Adapter};
 
 /// Something that can run programs.
 pub trait Device: Send {
@@ -71,6 +71,9 @@ pub trait Executor: Send {
     /// Starts filling pages with what was saved from these or any others.
     fn restore(&mut self, pages: Vec<(PageId, Vec<u8>)>) -> Result<(), DeviceError>;
 
+    /// Puts an adapter in a slot, for the steps that are started from now on. It may wait for those in flight.
+    fn adapt(&mut self, slot: u8, adapter: &Arc<Adapter>) -> Result<(), DeviceError>;
+
     /// Runs a step with nothing else in flight, a node at a time. Returns when each node and then the draws began, and
     /// when those ended.
     fn profile(&mut self, _step: &Step) -> Result<Vec<Instant>, DeviceError> {
@@ -117,7 +120,7 @@ impl Limits {
 pub struct Capacity {
     /// Bytes free for weights and cache together, where the device can tell.
     pub free_memory: Option<u64>,
-    /// What the weights take once packed.
+    /// What the weights take once packed, with the slots for adapters.
     pub weight_bytes: u64,
     /// Exactly what a page of each pool takes, over all layers and with its padding.
     pub page_bytes: Pools<u64>,
@@ -138,7 +141,7 @@ impl Capacity {
         default_cache_bytes: u64,
         ceiling: Limits,
     ) -> Self {
-        let weight_bytes = program.weight_bytes();
+        let weight_bytes = program.weight_bytes() + program.adapter_bytes();
         Capacity { free_memory, weight_bytes, page_bytes, default_step_tokens: 512, default_cache_bytes, ceiling }
     }
 }

@@ -3,6 +3,7 @@
 //! A model is a [`Graph`], which lowers to a [`Program`]. A [`Device`] loads the program and runs the [`Step`]s that
 //! the [`scheduler`] plans. Nothing here reads a clock, a file or the environment.
 
+pub mod adapter;
 pub mod arithmetic;
 mod binning;
 mod check;
@@ -34,5 +35,7 @@ pub use mask::Mask;
 pub use matrix::{Matrix, RowOrder};
 pub use pools::{Pools, StateKind};
 pub use rotary::Rotary;
-pub use step::{Adjustment, Choice, Draw, Drawn, Filters, Logprobs, MAX_TOP_LOGPROBS, NotFinite, Outcome, Span, Step};
+pub use step::{
+    Adjustment, Choice, Draw, Drawn, Filters, Logprobs, MAX_TOP_LOGPROBS, NotFinite, Outcome, Pass, Span, Step,
+};
 pub use tensor::{Bytes, Dtype, Tensor};

@@ -129,9 +129,9 @@ fn step(start: usize, end: usize) -> Step {
         sequence: SequenceId(0),
         start: Position(start as u32),
         tokens: (start..end).map(|position| TokenId((7 * position % VOCABULARY) as u32)).collect(),
-        fed: None,
         pages: (0..end.div_ceil(PAGE_TOKENS) as u32).map(PageId).collect(),
         draws: (start.max(end - LIMITS.step_draws)..end).map(draw).collect(),
+        ..Span::default()
     };
-    Step { spans: vec![span] }
+    Step { spans: vec![span], ..Step::default() }
 }

@@ -15,11 +15,23 @@ pub const MAX_TOP_LOGPROBS: usize = 20;
 pub struct Step {
     /// At most one for each sequence.
     pub spans: Vec<Span>,
+    /// Which of the program's nodes run.
+    pub pass: Pass,
+}
+
+/// One of the two ways through a program, from tokens to logits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Pass {
+    /// The model.
+    #[default]
+    Main,
+    /// A cheap guess at it, which only some programs have.
+    Draft,
 }
 
 /// Consecutive tokens of one sequence. A prefill chunk is a long span and a decode is a span of one, which allocates
 /// nothing.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Span {
     /// Whose tokens these are. Devices do not look at it.
     pub sequence: SequenceId,
@@ -31,6 +43,11 @@ pub struct Span {
     /// this index chose in the step before, or any token if that draw had no finite logits or chose one that has no
     /// embedding.
     pub fed: Option<u32>,
+    /// This many tokens at the end are guesses. They are run like the others, but the running state that the span leaves
+    /// is the one before them, and it leaves none if they are all its tokens.
+    pub draft: u32,
+    /// The slot of the adapter that its tokens go through.
+    pub adapter: Option<u8>,
     /// The sequence's page table, from position zero to the end of the span. Spans may share the pages that they only
     /// read, and one may read what another writes in the same step.
     ///
@@ -44,6 +61,16 @@ impl Span {
     /// The position after the last token.
     pub fn end(&self) -> usize {
         self.start.index() + self.tokens.len()
+    }
+
+    /// The position of the first guess, or else the end.
+    pub fn known_end(&self) -> usize {
+        self.end() - self.draft as usize
+    }
+
+    /// See [`draft`](Self::draft).
+    pub fn guesses(&self) -> &[TokenId] {
+        &self.tokens[self.tokens.len() - self.draft as usize..]
     }
 }
 

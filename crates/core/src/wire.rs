@@ -4,9 +4,9 @@
 //! begin), and offsets count from the end of it. The forward pass gets the tokens, page tables, tiles and the row of
 //! each draw. Sampling gets the draws and then the adjustments and mask of each, under a header that counts only draws.
 //!
-//! A page is given by its index in its own pool. A token has its id, its position, and its page in each of the two
-//! pools of attention. A tile has its first row, its tokens, its first position, where its span's tables begin, and the
-//! start and the end of that span.
+//! A page is given by its index in its own pool. A token has its id, its position, its page in each of the two pools
+//! of attention, and one more than its adapter's slot or else zero. A tile has its first row, its tokens, its first
+//! position, where its span's tables begin, and that span's start, end, and end without its guesses.
 //!
 //! A result is a flag for logits that are not finite, the token, its log-probability, and then a token and a
 //! log-probability for each alternative.
@@ -22,8 +22,8 @@ pub const RESULT_WORDS: usize = 4 + 2 * MAX_TOP_LOGPROBS;
 pub const FED: u32 = 1 << 31;
 
 const HEADER_WORDS: usize = 4;
-const TOKEN_WORDS: usize = 4;
-const TILE_WORDS: usize = 6;
+const TOKEN_WORDS: usize = 5;
+const TILE_WORDS: usize = 7;
 const DRAW_WORDS: usize = 12;
 const ADJUSTMENT_WORDS: usize = 4;
 const NO_LOGPROBS: u32 = u32::MAX;
@@ -88,6 +88,7 @@ pub fn encode_spans(step: &Step, pages: &Pools<usize>, tile_tokens: usize, words
             let fed = span.fed.filter(|_| position as usize + 1 == span.end());
             let token = fed.map_or(token.0, |draw| FED | draw);
             words.extend([token, position, page_at(StateKind::Full, position), page_at(StateKind::Window, position)]);
+            words.push(span.adapter.map_or(0, |slot| u32::from(slot) + 1));
         }
     }
     let mut pages_start = offset(words);
@@ -101,7 +102,10 @@ pub fn encode_spans(step: &Step, pages: &Pools<usize>, tile_tokens: usize, words
         for first in (0..span.tokens.len()).step_by(tile_tokens) {
             let tokens = tile_tokens.min(span.tokens.len() - first);
             let start = span.start.index();
-            words.extend([row + first, tokens, start + first, pages_start, start, span.end()].map(|word| word as u32));
+            words.extend(
+                [row + first, tokens, start + first, pages_start, start, span.end(), span.known_end()]
+                    .map(|word| word as u32),
+            );
         }
         pages_start += span.pages.len();
     }

@@ -1,55 +1,41 @@
-//! Loading an engine.
+//! The settings of an engine. load.rs acts on them.
 
 use std::{
     fmt,
-    num::NonZeroUsize,
     ops::ControlFlow,
-    panic::resume_unwind,
     path::{Path, PathBuf},
-    sync::Arc,
-    thread,
     time::Duration,
 };
 
-use lockstep_core::{Capacity, Limits, PAGE_TOKENS, Program, StateKind, TokenId, scheduler};
-use lockstep_models::Generation;
-use lockstep_text::{Chat, Grammars};
+use lockstep_core::adapter::Room;
 
 use crate::{
-    Device, Download, Engine, EngineInfo, Error, KvCacheDtype, Profiler, Quantization, Sampling, Scheduler,
-    device::{self, Chosen},
-    limits::{self, Needs, Wanted},
-    precision::precision,
-    prepare::Preparer,
-    queue::Queue,
-    scheduling::{Scheduling, spare_memory},
-    source::{OnDownload, Source},
-    swap,
-    warm_up::warm_up,
-    work::Work,
-    worker::{Loader, Worker},
+    Device, Download, KvCacheDtype, Quantization, Sampling, Scheduler, Speculative, adapters, limits::Wanted,
+    scheduling::Scheduling, source::OnDownload, speculative, swap,
 };
-
-const MAX_THREADS: usize = 1024;
+#[cfg(doc)]
+use crate::{Engine, EngineInfo};
 
 /// Settings for an [`Engine`]. Every default fits the model and the device, so any one can be given alone.
 #[must_use]
 pub struct EngineBuilder {
-    model: PathBuf,
-    device: Device,
-    threads: Option<usize>,
-    gpu_memory_utilization: Option<f64>,
-    quantization: Option<Quantization>,
-    kv_cache_dtype: KvCacheDtype,
-    exact: bool,
-    wanted: Wanted,
-    scheduling: Scheduling,
-    swap: swap::Wanted,
-    request_timeout: Option<Duration>,
-    max_queued_requests: usize,
-    warm_up: bool,
-    sampling: Sampling,
-    on_download: Box<OnDownload<'static>>,
+    pub(crate) model: PathBuf,
+    pub(crate) device: Device,
+    pub(crate) threads: Option<usize>,
+    pub(crate) gpu_memory_utilization: Option<f64>,
+    pub(crate) quantization: Option<Quantization>,
+    pub(crate) kv_cache_dtype: KvCacheDtype,
+    pub(crate) exact: bool,
+    pub(crate) wanted: Wanted,
+    pub(crate) scheduling: Scheduling,
+    pub(crate) speculative: speculative::Wanted,
+    pub(crate) room: Room,
+    pub(crate) swap: swap::Wanted,
+    pub(crate) request_timeout: Option<Duration>,
+    pub(crate) max_queued_requests: usize,
+    pub(crate) warm_up: bool,
+    pub(crate) sampling: Sampling,
+    pub(crate) on_download: Box<OnDownload<'static>>,
 }
 
 impl EngineBuilder {
@@ -64,6 +50,8 @@ impl EngineBuilder {
             exact: false,
             wanted: Wanted::default(),
             scheduling: Scheduling::default(),
+            speculative: speculative::Wanted::default(),
+            room: Room { slots: 0, rank: adapters::DEFAULT_RANK },
             swap: swap::Wanted::default(),
             request_timeout: None,
             max_queued_requests: usize::MAX,
@@ -207,6 +195,46 @@ impl EngineBuilder {
         self
     }
 
+    /// Guesses a stream's next few tokens, and checks them all in one step. No reply changes. The default is not to.
+    pub fn speculative(mut self, method: Speculative) -> Self {
+        self.speculative.method = Some(method);
+        self
+    }
+
+    /// The model for [`Speculative::Draft`], which this alone asks for. It is named as the engine's own is, and runs on
+    /// the same device.
+    pub fn draft_model(mut self, model: impl Into<PathBuf>) -> Self {
+        self.speculative.model = Some(model.into());
+        self
+    }
+
+    /// The layers, counted from 0, for [`Speculative::SkipLayers`], which this alone asks for. The default is every
+    /// other one, but for the first and the last eighth.
+    pub fn draft_skip_layers(mut self, layers: impl IntoIterator<Item = usize>) -> Self {
+        self.speculative.skipped = Some(layers.into_iter().collect());
+        self
+    }
+
+    /// Guesses for each stream in each step that has room, from 1 to 32. The default is as many as are measured to pay,
+    /// which may be none.
+    pub fn num_speculative_tokens(mut self, tokens: usize) -> Self {
+        self.speculative.tokens = Some(tokens);
+        self
+    }
+
+    /// Makes room on the device for this many [adapters](Engine::with_adapter) at once, up to 256. There may be any
+    /// number more, whose requests wait their turn. The default is none.
+    pub fn max_loras(mut self, adapters: usize) -> Self {
+        self.room.slots = adapters;
+        self
+    }
+
+    /// The greatest rank that an adapter may have, up to 512. The default is 64. It changes no reply.
+    pub fn max_lora_rank(mut self, rank: usize) -> Self {
+        self.room.rank = rank;
+        self
+    }
+
     /// What requests fall back on, ahead of the checkpoint's `generation_config.json`.
     pub fn default_sampling(self, sampling: Sampling) -> Self {
         EngineBuilder { sampling, ..self }
@@ -217,150 +245,6 @@ impl EngineBuilder {
     pub fn on_download(self, report: impl FnMut(Download<'_>) -> ControlFlow<()> + Send + 'static) -> Self {
         EngineBuilder { on_download: Box::new(report), ..self }
     }
-
-    /// Downloads the model unless it is on disk or already cached, and loads it.
-    pub fn load(mut self) -> Result<Engine, Error> {
-        self.sampling.check().map_err(Error::in_settings)?;
-        self.scheduling.check()?;
-        if self.request_timeout.is_some_and(|timeout| timeout.is_zero()) {
-            return Err(Error::settings("the request timeout is 0, which would end every request at once"));
-        }
-        let path = self.model.clone();
-        let Fitted { chosen, source, generation, fingerprint, program, capacity, limits, sequences } =
-            self.fit(&path)?;
-        let sampling = self.sampling.or(suggested_sampling(&generation));
-        sampling.check().map_err(|cause| {
-            Error::model(format!(
-                "in the generation_config.json or general.sampling keys of {}, {cause}",
-                path.display()
-            ))
-        })?;
-        let (vocabulary, weight_bytes, logits) =
-            (program.vocabulary(), program.weight_bytes(), program[program.logits()].width);
-        let (work, tiers) = (Work::of(&program), self.swap.open(&capacity.page_bytes.0, lockstep_cpu::free_memory())?);
-        let mut settings = self.scheduling.settings(limits, program.retentions(), sequences, work.attention_parity());
-        settings.swap = tiers.is_some();
-        let kv_cache_tokens = settings.groups[0].pages * PAGE_TOKENS;
-        if chosen.info.device == Device::Cpu && self.wanted.kv_cache_tokens.is_none() {
-            spare_memory(&mut settings);
-        }
-
-        // The tokenizer takes about as long to read as a small model does to pack.
-        let (worker, text) = thread::scope(|scope| {
-            let text = scope.spawn(|| {
-                source.text(vocabulary).map(|(tokenizer, template)| (Arc::new(tokenizer), template.map(Chat::new)))
-            });
-            let loader = Loader::new(limits.pages, move || {
-                let mut executor = chosen.backend.load(&program, limits)?;
-                if self.warm_up {
-                    warm_up(&mut *executor, &limits)?;
-                }
-                Ok(executor)
-            });
-            let worker = Worker::start(scheduler::Scheduler::new(settings), loader, tiers);
-            (worker, text.join().unwrap_or_else(|panic| resume_unwind(panic)))
-        });
-        let (tokenizer, chat) = text.map_err(Error::model)?;
-
-        let info = EngineInfo {
-            model: self.model.display().to_string(),
-            device: chosen.info,
-            device_reason: chosen.reason,
-            fingerprint,
-            vocab_size: vocabulary,
-            max_model_len: limits.context,
-            max_num_seqs: sequences,
-            max_num_batched_tokens: limits.step_tokens,
-            kv_cache_tokens,
-            recurrent_states: limits.pages[StateKind::Recurrent],
-            kv_cache_dtype: self.kv_cache_dtype,
-            kv_bytes_per_token: limits.pages.bytes(&capacity.page_bytes) / kv_cache_tokens as u64,
-            weight_bytes,
-            scheduler: self.scheduling.scheduler(),
-            tbt_deadline: self.scheduling.tbt_deadline(),
-            has_chat_template: chat.is_some(),
-            tool_format: chat.as_ref().map(|chat| chat.dialect().tool_format()),
-            default_sampling: sampling,
-        };
-        let eos = generation.eos_tokens.into_iter().chain(tokenizer.eos_token_id());
-        let eos: Vec<_> = eos.filter(|&token| (token as usize) < vocabulary).collect();
-
-        let markers = tokenizer.special_ids(chat.iter().flat_map(|chat| chat.dialect().markers()));
-        let preparer = Preparer {
-            eos_tokens: eos.iter().copied().map(TokenId).collect(),
-            grammars: Grammars::new(tokenizer.clone(), logits, eos, markers.clone()),
-            tokenizer,
-            chat,
-            markers,
-            sampling,
-            vocabulary,
-            logits,
-            context: limits.context,
-            timeout: self.request_timeout,
-        };
-        if self.warm_up {
-            preparer.grammars.warm_up();
-        }
-        let queue = Queue::new(sequences.saturating_add(self.max_queued_requests));
-        Ok(Engine { info: Arc::new(info), preparer: Arc::new(preparer), queue, work, worker: Arc::new(worker?) })
-    }
-
-    /// Loads the model to time its ops, and not to serve requests.
-    pub fn profiler(mut self) -> Result<Profiler, Error> {
-        let Fitted { chosen, program, limits, .. } = self.fit(&self.model.clone())?;
-        Ok(Profiler { executor: chosen.backend.load(&program, limits).map_err(Error::device)?, program, limits })
-    }
-
-    fn fit<'a>(&mut self, model: &'a Path) -> Result<Fitted<'a>, Error> {
-        let threads = self.threads.map(checked_threads).transpose()?;
-        let utilization = self.gpu_memory_utilization.map(checked_utilization).transpose()?;
-        let precision = precision(self.quantization, self.kv_cache_dtype);
-        let exact = self.exact.then_some(precision.cache);
-        let chosen = device::choose(self.device, device::Settings { threads, utilization, exact })?;
-        let source = Source::find(model, &mut self.on_download)?;
-        let model = source.model(precision).map_err(Error::model)?;
-        let threads = threads.or(thread::available_parallelism().ok()).map_or(1, usize::from);
-        let fingerprint = self.exact.then(|| model.graph.fingerprint(threads));
-        let program = model.graph.lower(chosen.backend.fusions()).map_err(Error::model)?;
-        let capacity = chosen.backend.capacity(&program);
-        let scratch_bytes = &|limits: &_| chosen.backend.scratch_bytes(&program, limits);
-        let (limits, sequences) = limits::fit(
-            self.wanted,
-            &Needs { context: model.context, retentions: program.retentions(), scratch_bytes },
-            &capacity,
-        )?;
-        Ok(Fitted { chosen, source, generation: model.generation, fingerprint, program, capacity, limits, sequences })
-    }
-}
-
-/// A model and the sizes that it will have on a device, before any weight is packed.
-struct Fitted<'a> {
-    chosen: Chosen,
-    source: Source<'a>,
-    generation: Generation,
-    fingerprint: Option<String>,
-    program: Program,
-    capacity: Capacity,
-    limits: Limits,
-    sequences: usize,
-}
-
-pub(crate) fn checked_threads(threads: usize) -> Result<NonZeroUsize, Error> {
-    NonZeroUsize::new(threads)
-        .filter(|_| threads <= MAX_THREADS)
-        .ok_or_else(|| Error::settings(format!("--threads is {threads}, and must be from 1 to {MAX_THREADS}")))
-}
-
-fn checked_utilization(share: f64) -> Result<f64, Error> {
-    if share > 0.0 && share <= 1.0 {
-        return Ok(share);
-    }
-    Err(Error::settings(format!("--gpu-memory-utilization is {share}, and must be above 0 and at most 1")))
-}
-
-fn suggested_sampling(generation: &Generation) -> Sampling {
-    let Generation { temperature, top_k, top_p, min_p, repetition_penalty, .. } = *generation;
-    Sampling { temperature, top_k, top_p, min_p, repetition_penalty, ..Sampling::default() }
 }
 
 impl fmt::Debug for EngineBuilder {

@@ -2,8 +2,8 @@
 
 use crate::{
     Device, Error,
-    builder::checked_threads,
     device::{self, Settings},
+    load::checked_threads,
 };
 
 /// A device's speeds on the simplest kernels that read and that multiply.

@@ -2,10 +2,11 @@
 
 use std::{fmt, path::Path, sync::Arc, time::Duration};
 
+use lockstep_core::adapter::Adapter;
 use lockstep_text::Decoder;
 
 use crate::{
-    DeviceInfo, EngineBuilder, Error, KvCacheDtype, Replay, Reply, Request, Sampling, Scheduler, Stats,
+    DeviceInfo, EngineBuilder, Error, KvCacheDtype, Replay, Reply, Request, Sampling, Scheduler, Speculative, Stats,
     prepare::{Prepared, Preparer, reply_count},
     queue::{Place, Queue},
     stream::Stream,
@@ -18,6 +19,7 @@ use crate::{
 pub struct Engine {
     pub(crate) info: Arc<EngineInfo>,
     pub(crate) preparer: Arc<Preparer>,
+    pub(crate) adapter: Option<Arc<Adapter>>,
     pub(crate) queue: Arc<Queue>,
     pub(crate) work: Work,
     pub(crate) worker: Arc<Worker>,
@@ -29,11 +31,13 @@ pub struct Engine {
 pub struct EngineInfo {
     /// The model, as it was named.
     pub model: String,
+    /// Its [adapter](Engine::with_adapter), likewise.
+    pub adapter: Option<String>,
     /// Where it runs.
     pub device: DeviceInfo,
     /// Why there, as a clause to follow "because".
     pub device_reason: String,
-    /// If the engine is [exact](EngineBuilder::exact), a name for its weights, its cache's type and the version of its
+    /// If the engine is [exact](EngineBuilder::exact), a name for its weights and adapter, its cache's type and the version of its
     /// arithmetic. Engines with the same one give the same bits.
     pub fingerprint: Option<String>,
     /// Token ids are below this.
@@ -58,6 +62,8 @@ pub struct EngineInfo {
     pub scheduler: Scheduler,
     /// The gap between a stream's tokens that [`Scheduler::Slai`] keeps within.
     pub tbt_deadline: Duration,
+    /// Where guesses come from, if anywhere.
+    pub speculative: Option<Speculative>,
     /// Whether the model takes [`Request::chat`].
     pub has_chat_template: bool,
     /// How its template has tools called, such as `hermes`, or `generic` if Lockstep's own prompt is used.
@@ -106,10 +112,11 @@ impl Engine {
 
     fn start(
         &self,
-        Prepared { job, choices }: Prepared,
+        Prepared { mut job, choices }: Prepared,
         places: Vec<Place>,
         arrival: Duration,
     ) -> Result<Vec<Reply>, Error> {
+        job.adapter.clone_from(&self.adapter);
         let (prompt, seed): (Arc<[u32]>, _) = (job.prompt.iter().map(|token| token.0).collect(), job.sampling.seed);
         let connect = |(choice, place)| {
             let (sender, events) = flume::unbounded();

@@ -26,6 +26,11 @@ pub(crate) struct Budget {
 }
 
 impl Guide {
+    /// Whether any token may ever need a mask.
+    pub fn is_active(&self) -> bool {
+        self.grammar.is_some() || self.budget.is_some()
+    }
+
     /// Whether [`mask`](Self::mask) has anything to say.
     pub fn has_mask(&self, thinking: bool) -> bool {
         self.grammar.is_some() || self.budget.as_ref().is_some_and(|budget| thinking && budget.left == 0)

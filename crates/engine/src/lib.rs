@@ -8,14 +8,17 @@
 #![doc = include_str!("../examples/chat.rs")]
 //! ```
 
+mod adapters;
 mod builder;
 mod ceilings;
 mod device;
+mod draft_model;
 mod engine;
 mod error;
 mod format;
 mod guide;
 mod limits;
+mod load;
 mod message;
 mod output;
 mod pools;
@@ -29,6 +32,7 @@ mod request;
 mod sampling;
 mod scheduling;
 mod source;
+mod speculative;
 mod stats;
 mod stream;
 mod swap;
@@ -52,6 +56,7 @@ pub use request::Request;
 pub use sampling::Sampling;
 pub use scheduling::Scheduler;
 pub use source::{CachedModel, Download, cached_models, check_model, delete_cached_model, pull};
+pub use speculative::Speculative;
 pub use stats::{Histogram, Stats};
 pub use tool::{Tool, ToolCall, ToolChoice};
 pub use worker::Canceller;

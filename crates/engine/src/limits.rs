@@ -7,6 +7,8 @@ use crate::{Error, ErrorKind, pools::Sizer};
 const DEFAULT_SEQUENCES: usize = 256;
 /// Scoring a prompt needs a row of logits for every token, so a step has room for some even with few sequences.
 const FEWEST_DRAWS: usize = 64;
+/// No cache bounds the context of a model that has only windows, but its tables grow with it.
+const LONGEST_DEFAULT_CONTEXT: usize = 1 << 20;
 
 /// What the user asked for.
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,7 +69,7 @@ pub(crate) fn fit(wanted: Wanted, needs: &Needs<'_>, capacity: &Capacity) -> Res
     let device_tokens = sizer.most_pages().saturating_mul(PAGE_TOKENS);
     let cache_tokens = within("--kv-cache-tokens", wanted.kv_cache_tokens, device_tokens, "this device")?;
 
-    let sizer = Sizer { context: context.unwrap_or(device_context), ..sizer };
+    let sizer = Sizer { context: context.unwrap_or(device_context.min(LONGEST_DEFAULT_CONTEXT)), ..sizer };
     let limits = |pages| Limits { step_tokens, step_draws, context: sizer.longest_in(&pages), pages };
     let pages = cache_tokens.map(|tokens| sizer.holding(tokens)).unwrap_or_else(|| {
         let budget = capacity.default_cache_bytes.min(capacity.free_memory.unwrap_or(u64::MAX));

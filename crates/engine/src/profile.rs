@@ -58,7 +58,7 @@ impl Profiler {
                 .map(|_| self.executor.profile(step))
                 .collect::<Result<Vec<_>, _>>()
                 .map_err(Error::device)?;
-            let costs = self.program.nodes().iter().map(|node| self.cost(node, step));
+            let costs = self.program.nodes()[self.program.pass(step.pass)].iter().map(|node| self.cost(node, step));
             for (at, (name, bytes, flops)) in costs.chain([("sample".into(), 0.0, 0.0)]).enumerate() {
                 let mut times: Vec<_> = runs[1..].iter().map(|instants| instants[at + 1] - instants[at]).collect();
                 times.sort();
@@ -82,10 +82,11 @@ impl Profiler {
             pages: self.limits.pages.own_tables(sequence, sequences, own.end).collect(),
             draws: (own.end == end).then(|| Choice::Greedy.into()).into_iter().collect(),
             tokens: own.map(|at| TokenId(((at * 7919 + sequence) % self.program.vocabulary()) as u32)).collect(),
-            fed: None,
+            ..Span::default()
         };
         let step = |start| Step {
             spans: (0..sequences).map(|sequence| span(sequence, start..positions.end.min(start + chunk))).collect(),
+            ..Step::default()
         };
         positions.clone().step_by(chunk).map(step).collect()
     }

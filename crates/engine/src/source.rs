@@ -81,8 +81,10 @@ impl<'a> Source<'a> {
         }
     }
 
-    pub fn model(&self, precision: Precision) -> Result<Model, lockstep_models::Error> {
+    pub fn model(&self, precision: Precision, with_head: bool) -> Result<Model, lockstep_models::Error> {
         match self {
+            Source::Stored(path) if with_head => Model::open_with_head(path, precision),
+            Source::Random(name) if with_head => Err(lockstep_models::Error::NoHead { path: name.into() }),
             Source::Stored(path) => Model::open_at(path, precision),
             Source::Random(name) => Model::random(name, precision),
         }
@@ -115,6 +117,19 @@ fn locate(model: &Path, on_download: &mut OnDownload<'_>) -> Result<PathBuf, Err
     };
     let hub = hub()?;
     hub.cached(id).map_or_else(|| download(&hub, id, on_download), Ok)
+}
+
+/// An adapter's folder as it is, or else from the cache, or else from the hub.
+pub(crate) fn adapter(name: &Path) -> Result<PathBuf, Error> {
+    match name.to_str().filter(|id| is_repo_id(id) && !name.exists()) {
+        Some(id) => hub()?
+            .adapter(id)
+            .map_err(|cause| Error::new(ErrorKind::Download, format!("there is no folder {id}, and {cause}"))),
+        None if name.is_dir() => Ok(name.into()),
+        None => {
+            Err(Error::model(format!("the adapter {name:?} is not a folder or a Hugging Face id such as owner/name")))
+        }
+    }
 }
 
 /// The GGUF model in a folder that has nothing else to load.

@@ -42,6 +42,12 @@ pub struct Stats {
     pub prefix_cache_hits: u64,
     /// Tokens whose keys and values came back from swap.
     pub swapped_in_tokens: u64,
+    /// Times that a request has had guesses in a step.
+    pub drafts: u64,
+    /// Those guesses.
+    pub draft_tokens: u64,
+    /// Those that were right, and so saved a step.
+    pub accepted_draft_tokens: u64,
     /// Reads and writes of the swap file that failed, or gave back a damaged page.
     pub swap_errors: u64,
     /// Times that the device has failed.
@@ -75,6 +81,9 @@ impl Stats {
             prefix_cache_queries: 0,
             prefix_cache_hits: 0,
             swapped_in_tokens: 0,
+            drafts: 0,
+            draft_tokens: 0,
+            accepted_draft_tokens: 0,
             swap_errors: 0,
             device_faults: 0,
             queue_time: Histogram::new(WHOLE_REQUEST),
@@ -90,6 +99,8 @@ impl Stats {
         self.kv_cache_tokens_used = load.pages_in_use * PAGE_TOKENS;
         self.kv_cache_tokens_idle = load.pages_idle * PAGE_TOKENS;
         (self.preemptions, self.swapped_in_tokens) = (load.preemptions, load.swapped_in_tokens);
+        (self.drafts, self.draft_tokens, self.accepted_draft_tokens) =
+            (load.drafts, load.draft_tokens, load.accepted_tokens);
         (self.prefix_cache_queries, self.prefix_cache_hits) = (load.prefix_cache_queries, load.prefix_cache_hits);
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lockstep_core::{
-    DeviceError, Drawn, TokenId,
+    DeviceError, Drawn, Mask, TokenId,
     scheduler::{Ending, Update},
 };
 
@@ -89,6 +89,21 @@ impl Stream {
 
     pub fn return_guide(&mut self, guide: Guide) {
         self.guide = guide;
+    }
+
+    /// If this reply may need masks, works out those that would follow each of these guesses, as far as they could be right.
+    pub fn foresee(&self, guesses: Vec<TokenId>) -> Option<impl Iterator<Item = Option<Mask>> + use<>> {
+        let (mut output, mut guide) = self.guide.is_active().then(|| (self.output.clone(), self.guide.clone()))?;
+        let mut allowed: Option<Mask> = None;
+        let next = move |guess| {
+            let was_thinking = output.is_thinking();
+            output.push(guess, &drop);
+            let goes_on =
+                allowed.take().is_none_or(|mask| mask.allows(guess)) && !guide.accept(guess, was_thinking).ok()?;
+            allowed = goes_on.then(|| guide.mask(output.is_thinking()))?.ok()?;
+            Some(allowed.clone())
+        };
+        Some(guesses.into_iter().map_while(next))
     }
 
     /// Returns whether the token completes the reply.

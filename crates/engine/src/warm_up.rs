@@ -14,6 +14,6 @@ pub(crate) fn warm_up(executor: &mut dyn Executor, limits: &Limits) -> Result<()
 pub(crate) fn run_tokens(executor: &mut dyn Executor, pools: &Pools<usize>, count: usize) -> Result<(), DeviceError> {
     let pages = pools.own_tables(0, 1, count).collect();
     let (tokens, draws) = (vec![TokenId(0); count].into(), [Choice::Greedy.into()].into());
-    let span = Span { sequence: SequenceId(0), start: Position(0), tokens, fed: None, pages, draws };
-    executor.run(&Step { spans: vec![span] }).map(drop)
+    let span = Span { sequence: SequenceId(0), start: Position(0), tokens, pages, draws, ..Span::default() };
+    executor.run(&Step { spans: vec![span], ..Step::default() }).map(drop)
 }

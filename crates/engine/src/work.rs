@@ -3,7 +3,7 @@
 //! Padding, activations, norms and the lookup of embeddings are left out, so the counts never flatter a device.
 //! However many tokens a step has, only the experts of one are counted as read.
 
-use lockstep_core::{Heads, Node, Op, PAGE_TOKENS, Program, Rows, Step};
+use lockstep_core::{Heads, Node, Op, PAGE_TOKENS, Pass, Program, Rows, Step};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Work {
@@ -38,7 +38,7 @@ impl Attention {
 
 impl Work {
     pub fn of(program: &Program) -> Self {
-        Work::of_nodes(program, program.nodes())
+        Work::of_nodes(program, &program.nodes()[program.pass(Pass::Main)])
     }
 
     pub fn of_nodes(program: &Program, nodes: &[Node]) -> Self {

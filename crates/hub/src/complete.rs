@@ -30,6 +30,11 @@ pub(crate) fn snapshot(cache: &RepoCache, id: &RepoId) -> Option<PathBuf> {
     complete.then_some(folder)
 }
 
+pub(crate) fn adapter(cache: &RepoCache, id: &RepoId) -> Option<PathBuf> {
+    let (folder, [config, weights]) = (cache.snapshot(&cache.commit(id)?), files::ADAPTER);
+    (folder.join(config).is_file() && is_whole(&folder.join(weights))).then_some(folder)
+}
+
 fn matches_listing(folder: &Path, sizes: &Sizes) -> bool {
     let whole = |name: &str| sizes.get(name).is_some_and(|&size| file_len(&folder.join(name)) == Some(size));
     whole(CONFIG)

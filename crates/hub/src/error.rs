@@ -46,6 +46,8 @@ pub enum Error {
     NoQuant { id: String, repo: String, choices: String },
     #[error("{id} has no config.json; choose a repository in the transformers format")]
     NoConfig { id: String },
+    #[error("{id} is not a PEFT adapter in safetensors: it has no {file}")]
+    NoAdapter { id: String, file: &'static str },
     #[error("model.safetensors.index.json of {id} {fault}; choose another revision or repository")]
     BadIndex { id: String, fault: String },
     #[error("{id} is not supported, so its weights were not downloaded; choose another model")]

@@ -16,6 +16,9 @@ pub(crate) const TEMPLATE_JSON: &str = "chat_template.json";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
 
+/// A PEFT adapter is these two.
+pub(crate) const ADAPTER: [&str; 2] = ["adapter_config.json", "adapter_model.safetensors"];
+
 /// The small files that are needed where they exist.
 pub(crate) const OPTIONAL: [&str; 6] =
     [GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG, "special_tokens_map.json", TEMPLATE, TEMPLATE_JSON];

@@ -100,6 +100,17 @@ impl Hub {
         pull::run(&self.client, &cache, &id, vet, progress)
     }
 
+    /// The folder of a PEFT adapter, from the cache or else downloaded.
+    pub fn adapter(&self, id: &str) -> Result<PathBuf, Error> {
+        let id = RepoId::parse(id)?;
+        let cache = RepoCache::new(&self.cache, &id);
+        match complete::adapter(&cache, &id) {
+            Some(folder) => Ok(folder),
+            None if self.offline => Err(Error::Offline { id: id.to_string(), cache: self.cache.clone() }),
+            None => pull::adapter(&self.client, &cache, &id),
+        }
+    }
+
     /// [`Hub::cached`], else [`Hub::pull`]. Neither callback is called for a cached model.
     pub fn fetch(
         &self,

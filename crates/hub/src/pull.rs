@@ -73,6 +73,18 @@ pub(crate) fn run(
     Ok(snapshot)
 }
 
+pub(crate) fn adapter(client: &Client, cache: &RepoCache, id: &RepoId) -> Result<PathBuf, Error> {
+    let commit = api::commit(client, id)?;
+    let listing = api::listing(client, id, &commit, false)?;
+    if let Some(file) = files::ADAPTER.into_iter().find(|&file| !listing.contains_key(file)) {
+        return Err(Error::NoAdapter { id: id.to_string(), file });
+    }
+    let progress = &mut |_: Progress<'_>| ControlFlow::Continue(());
+    Pull { client, cache, id, commit: &commit, listing: &listing, progress, done: 0, total: 0 }
+        .fetch_all(&files::ADAPTER, &[])?;
+    cache.save_commit(id, &commit).map(|()| cache.snapshot(&commit))
+}
+
 fn listed_shards<'a>(id: &RepoId, snapshot: &Path, listing: &'a Listing) -> Result<Vec<&'a str>, Error> {
     let bad = |fault| Error::BadIndex { id: id.to_string(), fault };
     let path = snapshot.join(INDEX);

@@ -18,11 +18,15 @@ use crate::{
 };
 
 pub struct Checkpoint {
-    path: PathBuf,
+    pub path: PathBuf,
     origin: Origin,
     /// By the names in the files.
     entries: BTreeMap<String, Entry>,
+    /// Layers whose tensors need not be taken.
+    ignored: Vec<Range<usize>>,
     pub precision: Precision,
+    /// Whether to build the head for multi-token prediction, if there is one.
+    pub wants_head: bool,
 }
 
 pub enum Origin {
@@ -51,7 +55,7 @@ pub enum Kind {
 
 impl Checkpoint {
     pub fn new(path: &Path, origin: Origin, entries: BTreeMap<String, Entry>, precision: Precision) -> Self {
-        Checkpoint { path: path.into(), origin, entries, precision }
+        Checkpoint { path: path.into(), origin, entries, ignored: Vec::new(), precision, wants_head: false }
     }
 
     pub fn random(precision: Precision) -> Self {
@@ -127,12 +131,15 @@ impl Checkpoint {
         }
     }
 
-    /// Likewise for all the tensors of these layers.
+    /// Lets the tensors of these layers be left over.
     pub fn ignore_layers(&mut self, layers: Range<usize>) {
-        let layer = |name: &str| {
-            name.strip_prefix("model.layers.").or(name.strip_prefix("blk."))?.split('.').next()?.parse().ok()
-        };
-        self.entries.retain(|name, _| layer(name).is_none_or(|layer| !layers.contains(&layer)));
+        self.ignored.push(layers);
+    }
+
+    /// Gives the names that begin with `old` a `new` beginning.
+    pub fn rename(&mut self, old: &str, new: &str) {
+        let moved: Vec<_> = self.entries.extract_if(.., |name, _| name.starts_with(old)).collect();
+        self.entries.extend(moved.into_iter().map(|(name, entry)| (name.replacen(old, new, 1), entry)));
     }
 
     /// Forgets tensor `copy` if it has the same contents as `original`.
@@ -149,7 +156,14 @@ impl Checkpoint {
 
     /// Checks that every tensor was taken.
     pub fn finish(self) -> Result<(), Error> {
-        match self.entries.keys().next() {
+        let layer = |name: &str| {
+            name.strip_prefix("model.layers.").or(name.strip_prefix("blk."))?.split('.').next()?.parse().ok()
+        };
+        let is_spare = |name: &str| {
+            name.starts_with("mtp.")
+                || layer(name).is_some_and(|layer| self.ignored.iter().any(|layers| layers.contains(&layer)))
+        };
+        match self.entries.keys().find(|name| !is_spare(name)) {
             Some(name) => Err(self.mismatch(format!("the config has no place for tensor {name:?}"))),
             None => Ok(()),
         }

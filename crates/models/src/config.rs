@@ -106,6 +106,9 @@ impl Config {
     pub fn positive(&self, key: &str) -> Result<Option<f64>, Error> {
         match self.optional::<f64>(key)? {
             Some(number) if number <= 0.0 => Err(self.fault(format!("`{key}` is {number}, and must be above 0"))),
+            Some(number) if !(number as f32).is_normal() => {
+                Err(self.fault(format!("`{key}` is {number:e}, which is outside the range of a 32-bit float")))
+            }
             number => Ok(number),
         }
     }

@@ -28,6 +28,12 @@ pub enum Error {
     Graph(GraphError),
     #[error("{0}; leave out --kv-cache-dtype")]
     Cache(GraphError),
+    #[error(
+        "{path} has no head for multi-token prediction; leave out --speculative mtp, or use a Qwen3.5 or DeepSeek-V3 checkpoint that has one"
+    )]
+    NoHead { path: PathBuf },
+    #[error("the adapter in {folder} cannot be used: {fault}")]
+    Adapter { folder: PathBuf, fault: String },
     #[error(transparent)]
     Gguf(#[from] lockstep_gguf::Error),
 }

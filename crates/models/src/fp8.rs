@@ -22,6 +22,7 @@ pub fn block(config: &Config) -> Result<Option<[usize; 2]>, Error> {
     if method != "fp8" {
         return refuse(format!("quantisation {method:?}"));
     }
+    quantization.allow_only("fmt", &["e4m3".into()])?;
     match quantization.optional::<[usize; 2]>("weight_block_size")? {
         Some(block) if block.contains(&0) => Err(config.fault(format!("`weight_block_size` is {block:?}"))),
         Some(block) => Ok(Some(block)),

@@ -8,6 +8,7 @@ mod error;
 mod fp8;
 mod generation;
 mod gguf;
+mod peft;
 mod precision;
 mod random;
 mod rope;
@@ -19,12 +20,14 @@ mod views;
 use std::path::Path;
 
 use architectures::Architecture;
+use blocks::Built;
 use checkpoint::Checkpoint;
 use config::Config;
 pub use error::Error;
 pub use generation::Generation;
-use lockstep_core::Graph;
+use lockstep_core::{Graph, Value};
 use lockstep_gguf::Gguf;
+pub use peft::Targets;
 pub use precision::{Precision, Rounding};
 pub use random::PREFIX as RANDOM_PREFIX;
 
@@ -37,6 +40,10 @@ pub struct Model {
     pub context: usize,
     /// How its authors suggest generating from it.
     pub generation: Generation,
+    /// The residual stream before and after each layer.
+    pub layers: Vec<(Value, Value)>,
+    /// What adapters may change.
+    pub targets: Targets,
 }
 
 impl Model {
@@ -47,18 +54,29 @@ impl Model {
 
     /// The same, with weights or a cache of fewer bits.
     pub fn open_at(path: &Path, precision: Precision) -> Result<Model, Error> {
-        if !path.is_dir() {
+        Model::read(path, precision, false)
+    }
+
+    /// The same, with the checkpoint's head for multi-token prediction as the graph's drafting pass.
+    pub fn open_with_head(path: &Path, precision: Precision) -> Result<Model, Error> {
+        Model::read(path, precision, true)
+    }
+
+    fn read(path: &Path, precision: Precision, wants_head: bool) -> Result<Model, Error> {
+        let (architecture, mut checkpoint, generation) = if path.is_dir() {
+            let config = Config::read(&path.join(config::FILE))?;
+            (
+                architectures::find(&config)?,
+                transformers::checkpoint(path, &config, precision)?,
+                Generation::read(path, &config)?,
+            )
+        } else {
             let file = Gguf::open(path)?;
             let (architecture, generation) = (architectures::find(&gguf::config(&file)?)?, gguf::generation(&file)?);
-            return Model::build(&*architecture, gguf::checkpoint(file, precision)?, generation);
-        }
-        let config = Config::read(&path.join(config::FILE))?;
-        let architecture = architectures::find(&config)?;
-        Model::build(
-            &*architecture,
-            transformers::checkpoint(path, &config, precision)?,
-            Generation::read(path, &config)?,
-        )
+            (architecture, gguf::checkpoint(file, precision)?, generation)
+        };
+        checkpoint.wants_head = wants_head;
+        Model::build(&*architecture, checkpoint, generation)
     }
 
     /// Makes a model with a built-in shape and seeded random weights, by a name such as `random:tiny`.
@@ -82,8 +100,12 @@ impl Model {
         mut checkpoint: Checkpoint,
         generation: Generation,
     ) -> Result<Model, Error> {
-        let graph = architecture.graph(&mut checkpoint)?;
+        let Built { graph, stream, targets, has_head } = architecture.graph(&mut checkpoint)?;
+        if checkpoint.wants_head && !has_head {
+            return Err(Error::NoHead { path: checkpoint.path });
+        }
         checkpoint.finish()?;
-        Ok(Model { graph, context: architecture.context(), generation })
+        let layers = stream.array_windows().map(|&[input, output]| (input, output)).collect();
+        Ok(Model { graph, context: architecture.context(), generation, layers, targets })
     }
 }

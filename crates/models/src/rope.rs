@@ -37,7 +37,8 @@ pub fn read(config: &Config, head_width: usize) -> Result<Rope, Error> {
         None => None,
     };
     let (kind, share) = (kind.as_deref().unwrap_or("default"), share(config)?);
-    if share != 1.0 && kind != "proportional" {
+    scaling.allow_only("llama_4_scaling_beta", &[json!(0)])?;
+    if share != 1.0 && ["default", "linear", "llama3", "yarn"].contains(&kind) {
         return Err(config.unsupported(format!("a `{SHARE}` of {share}"), "only 1"));
     }
     let base = either("rope_theta")?.unwrap_or(10_000.0);

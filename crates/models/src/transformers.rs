@@ -21,9 +21,10 @@ const WHOLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 
 /// Where multimodal checkpoints keep their text part, and where a text model has the same tensors.
-const TEXT_PARTS: [(&str, &str); 2] = [("model.language_model.", "model."), ("language_model.", "")];
-/// The modules beside a text model, under `model.` or not: those that see or hear, and those that predict ahead.
-const OTHER_PARTS: [&str; 8] = [
+const TEXT_PARTS: [(&str, &str); 3] =
+    [("model.mtp.", "mtp."), ("model.language_model.", "model."), ("language_model.", "")];
+/// The modules beside a text model, under `model.` or not: those that see or hear.
+const OTHER_PARTS: [&str; 7] = [
     "vision_tower",
     "visual",
     "vision_embedder",
@@ -31,7 +32,6 @@ const OTHER_PARTS: [&str; 8] = [
     "audio_tower",
     "embed_audio",
     "multi_modal_projector",
-    "mtp",
 ];
 /// The ends of names that transformers changes as it loads them.
 const RENAMED: [(&str, &str); 3] = [
@@ -41,25 +41,11 @@ const RENAMED: [(&str, &str); 3] = [
 ];
 
 pub fn checkpoint(folder: &Path, config: &Config, precision: Precision) -> Result<Checkpoint, Error> {
-    let (mut entries, fp8_block) = (BTreeMap::new(), fp8::block(config)?);
-    for name in weight_files(folder)? {
-        let path = folder.join(name);
-        let file = Mapped::open(&path).map_err(|cause| Error::opening(&path, cause))?;
-        let (header, metadata) =
-            SafeTensors::read_metadata(file.bytes()).map_err(|cause| unreadable(&path, file.bytes(), &cause))?;
-        for (name, info) in metadata.tensors() {
+    let (mut all, fp8_block) = (BTreeMap::new(), fp8::block(config)?);
+    for file in weight_files(folder)? {
+        for (name, entry) in entries(&folder.join(file), fp8_block)? {
             let Some(name) = in_text_model(&name) else { continue };
-            let kind = match (info.dtype, fp8_block) {
-                (safetensors::Dtype::F32, _) => Kind::Usable(Dtype::F32),
-                (safetensors::Dtype::F16, _) => Kind::Usable(Dtype::F16),
-                (safetensors::Dtype::BF16, _) => Kind::Usable(Dtype::Bf16),
-                (safetensors::Dtype::F8_E4M3, Some(block)) => Kind::Fp8(block),
-                (safetensors::Dtype::U8, _) => Kind::Bytes,
-                (other, _) => Kind::Other(other.to_string()),
-            };
-            let start = size_of::<u64>() + header;
-            let data = Arc::new(file.part(start + info.data_offsets.0..start + info.data_offsets.1));
-            if entries.insert(name.clone(), Entry { kind, shape: info.shape.clone(), data }).is_some() {
+            if all.insert(name.clone(), entry).is_some() {
                 return Err(Error::Mismatch {
                     folder: folder.into(),
                     fault: format!("tensor {name:?} is in two shards"),
@@ -67,11 +53,32 @@ pub fn checkpoint(folder: &Path, config: &Config, precision: Precision) -> Resul
             }
         }
     }
-    Ok(Checkpoint::new(folder, Origin::Transformers, entries, precision))
+    Ok(Checkpoint::new(folder, Origin::Transformers, all, precision))
+}
+
+/// The tensors of one file, by name.
+pub fn entries(path: &Path, fp8_block: Option<[usize; 2]>) -> Result<BTreeMap<String, Entry>, Error> {
+    let file = Mapped::open(path).map_err(|cause| Error::opening(path, cause))?;
+    let (header, metadata) =
+        SafeTensors::read_metadata(file.bytes()).map_err(|cause| unreadable(path, file.bytes(), &cause))?;
+    let entry = |info: &safetensors::tensor::TensorInfo| {
+        let kind = match (info.dtype, fp8_block) {
+            (safetensors::Dtype::F32, _) => Kind::Usable(Dtype::F32),
+            (safetensors::Dtype::F16, _) => Kind::Usable(Dtype::F16),
+            (safetensors::Dtype::BF16, _) => Kind::Usable(Dtype::Bf16),
+            (safetensors::Dtype::F8_E4M3, Some(block)) => Kind::Fp8(block),
+            (safetensors::Dtype::U8, _) => Kind::Bytes,
+            (other, _) => Kind::Other(other.to_string()),
+        };
+        let start = size_of::<u64>() + header;
+        let data = Arc::new(file.part(start + info.data_offsets.0..start + info.data_offsets.1));
+        Entry { kind, shape: info.shape.clone(), data }
+    };
+    Ok(metadata.tensors().into_iter().map(|(name, info)| (name, entry(info))).collect())
 }
 
 /// What a text model of today calls a stored tensor, if it has any use for it.
-fn in_text_model(stored: &str) -> Option<String> {
+pub fn in_text_model(stored: &str) -> Option<String> {
     let module = stored.strip_prefix("model.").unwrap_or(stored).split('.').next()?;
     // Older checkpoints store the rotary frequencies, which follow from the config.
     if OTHER_PARTS.contains(&module) || stored.ends_with("rotary_emb.inv_freq") {

@@ -4,6 +4,7 @@
 //! `protocol` into the engine's one request type. The reply comes back as `pieces`, which that protocol puts in its own
 //! words.
 
+mod adapters;
 mod anthropic;
 mod body;
 mod connection;

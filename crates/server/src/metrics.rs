@@ -27,12 +27,15 @@ const GAUGES: [Metric<f64>; 3] = [
     }),
 ];
 
-const COUNTERS: [Metric<u64>; 8] = [
+const COUNTERS: [Metric<u64>; 11] = [
     ("vllm:prompt_tokens_total", "Tokens in finished prompts.", |m| m.stats.prompt_tokens),
     ("vllm:generation_tokens_total", "Tokens generated.", |m| m.stats.generated_tokens),
     ("vllm:num_preemptions_total", "Times that a request gave up its pages.", |m| m.stats.preemptions),
     ("vllm:prefix_cache_queries_total", "Prompt tokens looked up.", |m| m.stats.prefix_cache_queries),
     ("vllm:prefix_cache_hits_total", "Prompt tokens found.", |m| m.stats.prefix_cache_hits),
+    ("vllm:spec_decode_num_drafts_total", "Times that a request had guesses in a step.", |m| m.stats.drafts),
+    ("vllm:spec_decode_num_draft_tokens_total", "Tokens guessed.", |m| m.stats.draft_tokens),
+    ("vllm:spec_decode_num_accepted_tokens_total", "Guesses that were right.", |m| m.stats.accepted_draft_tokens),
     ("lockstep:swapped_in_tokens_total", "Tokens brought back from swap.", |m| m.stats.swapped_in_tokens),
     ("lockstep:swap_errors_total", "Failed or damaged reads and writes of the swap file.", |m| m.stats.swap_errors),
     ("lockstep:device_faults_total", "Times that the device failed.", |m| m.stats.device_faults),
@@ -56,7 +59,8 @@ pub(crate) async fn scrape(State(served): State<Arc<Served>>) -> impl IntoRespon
         let name = name.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
         Model { label: format!(r#"model_name="{name}""#), info: engine.info().clone(), stats: engine.stats() }
     };
-    let models: Vec<_> = served.models.get().into_iter().flatten().map(read).collect();
+    let models: Vec<_> =
+        served.models().unwrap_or_default().iter().filter(|model| !model.is_adapter()).map(read).collect();
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], render(&models))
 }
 

@@ -12,6 +12,7 @@ use axum::{
 use serde_json::{Value, json};
 
 use crate::{
+    adapters,
     anthropic::{self, Messages},
     failure::{Failure, Kind},
     guard::{self, Guard},
@@ -43,6 +44,8 @@ pub(crate) fn table() -> Vec<(&'static str, MethodRouter<Arc<Served>>)> {
         ("/v1/responses", post(generate::<Responses>)),
         ("/v1/messages", post(generate::<Messages>)),
         ("/v1/messages/count_tokens", post(anthropic::count_tokens)),
+        ("/v1/load_lora_adapter", post(adapters::load)),
+        ("/v1/unload_lora_adapter", post(adapters::unload)),
     ]
 }
 

@@ -1,7 +1,8 @@
 //! The models that the routes share.
 
 use std::{
-    sync::OnceLock,
+    path::PathBuf,
+    sync::{Arc, PoisonError, RwLock},
     time::{SystemTime, UNIX_EPOCH},
 };
 
@@ -13,7 +14,7 @@ use crate::{
     intake::Intake,
 };
 
-/// A model to serve.
+/// A model to serve, or the first of them with an adapter.
 #[derive(Clone, Debug)]
 pub struct Model {
     /// What runs it.
@@ -25,42 +26,62 @@ pub struct Model {
 }
 
 impl Model {
+    pub(crate) fn is_adapter(&self) -> bool {
+        self.engine.info().adapter.is_some()
+    }
+
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         [&self.name].into_iter().chain(&self.aliases).map(String::as_str)
     }
 }
 
 pub(crate) struct Served {
-    /// Set once all are loaded and warm.
-    pub models: OnceLock<Vec<Model>>,
+    /// Set once all are loaded and warm. A change replaces the list, so a request keeps what it found there.
+    models: RwLock<Option<Arc<[Model]>>>,
+    pub adapter_folder: Option<PathBuf>,
     pub intake: Intake,
     /// When the server started, in Unix seconds.
     pub created: u64,
 }
 
 impl Served {
-    pub fn new() -> Self {
-        Served { models: OnceLock::new(), intake: Intake::new(), created: unix_seconds() }
+    pub fn new(adapter_folder: Option<PathBuf>) -> Self {
+        Served { models: RwLock::default(), adapter_folder, intake: Intake::new(), created: unix_seconds() }
     }
 
-    pub fn models(&self) -> Result<&[Model], Failure> {
-        let loading = || Failure::new(Kind::Loading, "the server is still loading; try again shortly");
-        self.models.get().map(Vec::as_slice).ok_or_else(loading)
+    pub fn open(&self, models: Vec<Model>) {
+        *self.models.write().unwrap_or_else(PoisonError::into_inner) = Some(models.into());
+    }
+
+    pub fn models(&self) -> Result<Arc<[Model]>, Failure> {
+        self.models.read().unwrap_or_else(PoisonError::into_inner).clone().ok_or_else(loading)
+    }
+
+    pub fn change(&self, change: impl FnOnce(&mut Vec<Model>) -> Result<(), Failure>) -> Result<(), Failure> {
+        let mut models = self.models.write().unwrap_or_else(PoisonError::into_inner);
+        let mut changed = models.as_deref().ok_or_else(loading)?.to_vec();
+        change(&mut changed).map(|()| *models = Some(changed.into()))
     }
 
     /// A request that names no model means the first.
-    pub fn find(&self, asked: &str) -> Result<&Model, Failure> {
+    pub fn find(&self, asked: &str) -> Result<Model, Failure> {
         let models = self.models()?;
-        models.iter().find(|model| asked.is_empty() || model.names().any(|name| name == asked)).ok_or_else(|| {
-            let names: Vec<_> = models.iter().map(|model| format!("{:?}", model.name)).collect();
-            let message = format!("the model {asked:?} is not served here; ask for {}", names.join(" or "));
-            Failure::new(Kind::UnknownModel, message).at("model")
-        })
+        models.iter().find(|model| asked.is_empty() || model.names().any(|name| name == asked)).cloned().ok_or_else(
+            || {
+                let names: Vec<_> = models.iter().map(|model| format!("{:?}", model.name)).collect();
+                let message = format!("the model {asked:?} is not served here; ask for {}", names.join(" or "));
+                Failure::new(Kind::UnknownModel, message).at("model")
+            },
+        )
     }
 
-    pub fn chosen_by(&self, body: &Body<'_>) -> Result<&Model, Failure> {
+    pub fn chosen_by(&self, body: &Body<'_>) -> Result<Model, Failure> {
         self.find(&body.get::<String>("model")?.unwrap_or_default())
     }
+}
+
+fn loading() -> Failure {
+    Failure::new(Kind::Loading, "the server is still loading; try again shortly")
 }
 
 pub(crate) fn unix_seconds() -> u64 {

@@ -25,6 +25,7 @@ pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     guard: Guard,
+    adapter_folder: Option<std::path::PathBuf>,
 }
 
 /// A server on its own thread. Dropping this ends its replies at once and frees its port.
@@ -53,7 +54,7 @@ impl Server {
         })?;
         let address = listener.local_addr().map_err(Error::Runtime)?;
         let guard = Guard::new(&settings, address.ip())?;
-        Ok(Server { listener, address, guard })
+        Ok(Server { listener, address, guard, adapter_folder: settings.adapter_folder })
     }
 
     /// Where it listens.
@@ -98,14 +99,14 @@ impl Server {
     ) -> Result<(), E> {
         let mut builder = runtime::Builder::new_multi_thread();
         builder.worker_threads(ASYNC_THREADS).thread_name("lockstep-http").enable_all();
-        let (runtime, served) = (builder.build().map_err(Error::Runtime)?, Arc::new(Served::new()));
+        let (runtime, served) = (builder.build().map_err(Error::Runtime)?, Arc::new(Served::new(self.adapter_folder)));
         let ending = runtime.block_on(async {
             let listener = self.listener.set_nonblocking(true).and_then(|()| self.listener.try_into());
             let (listener, router) = (listener.map_err(Error::Runtime)?, routes::router(served.clone(), self.guard));
             let (drain, draining) = oneshot::channel();
             let failing = async {
                 let models = spawn_blocking(load).await.unwrap_or_else(|panic| resume_unwind(panic.into_panic()))?;
-                served.models.get_or_init(|| models);
+                served.open(models);
                 ready();
                 let error = first_stopped(&served).await;
                 sleep(LAST_WORDS).await;
@@ -117,13 +118,13 @@ impl Server {
                 cut = control(drain) => Err(cut.map_or_else(Error::Runtime, |()| Error::Interrupted).into()),
                 failure = failing => failure,
                 () = connection::serve(listener, router, async { draining.await.unwrap_or(()) }) => {
-                    let healthy = served.models.get().into_iter().flatten().all(|model| model.engine.is_healthy());
+                    let healthy = served.models().unwrap_or_default().iter().all(|model| model.engine.is_healthy());
                     if healthy { Ok(()) } else { Err(first_stopped(&served).await.into()) }
                 }
             }
         });
         // Dropping the runtime would wait for a load, for an engine's step, and for any prompt being tokenized.
-        if ending.is_err() || served.models.get().is_none() {
+        if ending.is_err() || served.models().is_err() {
             runtime.shutdown_background();
         }
         ending
@@ -131,7 +132,9 @@ impl Server {
 }
 
 async fn first_stopped(served: &Served) -> Error {
-    let stops: Vec<_> =
-        served.models.get().into_iter().flatten().map(|model| Box::pin(model.engine.stopped())).collect();
+    let is_own = |model: &&Model| !model.is_adapter();
+    let engines: Vec<_> =
+        served.models().unwrap_or_default().iter().filter(is_own).map(|model| model.engine.clone()).collect();
+    let stops: Vec<_> = engines.iter().map(|engine| Box::pin(engine.stopped())).collect();
     if stops.is_empty() { pending().await } else { Error::Engine(select_all(stops).await.0) }
 }

@@ -13,6 +13,8 @@ pub struct Settings {
     pub allowed_origins: Vec<String>,
     /// Names that clients may reach the server by, besides loopback's, or `*` for all.
     pub allowed_hosts: Vec<String>,
+    /// If present, clients may load adapters for the first model from inside this folder, and unload any.
+    pub adapter_folder: Option<std::path::PathBuf>,
 }
 
 impl Default for Settings {
@@ -21,9 +23,9 @@ impl Default for Settings {
             host: "127.0.0.1".into(),
             port: 8000,
             api_keys: Vec::new(),
-
             allowed_origins: Vec::new(),
             allowed_hosts: Vec::new(),
+            adapter_folder: None,
         }
     }
 }

@@ -1,6 +1,10 @@
 //! Runs steps on a device, and compares outcomes.
 
-use lockstep_core::{Device, DeviceError, Drawn, Executor, Fusion, Graph, GraphError, Limits, Outcome, Step};
+use std::sync::Arc;
+
+use lockstep_core::{
+    Device, DeviceError, Drawn, Executor, Fusion, Graph, GraphError, Limits, Outcome, Step, adapter::Adapter,
+};
 
 use crate::plan::Plan;
 
@@ -51,18 +55,20 @@ impl Tolerance {
 
 /// The outcomes of each step, on a freshly loaded executor. Steps with one pool are fitted to the graph's.
 pub fn run(device: &dyn Device, graph: &Graph, limits: Limits, steps: &[Step]) -> Result<Vec<Vec<Outcome>>, Failure> {
-    run_with(device, device.fusions(), graph, limits, steps)
+    run_with(device, device.fusions(), (graph, &[]), limits, steps)
 }
 
+/// The same with these fusions, and with an adapter in each of the graph's first slots.
 pub(crate) fn run_with(
     device: &dyn Device,
     fusions: &[Fusion],
-    graph: &Graph,
+    (graph, adapters): (&Graph, &[Arc<Adapter>]),
     limits: Limits,
     steps: &[Step],
 ) -> Result<Vec<Vec<Outcome>>, Failure> {
     let Plan { steps, limits, .. } = Plan { limits, ..Plan::new(steps.to_vec()) }.in_pools(graph.retentions());
     let mut executor = device.load(&graph.clone().lower(fusions)?, limits)?;
+    (0..).zip(adapters).try_for_each(|(slot, adapter)| executor.adapt(slot, adapter))?;
     Ok(steps.iter().map(|step| executor.run(step)).collect::<Result<_, _>>()?)
 }
 

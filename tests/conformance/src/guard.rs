@@ -26,10 +26,13 @@ const INTRUDERS: [u32; 5] = [1, 3, 5, 7, 9];
 
 /// Runs the case for one layout of heads.
 pub fn check(device: &dyn Device, heads: Heads, format: KvFormat) -> Result<(), Failure> {
-    let bystanders =
-        |span: fn(usize, &[u32]) -> Span| Step { spans: BYSTANDERS.map(|(n, pages)| span(n, pages)).into() };
+    let bystanders = |span: fn(usize, &[u32]) -> Span| Step {
+        spans: BYSTANDERS.map(|(n, pages)| span(n, pages)).into(),
+        ..Step::default()
+    };
     let intruders = |count: usize, start, length| Step {
         spans: INTRUDERS[..count].iter().map(|&page| span(&[page], start, vec![POISON; length])).collect(),
+        ..Step::default()
     };
     let read = bystanders(|length, pages| span(pages, length, vec![TokenId(1)]));
     let plan = Plan::new(vec![
@@ -61,8 +64,8 @@ fn span(pages: &[u32], start: usize, tokens: Vec<TokenId>) -> Span {
         sequence: SequenceId(pages[0].into()),
         start: Position(start as u32),
         tokens: tokens.into(),
-        fed: None,
         pages: pages.iter().copied().map(PageId).collect(),
         draws: vec![Draw { logits: true, ..Choice::Greedy.into() }].into(),
+        ..Span::default()
     }
 }

@@ -102,17 +102,17 @@ impl Workload<'_> {
                         sequence: SequenceId(sequence as u64),
                         start: Position(*start as u32),
                         tokens: tokens[*start..end].into(),
-                        fed: None,
                         pages: tables[sequence][..end.div_ceil(PAGE_TOKENS)].into(),
                         draws: (end.saturating_sub(draws).max(*start)..end)
                             .map(|at| (self.draw)(sequence, at))
                             .collect(),
+                        ..Span::default()
                     });
                     *start = end;
                 }
             }
             random.shuffle(&mut spans);
-            steps.extend((!spans.is_empty()).then_some(Step { spans }));
+            steps.extend((!spans.is_empty()).then_some(Step { spans, ..Step::default() }));
         }
         Plan::new(steps)
     }
@@ -148,8 +148,10 @@ impl Plan {
         }
         let count = given[StateKind::Full];
         self.with_tables(Pools::from_fn(|kind| retentions[kind].map_or(0, |_| count + 1)), |kind, span, entry| {
-            let (rule, positions) = (retentions[kind]?, span.start.index()..span.end());
-            let is_needed = rule.read(&positions).contains(&entry) || rule.written(&positions).contains(&entry);
+            let (rule, start) = (retentions[kind]?, span.start.index());
+            let kept = start..if rule == Retention::Checkpoint { span.known_end() } else { span.end() };
+            let is_needed = rule.read(&(start..span.end())).contains(&entry)
+                || (!kept.is_empty() && rule.written(&kept).contains(&entry));
             is_needed.then(|| 1 + (span.pages[entry].index() + kind as usize) % count)
         })
     }

@@ -1,16 +1,21 @@
 //! The flags that several commands share, and loading an engine from them. The library checks their ranges.
 
+mod adapters;
 mod reply;
 mod sampling;
 mod scheduling;
+mod speculation;
 
 use std::path::{Path, PathBuf};
 
+use adapters::AdapterFlags;
+pub use adapters::adapted;
 use clap::Args;
 use lockstep::{Device, Engine, EngineBuilder, KvCacheDtype, Quantization, Request, Sampling};
 pub use reply::ReplyFlags;
 pub use sampling::SamplingFlags;
 use scheduling::SchedulingFlags;
+use speculation::SpeculationFlags;
 
 use crate::{Error, output, progress::Progress};
 
@@ -55,12 +60,17 @@ pub struct EngineFlags {
     pub gpu_memory_utilization: Option<f64>,
     #[command(flatten)]
     pub scheduling: SchedulingFlags,
+    #[command(flatten)]
+    speculation: SpeculationFlags,
+    #[command(flatten)]
+    pub adapters: AdapterFlags,
 }
 
 impl EngineFlags {
     /// Loads the model, downloading it if need be, and says where it runs.
     pub fn load(&self, sampling: Sampling) -> Result<Engine, Error> {
-        load(self.builder(&self.model).default_sampling(sampling))
+        let adapter = self.adapters.only()?;
+        adapted(load(self.builder(&self.model).default_sampling(sampling))?, adapter)
     }
 
     pub fn builder(&self, model: &Path) -> EngineBuilder {
@@ -78,7 +88,7 @@ impl EngineFlags {
             .given(self.kv_cache_tokens, EngineBuilder::kv_cache_tokens)
             .given(self.recurrent_states, EngineBuilder::recurrent_states)
             .given(self.gpu_memory_utilization, EngineBuilder::gpu_memory_utilization);
-        self.scheduling.apply(builder)
+        self.adapters.apply(self.speculation.apply(self.scheduling.apply(builder)))
     }
 }
 

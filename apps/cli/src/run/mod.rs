@@ -105,12 +105,8 @@ impl Speaker {
         let request = receipt::Asked { prompt: prompt.into(), options, sampling: SamplingFlags::all_of(self.sampling) };
         Ok(Receipt {
             version: receipt::VERSION,
-            // A folder such as `models/tiny` would otherwise be looked for on the hub, wherever it is missing.
-            model: if flags.model.exists() {
-                Path::new(".").join(&flags.model).display().to_string()
-            } else {
-                info.model.clone()
-            },
+            model: locatable(&flags.model),
+            adapter: flags.adapters.only()?.map(|adapter| locatable(adapter)),
             quantization: flags.quantization.map(|format| format.to_string()),
             kv_cache_dtype: info.kv_cache_dtype.to_string(),
             fingerprint: info.fingerprint.clone().unwrap_or_default(),
@@ -126,4 +122,9 @@ impl Speaker {
     fn uses_seed(&self) -> bool {
         self.sampling.temperature != Some(0.0) && self.sampling.top_k != Some(1)
     }
+}
+
+/// A folder such as `models/tiny` would otherwise be looked for on the hub, wherever it is missing.
+fn locatable(name: &Path) -> String {
+    if name.exists() { Path::new(".").join(name) } else { name.into() }.display().to_string()
 }

@@ -12,4 +12,5 @@ mod quantised;
 mod run;
 mod scheduling;
 mod serve;
+mod speculation;
 mod support;

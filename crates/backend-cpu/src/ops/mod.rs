@@ -1,5 +1,6 @@
 //! The tuned kernels, one op a file. Each computes exactly what its namesake in `reference` does.
 
+pub mod adapt;
 pub mod attention;
 pub mod experts;
 pub mod linear;

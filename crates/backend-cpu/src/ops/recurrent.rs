@@ -27,9 +27,12 @@ const CHAINS: usize = SEGMENTS / 2;
 pub struct Passage {
     pub first_row: usize,
     pub tokens: usize,
+    /// The state is left as it is after this many of them.
+    pub known: usize,
     /// At the start of a sequence there is none, and the state is zeros.
     pub from: Option<usize>,
-    pub to: usize,
+    /// There is none if all its tokens are guesses.
+    pub to: Option<usize>,
 }
 
 /// One layer's share of the recurrent pool. No span reads a page that another writes.
@@ -42,16 +45,25 @@ pub struct States<'a> {
 }
 
 impl<'a> States<'a> {
-    /// Part of the state that a span is to leave, holding what it starts from.
+    /// Part of the state that a span is to leave, holding what it starts from. If it leaves none, that is in `spare`.
     ///
     /// # Safety
     /// No other task may have this part of this span's state.
-    unsafe fn open(&self, passage: &Passage, at: usize, length: usize) -> &'a mut [f32] {
-        // SAFETY: by the caller's promise, and since only this span has the page that it writes.
-        let state = unsafe { self.numbers.part(passage.to * self.page_length + self.start + at, length) };
+    unsafe fn open<'b>(&self, passage: &Passage, at: usize, length: usize, spare: &'b mut Vec<f32>) -> &'b mut [f32]
+    where
+        'a: 'b,
+    {
+        let state = match passage.to {
+            // SAFETY: by the caller's promise, and since only this span has the page that it writes.
+            Some(to) => unsafe { self.numbers.part(to * self.page_length + self.start + at, length) },
+            None => {
+                spare.resize(length, 0.0);
+                spare
+            }
+        };
         match passage.from {
             None => state.fill(0.0),
-            Some(from) if from == passage.to => {}
+            from if from == passage.to => {}
             Some(from) => {
                 // SAFETY: it is another page, which nothing writes in this step.
                 state.copy_from_slice(unsafe { self.numbers.read(from * self.page_length + self.start + at, length) })
@@ -74,10 +86,11 @@ pub fn convolve(
     machine.pool.run(states.passages.len() * parts, |task, _| {
         let (passage, first) = (&states.passages[task / parts], task % parts * TASK_CHANNELS);
         let length = TASK_CHANNELS.min(channels - first);
+        let mut spares: [Vec<f32>; MAX_TAPS - 1] = Default::default();
         let mut before: [&mut [f32]; MAX_TAPS - 1] = Default::default();
-        for (age, before) in before[..kept].iter_mut().enumerate() {
+        for (age, (before, spare)) in before[..kept].iter_mut().zip(&mut spares).enumerate() {
             // SAFETY: each task has its own channels of its own span.
-            *before = unsafe { states.open(passage, age * channels + first, length) };
+            *before = unsafe { states.open(passage, age * channels + first, length, spare) };
         }
         let given = |token: usize| &input.row(passage.first_row + token)[first..][..length];
         simd.enable(
@@ -99,7 +112,7 @@ pub fn convolve(
                 }
             },
         );
-        for (age, at) in (passage.tokens..).take(kept).enumerate() {
+        for (age, at) in (passage.known..).take(kept).enumerate().filter(|&(age, at)| at > age) {
             let (older, newer) = before.split_at_mut(age + 1);
             older[age].copy_from_slice(if at < kept { &*newer[at - age - 1] } else { given(at - kept) });
         }
@@ -125,11 +138,13 @@ pub fn scan(machine: &mut Machine<impl Simd>, scan: Scan<'_>, states: States<'_>
             factors.map(|gates| math::scan_factors(gates[0], gates[heads.values], rates[head], bias[head])).collect();
         let (queries_start, values_start) =
             (heads.key_head(head) * key_width, heads.values_start() + head * value_width);
+        let (mut spare, mut guessed) = (Vec::new(), Vec::new());
         for first in (0..value_width).step_by(LANES) {
             let length = LANES.min(value_width - first);
             // SAFETY: each task has its own head of its own span.
-            let state =
-                unsafe { states.open(passage, head * heads.head_numbers() + first * key_width, LANES * key_width) };
+            let state = unsafe {
+                states.open(passage, head * heads.head_numbers() + first * key_width, LANES * key_width, &mut spare)
+            };
             simd.enable(
                 #[inline(always)]
                 || {
@@ -138,6 +153,10 @@ pub fn scan(machine: &mut Machine<impl Simd>, scan: Scan<'_>, states: States<'_>
                         copy_lanes(&mut values[..length], &source[values_start + first..][..length]);
                         let [queries, keys] =
                             [0, heads.values_start() / 2].map(|start| &source[start + queries_start..][..key_width]);
+                        if row == passage.first_row + passage.known {
+                            state.clone_into(&mut guessed);
+                        }
+                        let state = if row < passage.first_row + passage.known { &mut *state } else { &mut guessed };
                         let answers = learn(simd, state.as_chunks_mut().0, [queries, keys], &values, factors);
                         // SAFETY: likewise.
                         copy_lanes(

@@ -1,13 +1,14 @@
-//! The ops that make each row from one row: embedding, selection and normalisation.
+//! The ops that make each row from one row: embedding, selection, normalisation and the trace.
 
 use lockstep_core::{
-    TokenId,
-    arithmetic::{HEAD_LANES, flush},
+    PAGE_TOKENS, StateKind, Step, TokenId,
+    arithmetic::{HEAD_LANES, flush, round_kept},
     quant::{BLOCK_TERMS, Quant},
 };
 
-use super::{Input, Machine, Output, reduce, sum};
+use super::{Input, Machine, Output, reduce, rope::Place, sum};
 use crate::{
+    cache::Cache,
     math::{self, LANES},
     simd::{Number, Simd},
     weights::{Packed, Weights},
@@ -51,6 +52,36 @@ pub fn embed_quantised(
 
 pub fn select(machine: &mut Machine<impl Simd>, input: Input<'_>, rows: &[usize], output: Output<'_>) {
     machine.fill_rows(output, |row, target| target.copy_from_slice(input.row(rows[row])));
+}
+
+pub fn keep(
+    machine: &mut Machine<impl Simd>,
+    input: Input<'_>,
+    places: &[Place],
+    cache: &mut Cache,
+    output: Output<'_>,
+) {
+    for (row, place) in places.iter().enumerate() {
+        cache
+            .trace_mut(place.page, place.position)
+            .iter_mut()
+            .zip(input.row(row))
+            .for_each(|(kept, &x)| *kept = round_kept(x));
+    }
+    machine.fill_rows(output, |row, target| target.copy_from_slice(input.row(row)));
+}
+
+pub fn recall(step: &Step, cache: &mut Cache, output: Output<'_>) {
+    let tokens = step.spans.iter().flat_map(|span| (span.start.index()..span.end()).map(move |at| (span, at)));
+    for (row, (span, position)) in tokens.enumerate() {
+        // SAFETY: there is no other thread.
+        let target = unsafe { output.columns(row, 0, output.width) };
+        target.fill(0.0);
+        if let Some(before) = position.checked_sub(1) {
+            let kept = cache.trace_mut(cache.pages.table(StateKind::Full, span)[before / PAGE_TOKENS], before);
+            target.iter_mut().zip(kept).for_each(|(x, &mut bits)| *x = f32::from_bits(u32::from(bits) << 16));
+        }
+    }
 }
 
 pub fn norm(machine: &mut Machine<impl Simd>, input: Input<'_>, gain: &[f32], epsilon: f32, output: Output<'_>) {

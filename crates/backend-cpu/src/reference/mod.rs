@@ -5,11 +5,13 @@ mod recurrent;
 mod sample;
 mod state;
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
 use lockstep_core::{
     CacheLayer, Capacity, Ceilings, Checker, Device, DeviceError, Epilogue, Executor, Experts, Fusion, Heads, Limits,
-    Op, Outcome, PAGE_TOKENS, PageId, Pools, Program, Span, StateKind, StateLayer, Step, TokenId, Weight,
+    Op, Outcome, PAGE_TOKENS, PageId, Pools, Program, Rows, Shape, Span, StateKind, StateLayer, Step, TokenId, Weight,
+    adapter::{Adapter, SiteId},
+    arithmetic::round_kept,
 };
 use state::{Slot, State, page_bytes};
 
@@ -52,6 +54,7 @@ impl Device for Reference {
             tables: tables.collect(),
             program: program.clone(),
             pages: limits.pages,
+            adapters: vec![None; program.room().slots],
             state: State::default(),
             logits: Vec::new(),
             chosen: Vec::new(),
@@ -67,6 +70,7 @@ struct Interpreter {
     checker: Checker,
     tables: Vec<Vec<f32>>,
     pages: Pools<usize>,
+    adapters: Vec<Option<Arc<Adapter>>>,
     state: State,
     /// Of the last forward pass.
     logits: Vec<Row>,
@@ -103,8 +107,12 @@ impl Interpreter {
                 Some(before) => self.state.running.get(&place(before)).ok_or(UNCOMPUTED)?.clone(),
                 None => vec![0.0; self.program[layer]],
             };
-            rows.extend((first_row..first_row + span.tokens.len()).map(|row| each(row, &mut state)));
-            self.state.running.insert(place(span.end() - 1), state);
+            for (row, position) in (first_row..).zip(span.start.index()..span.end()) {
+                rows.push(each(row, &mut state));
+                if position + 1 == span.known_end() {
+                    self.state.running.insert((layer, self.page(StateKind::Recurrent, span, position)), state.clone());
+                }
+            }
         }
         Ok(rows)
     }
@@ -123,11 +131,43 @@ impl Interpreter {
         (0..input.len()).map(|row| (0..slots).flat_map(|slot| part(row, slot)).collect()).collect()
     }
 
-    fn evaluate(&mut self, op: Op<&[Row]>, width: usize, step: &Step) -> Result<Vec<Row>, DeviceError> {
+    fn evaluate(&mut self, op: Op<&[Row]>, Shape { rows, width }: Shape, step: &Step) -> Result<Vec<Row>, DeviceError> {
         let program = &self.program;
         let numbers = |weight: Weight| program[weight].to_f32();
         let tokens = step.spans.iter().flat_map(|span| (span.start.index()..span.end()).map(move |at| (span, at)));
+        let slots = step.spans.iter().flat_map(|span| {
+            vec![span.adapter; if rows == Rows::Draws { span.draws.len() } else { span.tokens.len() }]
+        });
+        let adapters = slots.map(|slot| self.adapters[usize::from(slot?)].as_deref());
+        let deltas =
+            |site: SiteId| adapters.map(move |adapter| adapter.map_or(&[][..], |adapter| adapter.deltas(site)));
         Ok(match op {
+            Op::Shrink { input, site } => {
+                input.iter().zip(deltas(site)).map(|(row, deltas)| ops::shrink(row, deltas, width)).collect()
+            }
+            Op::Expand { reduced, sums, site } => {
+                let rows = reduced.iter().zip(sums).zip(deltas(site));
+                rows.map(|((reduced, sums), deltas)| ops::expand(reduced, sums, &program[site], deltas)).collect()
+            }
+            Op::Keep { input } => {
+                for ((span, position), row) in tokens.zip(input) {
+                    let kept = row.iter().copied().map(round_kept).chain(std::iter::repeat(0));
+                    let place = (self.page(StateKind::Full, span, position), position % PAGE_TOKENS);
+                    self.state.trace.insert(place, kept.take(program.trace_length()).collect());
+                }
+                input.to_vec()
+            }
+            Op::Recall => {
+                let recall = |(span, position): (_, usize)| {
+                    let Some(before) = position.checked_sub(1) else { return Ok(vec![0.0; width]) };
+                    let kept = self.state.trace.get(&(self.page(StateKind::Full, span, before), before % PAGE_TOKENS));
+                    Ok(kept.ok_or(UNCOMPUTED)?[..width]
+                        .iter()
+                        .map(|&bits| f32::from_bits(u32::from(bits) << 16))
+                        .collect())
+                };
+                tokens.map(recall).collect::<Result<_, DeviceError>>()?
+            }
             Op::Embed { table } => {
                 let ids = tokens.map(|(span, position)| match span.fed {
                     Some(draw) if position + 1 == span.end() => self.chosen[draw as usize],
@@ -201,13 +241,14 @@ impl Interpreter {
 impl Executor for Interpreter {
     fn forward(&mut self, step: &Step) -> Result<(), DeviceError> {
         // Attention may still refuse the step, which must not then count as started.
-        let mut checker = self.checker;
+        let mut checker = self.checker.clone();
         checker.forward(step)?;
         let mut buffers: Vec<Vec<Row>> = vec![Vec::new(); self.program.buffers().len()];
-        for node in self.program.nodes().to_vec() {
+        for index in self.program.pass(step.pass) {
+            let node = self.program.nodes()[index];
             buffers[node.output.index()] = self.evaluate(
                 node.op.map_inputs(|input| &buffers[input.index()][..]),
-                self.program[node.output].width,
+                self.program[node.output],
                 step,
             )?;
         }
@@ -240,6 +281,12 @@ impl Executor for Interpreter {
     fn saved(&mut self) -> Result<Vec<Vec<u8>>, DeviceError> {
         self.checker.saved()?;
         self.saves.pop_front().ok_or(DeviceError::NOTHING_SUBMITTED)
+    }
+
+    fn adapt(&mut self, slot: u8, adapter: &Arc<Adapter>) -> Result<(), DeviceError> {
+        self.checker.adapt(slot, adapter)?;
+        self.adapters[usize::from(slot)] = Some(adapter.clone());
+        Ok(())
     }
 
     fn restore(&mut self, pages: Vec<(PageId, Vec<u8>)>) -> Result<(), DeviceError> {

@@ -1,8 +1,9 @@
 //! The forward ops, for one row each.
 
-use half::f16;
+use half::{bf16, f16};
 use lockstep_core::{
     Activation, Dtype, Heads, KvFormat, Map, Matrix,
+    adapter::{self, Delta, Site},
     arithmetic::{
         BLOCK, CHUNK, HEAD_LANES, LOWEST, ROW_LANES, SEGMENTS, SPLITS, flush, reciprocal, round_operand,
         segment_blocks, segment_chunks,
@@ -79,6 +80,32 @@ fn linear_quantised(row: &[f32], matrix: &Matrix, quant: Quant) -> Vec<f32> {
         sum_in_order(terms.chunks(segment_blocks(terms.len())).map(|segment| sum_in_order(segment.iter().copied())))
     };
     (0..matrix.rows()).map(product).collect()
+}
+
+/// `width` is that of the result. A row with no adapter has no deltas.
+pub fn shrink(row: &[f32], deltas: &[Delta], width: usize) -> Vec<f32> {
+    let mut reduced = vec![0.0; width];
+    for (delta, reduced) in deltas.iter().zip(reduced.chunks_mut(width / deltas.len().max(1))) {
+        let [down, _] = delta.rows();
+        for (reduced, weights) in reduced.iter_mut().zip(down) {
+            let terms = row.iter().zip(weights).map(|(&x, weight)| round_operand(x) * weight.to_f32());
+            *reduced = flush(lane_sum::<{ adapter::LANES }>(terms));
+        }
+    }
+    reduced
+}
+
+pub fn expand(reduced: &[f32], sums: &[f32], site: &Site, deltas: &[Delta]) -> Vec<f32> {
+    let mut result = sums.to_vec();
+    for ((delta, part), reduced) in deltas.iter().zip(&site.parts).zip(reduced.chunks(reduced.len() / site.parts.len()))
+    {
+        for (column, x) in result[part.clone()].iter_mut().enumerate() {
+            let ([_, up], term) =
+                (delta.rows(), |(weights, &x): (&[bf16], _)| round_operand(x) * weights[column].to_f32());
+            *x = flush(*x + sum_in_order(up.zip(reduced).map(term)));
+        }
+    }
+    result
 }
 
 pub fn combine(row: &[f32], routes: &[f32], addend: Option<&[f32]>) -> Vec<f32> {

@@ -16,6 +16,8 @@ const UNWRITTEN: u16 = u16::MAX;
 pub struct State {
     pub entries: HashMap<Slot, KeyValue>,
     pub running: HashMap<(StateLayer, PageId), Vec<f32>>,
+    /// By page and by place in it.
+    pub trace: HashMap<(PageId, usize), Vec<u16>>,
 }
 
 /// Keys and values are saved in f16, which holds what any format does.
@@ -44,7 +46,9 @@ impl State {
             Some(entry) => entry.keys.iter().chain(&entry.values).map(bits).collect(),
             None => vec![UNWRITTEN; heads.page_numbers() / PAGE_TOKENS],
         });
-        numbers.flat_map(u16::to_le_bytes).collect()
+        let kept = |at| self.trace.get(&(page, at)).cloned().unwrap_or(vec![UNWRITTEN; program.trace_length()]);
+        let trace = (0..PAGE_TOKENS).filter(|_| kind == StateKind::Full).flat_map(kept);
+        numbers.chain(trace).flat_map(u16::to_le_bytes).collect()
     }
 
     pub fn restore(&mut self, program: &Program, kind: StateKind, page: PageId, contents: &[u8]) {
@@ -62,6 +66,9 @@ impl State {
                 UNWRITTEN => self.entries.remove(&slot),
                 _ => self.entries.insert(slot, KeyValue { keys: widen(&keys), values: widen(&values) }),
             };
+        }
+        for at in (0..PAGE_TOKENS).filter(|_| kind == StateKind::Full) {
+            self.trace.insert((page, at), numbers.by_ref().take(program.trace_length()).map(f16::to_bits).collect());
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Device memory, allocated when a launch first points to it, and the kernels' structs that describe it.
 
-use lockstep_core::{Buffer, DeviceError, RotaryId, Rows, Weight, wire::RESULT_WORDS};
+use lockstep_core::{Buffer, DeviceError, RotaryId, Rows, Weight, adapter::SiteId, wire::RESULT_WORDS};
 
 use super::Planner;
 use crate::{
@@ -20,6 +20,7 @@ pub(super) enum Key {
     Bias(Weight, Packing),
     Angles(RotaryId),
     Pools,
+    Adapters,
     Queries,
     Partials,
     Bins,
@@ -69,6 +70,8 @@ impl Planner<'_> {
                 stream.upload(&table, "a rotary table")
             }
             Key::Pools => Memory::new(self.context, limits.pages.bytes(&layout::page_bytes(program)), "the KV cache"),
+            Key::Adapters => Memory::new(self.context, program.adapter_bytes(), "adapters")
+                .and_then(|memory| stream.zero(&memory).map(|()| memory)),
             Key::Queries => scratch(layout::query_bytes(program, limits, self.kernels.exact)),
             Key::Partials => scratch(layout::partial_bytes(program, limits)),
             Key::Bins => scratch(self.bins.bytes()),
@@ -86,6 +89,15 @@ impl Planner<'_> {
     /// The same for whole rows. It is null for none.
     pub(super) fn input(&mut self, buffer: impl Into<Option<Buffer>>) -> Result<Arguments, DeviceError> {
         buffer.into().map_or(Ok(Arguments::default().long(0).long(0)), |buffer| self.columns((buffer, 0)))
+    }
+
+    /// The kernels' `Adapters`. A slot is each site's share in turn.
+    pub(super) fn adapters(&mut self, site: SiteId) -> Result<Arguments, DeviceError> {
+        let (sites, rank) = (self.program.sites(), self.program.room().rank);
+        let [before, all] =
+            [site.index(), sites.len()].map(|end| sites[..end].iter().map(|site| site.most_words(rank)).sum::<usize>());
+        let start = self.address(Key::Adapters)? + (before * size_of::<u32>()) as u64;
+        Ok(Arguments::default().long(start).word(all).word(self.program[site].parts.len()).word(rank))
     }
 
     /// The kernels' `Output`.

@@ -11,7 +11,7 @@ mod state;
 
 use std::{collections::HashMap, ops::Range};
 
-use lockstep_core::{Binning, Buffer, DeviceError, Dtype, Limits, Node, Op, Program};
+use lockstep_core::{Binning, Buffer, DeviceError, Dtype, Limits, Node, Op, Pass, Program};
 use memory::Key;
 
 use crate::{
@@ -25,17 +25,25 @@ use crate::{
 };
 
 pub struct Plan {
-    /// The forward pass.
+    /// Of both passes.
     pub launches: Vec<Launch>,
-    /// Which of them belong to each node.
-    pub nodes: Vec<Range<usize>>,
+    /// For each pass, which of them belong to each of its nodes.
+    pub nodes: [Vec<Range<usize>>; 2],
     pub sample: Launch,
     pub logits: Memory,
     /// Sampling writes them, and the next step's embedding reads its fed tokens from them.
     pub results: Memory,
     pub pools: Memory,
+    pub adapters: Memory,
     /// Everything else that the launches point to.
     _memory: Vec<Memory>,
+}
+
+impl Plan {
+    pub fn pass(&self, pass: Pass) -> &[Launch] {
+        let nodes = &self.nodes[pass as usize];
+        nodes.first().zip(nodes.last()).map_or(&[], |(first, last)| &self.launches[first.start..last.end])
+    }
 }
 
 pub struct Planner<'a> {
@@ -97,7 +105,8 @@ impl<'a> Planner<'a> {
         self.rowwise(Variant::Sample, logits, 1, arguments.word(self.program[logits].width))?;
         let sample = self.launches.pop().expect("it was just added");
         let logits = self.take(Key::Scratch(logits, Form::PLAIN))?;
-        let (results, pools) = (self.take(Key::Results)?, self.take(Key::Pools)?);
+        let (results, pools, adapters) = (self.take(Key::Results)?, self.take(Key::Pools)?, self.take(Key::Adapters)?);
+        let nodes = [Pass::Main, Pass::Draft].map(|pass| nodes[self.program.pass(pass)].to_vec());
         self.stream.wait()?;
         Ok(Plan {
             launches: self.launches,
@@ -106,6 +115,7 @@ impl<'a> Planner<'a> {
             logits,
             results,
             pools,
+            adapters,
             _memory: self.memory.into_values().collect(),
         })
     }
@@ -181,6 +191,17 @@ impl<'a> Planner<'a> {
             }
             Op::Rope { input, rotary, layer, gains, stores } => self.rope(input, rotary, layer, gains, stores, output),
             Op::Attention { layer, scale, sinks, .. } => self.attention(layer, scale, sinks, output, form),
+            Op::Shrink { input, site } => {
+                let arguments = self.adapters(site)?.nested(&self.input(input)?).nested(&self.output(output, form)?);
+                self.rowwise(Variant::Shrink, output, rows::WARP * width, arguments.word(self.program[site].depth))
+            }
+            Op::Expand { reduced, sums, site } => {
+                let sources = self.adapters(site)?.nested(&self.input(reduced)?).nested(&self.input(sums)?);
+                let arguments = sources.nested(&self.output(output, form)?);
+                self.rowwise(Variant::Expand, output, width, arguments)
+            }
+            Op::Keep { input } => self.trace(Some(input), output, form),
+            Op::Recall => self.trace(None, output, form),
             Op::Convolve { input, taps, state } => self.convolve(input, taps, state, output, form),
             Op::Scan { input, gates, heads, rates, bias, state } => {
                 self.scan((input, gates), heads, [rates, bias], state, output, form)

@@ -9,7 +9,7 @@ use crate::{
     layout::Form,
 };
 
-const WARP: usize = 32;
+pub(super) const WARP: usize = 32;
 
 /// map.cu's `Expression`.
 #[derive(Clone, Copy)]

@@ -26,7 +26,11 @@ impl Planner<'_> {
         let earlier = self.program.layers()[..layer.index()].iter().filter(|other| other.kind() == heads.kind());
         let pages = self.pages(heads.kind(), earlier.map(|other| layout::layer_bytes(other, format)).sum())?;
         let sizes = pages.word(heads.queries).word(heads.kv).word(heads.key_width).word(heads.value_width);
-        Ok(sizes.word(format.bits()).word(heads.latent.into()).word(heads.window.unwrap_or(0)))
+        Ok(sizes
+            .word(format.bits())
+            .word(heads.latent.into())
+            .word(heads.window.unwrap_or(0))
+            .word(heads.skips_first.into()))
     }
 
     /// How the arguments of both recurrent kernels begin.
@@ -86,6 +90,17 @@ impl Planner<'_> {
         let arguments = Arguments::default().long(partials).long(self.vector(sinks)?).nested(&cache);
         let arguments = arguments.nested(&self.output(output, form)?);
         self.rowwise(Variant::AttentionMerge, output, self.program[output].width, arguments)
+    }
+
+    /// Keeps `input`, or recalls if there is none.
+    pub(super) fn trace(&mut self, input: Option<Buffer>, output: Buffer, form: Form) -> Result<(), DeviceError> {
+        let pages = self
+            .pages(StateKind::Full, layout::page_bytes(self.program)[StateKind::Full] - self.program.trace_bytes())?;
+        let arguments =
+            self.input(input)?.nested(&pages).nested(&self.output(output, form)?).word(self.program.trace_length());
+        let function = self.kernels.get(Variant::Trace)?;
+        self.push(Kernel::Tiles(function, self.program[output].width.div_ceil(COLUMN_THREADS)), output, arguments);
+        Ok(())
     }
 
     pub(super) fn convolve(

@@ -1,6 +1,7 @@
 //! From a program's nodes to kernels bound to their buffers. Attention is two dispatches and every other node one, so
 //! a dense layer is nine. A quantised product takes one more, to quantise its input, and routes one, to sort them.
 
+mod adapters;
 mod products;
 mod rows;
 mod state;
@@ -11,7 +12,7 @@ use std::{
 };
 
 use lockstep_core::{
-    Binning, Buffer, DeviceError, Dtype, Limits, Node, Op, Program, RowOrder, Rows, Weight,
+    Binning, Buffer, DeviceError, Dtype, Limits, Node, Op, Pass, Program, RowOrder, Rows, Weight,
     arithmetic::CHUNK,
     quant::BLOCK_TERMS,
     wire::{FED, RESULT_WORDS},
@@ -36,15 +37,24 @@ const ROWWISE_THREADS: usize = 64;
 const OPERAND_BYTES: usize = 48;
 
 pub struct Plan {
-    /// The forward pass.
+    /// Of both passes.
     pub launches: Vec<Launch>,
-    /// Which of them belong to each node.
-    pub nodes: Vec<Range<usize>>,
+    /// For each pass, which of them belong to each of its nodes.
+    pub nodes: [Vec<Range<usize>>; 2],
     pub sample: Launch,
     pub logits: wgpu::Buffer,
     /// Sampling writes them, and the next step's embedding reads its fed tokens from them.
     pub results: wgpu::Buffer,
     pub cache: Cache,
+    /// Each site's share of every slot.
+    pub adapters: Vec<wgpu::Buffer>,
+}
+
+impl Plan {
+    pub fn pass(&self, pass: Pass) -> &[Launch] {
+        let nodes = &self.nodes[pass as usize];
+        &self.launches[nodes[0].start..nodes[nodes.len() - 1].end]
+    }
 }
 
 struct Planner<'a> {
@@ -57,6 +67,7 @@ struct Planner<'a> {
     partials: wgpu::Buffer,
     operands: wgpu::Buffer,
     results: wgpu::Buffer,
+    adapters: Vec<wgpu::Buffer>,
     bins: wgpu::Buffer,
     most_bins: usize,
     /// The routes that `bins` holds.
@@ -87,6 +98,11 @@ pub fn plan(
             .then(|| input.rows.limit(limits) * (input.width / BLOCK_TERMS))
     });
     let (most_bins, binned_rows) = most_bins(program, limits);
+    let room = program.room();
+    let adapters = program.sites().iter().map(|site| {
+        context
+            .storage("the adapters of one product", (room.slots * site.most_words(room.rank) * size_of::<u32>()) as u64)
+    });
     let mut planner = Planner {
         context,
         program,
@@ -99,6 +115,7 @@ pub fn plan(
         results: scratch(limits.step_draws, (RESULT_WORDS * size_of::<u32>()) as u64)?,
         bins: scratch(3 * most_bins + binned_rows, size_of::<u32>() as u64)?,
         most_bins,
+        adapters: adapters.collect::<Result<_, _>>()?,
         sorted: None,
         unused: scratch(0, 0)?,
         matrices: HashMap::new(),
@@ -108,7 +125,8 @@ pub fn plan(
         let start = planner.launches.len();
         planner.node(node).map(|()| start..planner.launches.len())
     });
-    let nodes = nodes.collect::<Result<_, _>>()?;
+    let nodes: Vec<_> = nodes.collect::<Result<_, _>>()?;
+    let nodes = [Pass::Main, Pass::Draft].map(|pass| nodes[program.pass(pass)].to_vec());
 
     let (logits, vocabulary) = (planner.buffer(program.logits()).clone(), program[program.logits()].width);
     let sample = Spec::new(shaders::SAMPLE)
@@ -118,8 +136,8 @@ pub fn plan(
         .writes(&planner.results)
         .uniform(&context.uniform("the vocabulary", &(vocabulary as u32).to_le_bytes())?);
     let sample = Launch::Rowwise { kernel: planner.compiler.kernel(sample), rows: Rows::Draws, groups: 1 };
-    let Planner { launches, results, cache, .. } = planner;
-    context.check().map(|()| Plan { launches, nodes, sample, logits, results, cache })
+    let Planner { launches, results, cache, adapters, .. } = planner;
+    context.check().map(|()| Plan { launches, nodes, sample, logits, results, cache, adapters })
 }
 
 impl Planner<'_> {
@@ -205,6 +223,10 @@ impl Planner<'_> {
                 self.rope(input, rotary, layer, gains, stores, output)?
             }
             Op::Attention { queries, layer, scale, sinks } => self.attention(queries, layer, scale, sinks, output)?,
+            Op::Shrink { input, site } => self.shrink(input, site, output),
+            Op::Expand { reduced, sums, site } => self.expand([reduced, sums], site, output),
+            Op::Keep { input } => self.trace(Some(input), output),
+            Op::Recall => self.trace(None, output),
             Op::Convolve { input, taps, state } => self.convolve(input, taps, state, output)?,
             Op::Scan { input, gates, heads, rates, bias, state } => {
                 self.scan(input, gates, heads, [rates, bias], state, output)?;

@@ -87,6 +87,7 @@ impl Planner<'_> {
             .float("SCALE", scale)
             .size("BUNDLE", bundle(&heads))
             .size("WINDOW", heads.window.unwrap_or(0))
+            .constant("SKIPS_FIRST", heads.skips_first)
             .reads(self.buffer(queries))
             .writes(&self.partials);
         self.launches.push(Launch::Attention { kernel: self.compiler.kernel(splits), heads });
@@ -96,12 +97,25 @@ impl Planner<'_> {
             .size("VALUE_WIDTH", heads.value_width)
             .size("OUTPUT_STRIDE", self.stride(output))
             .size("WINDOW", heads.window.unwrap_or(0))
+            .constant("SKIPS_FIRST", heads.skips_first)
             .constant("HAS_SINKS", sinks.is_some())
             .reads(&self.partials)
             .reads(sinks.as_ref().unwrap_or(&self.unused))
             .writes(self.buffer(output));
         self.rowwise(merge, output, self.program[output].width);
         Ok(())
+    }
+
+    /// Keeps `input`, or recalls if there is none.
+    pub(super) fn trace(&mut self, input: Option<Buffer>, output: Buffer) {
+        let spec = self.cache.layers[self.cache.layers.len() - 1]
+            .bind(self.sized(shaders::TRACE, output))
+            .constant("RECALLS", input.is_none())
+            .size("LENGTH", self.program.trace_length())
+            .reads(input.map_or(&self.unused, |input| self.buffer(input)))
+            .writes(self.buffer(output));
+        let groups = self.stride(output).div_ceil(2 * ROWWISE_THREADS);
+        self.launches.push(Launch::Tiles { kernel: self.compiler.kernel(spec), groups });
     }
 
     pub(super) fn convolve(

@@ -18,6 +18,8 @@ pub struct Heads {
     pub window: Option<usize>,
     /// Whether a value is the end of its key, and so is neither given nor stored.
     pub latent: bool,
+    /// Whether position 0 is hidden from all the others. A drafting head has nothing to put there.
+    pub skips_first: bool,
 }
 
 /// How one [`Op::Attention`] scores its keys.
@@ -39,7 +41,7 @@ impl Heads {
 
     /// Heads that see the whole context, with values of their own.
     pub const fn new(queries: usize, kv: usize, key_width: usize, value_width: usize) -> Self {
-        Heads { queries, kv, key_width, value_width, window: None, latent: false }
+        Heads { queries, kv, key_width, value_width, window: None, latent: false, skips_first: false }
     }
 
     /// Query heads for each key head.
@@ -80,11 +82,11 @@ impl Heads {
     /// The first position that the token at `position` sees.
     #[inline(always)]
     pub fn first_seen(&self, position: usize) -> usize {
-        (position + 1).saturating_sub(self.window.unwrap_or(usize::MAX))
+        (position + 1).saturating_sub(self.window.unwrap_or(usize::MAX)).max(position.min(self.skips_first.into()))
     }
 
     fn fault(&self) -> Option<String> {
-        let Heads { queries, kv, key_width, value_width, window, latent } = *self;
+        let Heads { queries, kv, key_width, value_width, window, latent, .. } = *self;
         Some(if queries == 0 || !queries.is_multiple_of(kv) {
             format!("{queries} query heads cannot be shared evenly among {kv} key-value heads")
         } else if !(1..=Heads::MAX_WIDTH).contains(&key_width) || key_width % 2 == 1 {

@@ -4,14 +4,14 @@
 use super::{Graph, Node, Op, Value};
 
 impl Graph {
-    /// The ops, in the order that they were added.
+    /// The ops of the main pass, in the order that they were added.
     pub fn nodes(&self) -> &[Node<Value>] {
-        &self.nodes
+        self.main_nodes()
     }
 
     /// The graph as it was just after `last` was made. It keeps every weight.
     pub fn up_to(&self, last: Value) -> Graph {
-        let mut graph = self.clone();
+        let mut graph = Graph { drafting: Default::default(), trace: 0, ..self.clone() };
         graph.nodes.truncate(last.index() + 1);
         graph.shapes.truncate(last.index() + 1);
         let ops = || graph.nodes.iter().map(|node| node.op);

@@ -27,7 +27,7 @@ impl Graph {
         });
 
         let mut hasher = Hasher::new();
-        for node in &self.nodes {
+        for node in self.main_nodes() {
             let line = self.describe(node.op, self.width(node.output), &|weight| digest(weight.index()).to_string());
             let inputs: String = node.op.inputs().iter().map(|input| format!(" {}", input.index())).collect();
             hasher.update(format!("{line} of{inputs}\n").as_bytes());
@@ -39,7 +39,9 @@ impl Graph {
         let optional = |given: Option<Weight>| given.map(weight).unwrap_or_default();
         match op {
             Op::Embed { table } => format!("embed {}", weight(table)),
-            Op::Select { .. } => "select".into(),
+            Op::Select { .. } | Op::Shrink { .. } | Op::Expand { .. } | Op::Keep { .. } | Op::Recall => {
+                op.name().into()
+            }
             Op::Norm { gain, epsilon, .. } => format!("norm {} {}", weight(gain), bits(epsilon)),
             Op::HeadNorm { gain, head_width, epsilon, .. } => {
                 format!("head norm {} {head_width} {}", weight(gain), bits(epsilon))
@@ -75,7 +77,7 @@ impl Graph {
                 format!("rope {numbers} {} {}{shared}", self.kv_format.bits(), optional(gains))
             }
             Op::Attention { layer, scale, sinks, .. } => {
-                let Heads { queries, kv, key_width, value_width, window, latent } = self.layers[layer.index()];
+                let Heads { queries, kv, key_width, value_width, window, latent, .. } = self.layers[layer.index()];
                 let options = [
                     window.map(|tokens| format!(" window {tokens}")),
                     latent.then(|| " latent".into()),

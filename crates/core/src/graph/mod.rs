@@ -3,10 +3,12 @@
 //! Shapes are checked here, once, as a graph is built. Lowering then narrows the tail to the rows that need logits,
 //! fuses, and plans scratch, so a backend only maps each node to kernels.
 
+mod adapt;
 mod attention;
 mod balance;
 mod condition;
 mod cut;
+mod drafting;
 mod experts;
 mod fingerprint;
 mod fuse;
@@ -27,7 +29,13 @@ pub use op::{CacheLayer, Epilogue, Op, RotaryId, StateLayer, Weight};
 pub use program::{Buffer, Node, Program, Rows, Shape};
 pub use recurrent::{MAX_TAPS, ScanHeads};
 
-use crate::{KvFormat, Matrix, Pools, Rotary, ids::index_type, kv::GROUP, scheduler::Retention};
+use crate::{
+    KvFormat, Matrix, Pools, Rotary,
+    adapter::{Room, Site},
+    ids::index_type,
+    kv::GROUP,
+    scheduler::Retention,
+};
 
 index_type! {
     /// The result of an op in a graph: one row for each token.
@@ -67,6 +75,12 @@ pub struct Graph {
     /// The numbers in each [`StateLayer`].
     states: Vec<usize>,
     kv_format: KvFormat,
+    /// Each with its product.
+    sites: Vec<(Value, Site)>,
+    room: Room,
+    drafting: drafting::Drafting,
+    /// The numbers that [`Op::Keep`] keeps of each token.
+    trace: usize,
 }
 
 impl Graph {
@@ -122,22 +136,49 @@ impl Graph {
 
     /// The rule for each pool that it needs.
     pub fn retentions(&self) -> Pools<Option<Retention>> {
-        program::retentions(&self.layers, &self.states)
+        program::retentions(&self.layers, &self.states, self.trace)
     }
 
-    /// Turns the graph into a program for a device that has kernels for `fusions`.
-    pub fn lower(mut self, fusions: &[Fusion]) -> Result<Program, GraphError> {
+    /// Token ids below this can be embedded.
+    pub fn vocabulary(&self) -> usize {
         let tables = self.nodes.iter().filter_map(|node| match node.op {
             Op::Embed { table } => Some(self.weights[table.index()].rows()),
             _ => None,
         });
-        let vocabulary = tables.min().ok_or(GraphError::shapes("embed", "a graph must embed its tokens".into()))?;
+        tables.min().unwrap_or(0)
+    }
+
+    /// Turns the graph into a program for a device that has kernels for `fusions`.
+    pub fn lower(mut self, fusions: &[Fusion]) -> Result<Program, GraphError> {
+        let vocabulary = self.vocabulary();
+        if vocabulary == 0 {
+            return Err(GraphError::shapes("embed", "a graph must embed its tokens".into()));
+        }
         self.weights = condition::condition(self.weights, &self.nodes);
-        narrow::narrow(&mut self);
-        fuse::fuse(&mut self.nodes, fusions);
-        let (nodes, buffers) = scratch::plan(&self.nodes, &self.shapes);
-        let Graph { weights, rotaries, layers, states, kv_format, .. } = self;
-        Ok(Program { nodes, buffers, weights, rotaries, layers, states, kv_format, vocabulary })
+        let (mut nodes, mut buffers) = (Vec::<Node>::new(), Vec::new());
+        let [main_length, _] = self.passes()?.map(|mut pass| {
+            let mut shapes = self.shapes.clone();
+            narrow::narrow(&mut pass, &mut shapes);
+            fuse::fuse(&mut pass, fusions);
+            nodes.extend(scratch::plan(&pass, &shapes, &mut buffers, nodes.last().map(|logits| logits.output)));
+            pass.len()
+        });
+        let Graph { weights, rotaries, layers, states, kv_format, sites, room, trace, .. } = self;
+        let sites = sites.into_iter().map(|(_, site)| site).filter(|_| room.slots > 0).collect();
+        Ok(Program {
+            nodes,
+            main_length,
+            buffers,
+            weights,
+            rotaries,
+            layers,
+            states,
+            trace,
+            kv_format,
+            vocabulary,
+            sites,
+            room,
+        })
     }
 
     /// Numbers in each row of `value`.

@@ -3,26 +3,27 @@
 //! After the last attention or scan, every op works on each row alone, and most rows of a prefill have no draw. So the rest
 //! of the last layer and the output head run on the drawn rows only.
 
-use super::{Graph, Node, Op, Rows, Shape, Value};
+use super::{Node, Op, Rows, Shape, Value};
 
-pub(super) fn narrow(graph: &mut Graph) {
-    let cut = graph.nodes.iter().rposition(|node| node.op.needs_all_tokens()).map_or(0, |last| last + 1);
-    let tail = graph.nodes.split_off(cut);
-    let mut crossing: Vec<Value> = match graph.nodes.last() {
+pub(super) fn narrow(nodes: &mut Vec<Node<Value>>, shapes: &mut Vec<Shape>) {
+    let tail = nodes.split_off(nodes.iter().rposition(|node| node.op.needs_all_tokens()).map_or(0, |last| last + 1));
+    let is_early = |value: &Value| tail.iter().all(|node| node.output != *value);
+    let mut crossing: Vec<Value> = match nodes.last() {
         Some(last) if tail.is_empty() => vec![last.output],
-        _ => tail.iter().flat_map(|node| node.op.inputs()).filter(|value| value.index() < cut).collect(),
+        _ => tail.iter().flat_map(|node| node.op.inputs()).filter(is_early).collect(),
     };
     crossing.sort_unstable();
     crossing.dedup();
 
-    let mut renamed: Vec<Value> = (0..graph.shapes.len() as u32).map(Value).collect();
+    let mut renamed: Vec<Value> = (0..shapes.len() as u32).map(Value).collect();
     for input in crossing {
-        let output = graph.new_value(Shape { rows: Rows::Draws, width: graph.width(input) });
-        graph.nodes.push(Node { op: Op::Select { input }, output });
+        let output = Value(shapes.len() as u32);
+        shapes.push(Shape { rows: Rows::Draws, ..shapes[input.index()] });
+        nodes.push(Node { op: Op::Select { input }, output });
         renamed[input.index()] = output;
     }
     for Node { op, output } in tail {
-        graph.shapes[output.index()].rows = Rows::Draws;
-        graph.nodes.push(Node { op: op.map_inputs(|input| renamed[input.index()]), output });
+        shapes[output.index()].rows = Rows::Draws;
+        nodes.push(Node { op: op.map_inputs(|input| renamed[input.index()]), output });
     }
 }

@@ -1,7 +1,7 @@
 //! The ops that models are made of. Each reads whole values and writes one new one; all values are f32.
 
 use super::{Activation, Experts, Map, Routing, ScanHeads};
-use crate::{RowOrder, ids::index_type};
+use crate::{RowOrder, adapter::SiteId, ids::index_type};
 
 index_type! {
     /// A matrix or vector among a graph's weights.
@@ -150,6 +150,30 @@ pub enum Op<V> {
         /// All heads' states.
         state: StateLayer,
     },
+    /// Takes each row down through its adapter: for each part of the site, as many numbers as the greatest rank. Those
+    /// past the part's own rank are zero.
+    Shrink {
+        /// What the site's product reads.
+        input: V,
+        /// Whose matrices.
+        site: SiteId,
+    },
+    /// Takes that up again, and adds it to the product's result. A row with no adapter is copied.
+    Expand {
+        /// The output of [`Op::Shrink`].
+        reduced: V,
+        /// The product's result.
+        sums: V,
+        /// Whose matrices.
+        site: SiteId,
+    },
+    /// Copies each row, and also keeps it in its token's page as bf16.
+    Keep {
+        /// As wide as the program's trace.
+        input: V,
+    },
+    /// The row that was kept for the position before, or zeros at the first.
+    Recall,
 }
 
 /// What a matrix product does with its sums before it stores them.
@@ -180,6 +204,10 @@ impl<V: Copy> Op<V> {
             Op::Attention { .. } => "attention",
             Op::Convolve { .. } => "convolve",
             Op::Scan { .. } => "scan",
+            Op::Shrink { .. } => "shrink",
+            Op::Expand { .. } => "expand",
+            Op::Keep { .. } => "keep",
+            Op::Recall => "recall",
         }
     }
 
@@ -202,7 +230,13 @@ impl<V: Copy> Op<V> {
     pub fn needs_all_tokens(&self) -> bool {
         matches!(
             self,
-            Op::Embed { .. } | Op::Rope { .. } | Op::Attention { .. } | Op::Convolve { .. } | Op::Scan { .. }
+            Op::Embed { .. }
+                | Op::Rope { .. }
+                | Op::Attention { .. }
+                | Op::Convolve { .. }
+                | Op::Scan { .. }
+                | Op::Keep { .. }
+                | Op::Recall
         )
     }
 
@@ -242,6 +276,10 @@ impl<V: Copy> Op<V> {
             Op::Scan { input, gates, heads, rates, bias, state } => {
                 Op::Scan { input: f(input), gates: (f(gates.0), gates.1), heads, rates, bias, state }
             }
+            Op::Shrink { input, site } => Op::Shrink { input: f(input), site },
+            Op::Expand { reduced, sums, site } => Op::Expand { reduced: f(reduced), sums: f(sums), site },
+            Op::Keep { input } => Op::Keep { input: f(input) },
+            Op::Recall => Op::Recall,
         }
     }
 }

@@ -1,9 +1,14 @@
 //! A lowered graph. Only lowering makes one, so backends can rely on its shapes.
 
-use std::ops::Index;
+use std::ops::{Index, Range};
 
 use super::{CacheLayer, Heads, Op, RotaryId, StateLayer, Weight};
-use crate::{KvFormat, Limits, Matrix, Pools, Rotary, StateKind, ids::index_type, scheduler::Retention};
+use crate::{
+    KvFormat, Limits, Matrix, PAGE_TOKENS, Pass, Pools, Rotary, StateKind,
+    adapter::{Room, Site, SiteId},
+    ids::index_type,
+    scheduler::Retention,
+};
 
 index_type! {
     /// A scratch buffer of a program.
@@ -51,6 +56,7 @@ pub struct Node<V = Buffer> {
 #[derive(Clone, Debug)]
 pub struct Program {
     pub(super) nodes: Vec<Node>,
+    pub(super) main_length: usize,
     pub(super) buffers: Vec<Shape>,
     pub(super) weights: Vec<Matrix>,
     pub(super) rotaries: Vec<Rotary>,
@@ -58,12 +64,63 @@ pub struct Program {
     pub(super) states: Vec<usize>,
     pub(super) kv_format: KvFormat,
     pub(super) vocabulary: usize,
+    pub(super) trace: usize,
+    pub(super) sites: Vec<Site>,
+    pub(super) room: Room,
 }
 
 impl Program {
-    /// The nodes, in order.
+    /// The nodes of the main pass in order, and then those of any other.
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
+    }
+
+    /// Which of them a pass runs.
+    pub fn pass(&self, pass: Pass) -> Range<usize> {
+        if pass == Pass::Main { 0..self.main_length } else { self.main_length..self.nodes.len() }
+    }
+
+    /// Whether a pass has a running state.
+    pub fn recurs(&self, pass: Pass) -> bool {
+        self.nodes[self.pass(pass)].iter().any(|node| matches!(node.op, Op::Convolve { .. } | Op::Scan { .. }))
+    }
+
+    /// The size of the matrices that a pass multiplies one token by.
+    pub fn active_bytes(&self, pass: Pass) -> f64 {
+        let bytes = |Node { op, .. }: &Node| {
+            let binning = crate::Binning::of(op);
+            Some(self[op.matrix()?].size() as f64 * binning.slots as f64 / binning.experts as f64)
+        };
+        self.nodes[self.pass(pass)].iter().filter_map(bytes).sum()
+    }
+
+    /// The products that adapters may change. There are none unless it has room for adapters.
+    pub fn sites(&self) -> &[Site] {
+        &self.sites
+    }
+
+    /// For adapters.
+    pub fn room(&self) -> Room {
+        self.room
+    }
+
+    /// The size of all slots when they are full.
+    pub fn adapter_bytes(&self) -> u64 {
+        self.sites
+            .iter()
+            .map(|site| (self.room.slots * site.most_words(self.room.rank) * size_of::<u32>()) as u64)
+            .sum()
+    }
+
+    /// The 16-bit numbers that each token has for [`Op::Keep`], in the first pool and after its keys and values. They
+    /// are padded to whole vectors.
+    pub fn trace_length(&self) -> usize {
+        self.trace.next_multiple_of(16)
+    }
+
+    /// Their share of a page.
+    pub fn trace_bytes(&self) -> u64 {
+        (PAGE_TOKENS * self.trace_length() * size_of::<u16>()) as u64
     }
 
     /// The shape of each buffer.
@@ -88,7 +145,7 @@ impl Program {
 
     /// The rule for each pool that it needs.
     pub fn retentions(&self) -> Pools<Option<Retention>> {
-        retentions(&self.layers, &self.states)
+        retentions(&self.layers, &self.states, self.trace)
     }
 
     /// How every cache layer keeps its numbers.
@@ -115,7 +172,10 @@ impl Program {
     pub fn page_bytes(&self, layer_bytes: impl Fn(&Heads) -> u64) -> Pools<u64> {
         Pools::from_fn(|kind| match kind {
             StateKind::Recurrent => (self.states.iter().sum::<usize>() * size_of::<f32>()) as u64,
-            _ => self.layers.iter().filter(|heads| heads.kind() == kind).map(&layer_bytes).sum(),
+            _ => {
+                let layers = self.layers.iter().filter(|heads| heads.kind() == kind).map(&layer_bytes);
+                layers.chain((kind == StateKind::Full).then(|| self.trace_bytes())).sum()
+            }
         })
     }
 
@@ -126,10 +186,10 @@ impl Program {
 }
 
 /// A model with no state at all still has a pool, of empty pages, for the scheduler to count with.
-pub(super) fn retentions(layers: &[Heads], states: &[usize]) -> Pools<Option<Retention>> {
+pub(super) fn retentions(layers: &[Heads], states: &[usize], trace: usize) -> Pools<Option<Retention>> {
     let window = layers.iter().find_map(|heads| heads.window).map(Retention::Window);
     let recurrent = (!states.is_empty()).then_some(Retention::Checkpoint);
-    let is_full = layers.iter().any(|heads| heads.window.is_none()) || window.or(recurrent).is_none();
+    let is_full = trace > 0 || layers.iter().any(|heads| heads.window.is_none()) || window.or(recurrent).is_none();
     Pools([is_full.then_some(Retention::All), window, recurrent])
 }
 
@@ -145,4 +205,4 @@ macro_rules! index_program {
     )*};
 }
 index_program!(Buffer => buffers: Shape, Weight => weights: Matrix, RotaryId => rotaries: Rotary);
-index_program!(CacheLayer => layers: Heads, StateLayer => states: usize);
+index_program!(CacheLayer => layers: Heads, StateLayer => states: usize, SiteId => sites: Site);

@@ -5,19 +5,27 @@
 
 use super::{Buffer, Node, Shape, Value};
 
-pub(super) fn plan(nodes: &[Node<Value>], shapes: &[Shape]) -> (Vec<Node<Buffer>>, Vec<Shape>) {
+/// Plans one pass, with the buffers that are `known` and any more that it needs. Its result goes to `result`, if given.
+pub(super) fn plan(
+    nodes: &[Node<Value>],
+    shapes: &[Shape],
+    known: &mut Vec<Shape>,
+    result: Option<Buffer>,
+) -> Vec<Node> {
     let mut last_use = vec![0; shapes.len()];
     for (index, node) in nodes.iter().enumerate() {
         node.op.inputs().into_iter().chain([node.output]).for_each(|value| last_use[value.index()] = index);
     }
 
-    // Each buffer's shape, and the last node that needs what it holds now.
-    let mut buffers: Vec<(Shape, usize)> = Vec::new();
+    // Each buffer's shape, and the first node that may write it.
+    let mut buffers: Vec<(Shape, usize)> = known.iter().map(|&shape| (shape, 0)).collect();
+    result.into_iter().for_each(|result| buffers[result.index()].1 = usize::MAX);
     let mut homes = vec![Buffer(0); shapes.len()];
     let mut planned = Vec::with_capacity(nodes.len());
     for (index, node) in nodes.iter().enumerate() {
-        let tenant = (shapes[node.output.index()], last_use[node.output.index()]);
-        let home = buffers.iter().position(|&(shape, busy_until)| shape == tenant.0 && busy_until < index);
+        let tenant = (shapes[node.output.index()], last_use[node.output.index()] + 1);
+        let free = buffers.iter().position(|&(shape, free_from)| shape == tenant.0 && free_from <= index);
+        let home = result.filter(|_| index + 1 == nodes.len()).map(Buffer::index).or(free);
         match home {
             Some(home) => buffers[home] = tenant,
             None => buffers.push(tenant),
@@ -26,5 +34,6 @@ pub(super) fn plan(nodes: &[Node<Value>], shapes: &[Shape]) -> (Vec<Node<Buffer>
         homes[node.output.index()] = output;
         planned.push(Node { op: node.op.map_inputs(|input| homes[input.index()]), output });
     }
-    (planned, buffers.into_iter().map(|(shape, _)| shape).collect())
+    *known = buffers.into_iter().map(|(shape, _)| shape).collect();
+    planned
 }

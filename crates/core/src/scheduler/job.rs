@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Drawn, Filters, Mask, SequenceId, TokenId};
+use crate::{Drawn, Filters, Mask, SequenceId, TokenId, adapter::Adapter};
 
 /// One sequence to generate. The caller has checked its token ids and the ranges of its settings.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +27,8 @@ pub struct Job {
     pub logits: bool,
     /// Only jobs with the same salt share pages.
     pub salt: String,
+    /// What it runs through. Only jobs whose adapters have the same numbers share pages.
+    pub adapter: Option<Arc<Adapter>>,
     /// When to end it, however far it has come.
     pub deadline: Option<Duration>,
     /// If there are any, the prompt ends with all but the last token of an earlier reply, and these are the masks of that
@@ -89,7 +91,7 @@ pub enum Refusal {
     PromptTooLong,
 }
 
-/// What a step did for one sequence.
+/// What a step did for one sequence. Each accepted guess brings a further update.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Update {
     /// Whose it is.

@@ -18,6 +18,8 @@ mod queue;
 mod sampler;
 mod sequence;
 mod settings;
+mod slots;
+mod speculation;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -36,6 +38,9 @@ use queue::Queue;
 pub(crate) use sampler::mix;
 use sequence::Sequence;
 pub use settings::Settings;
+use slots::Slots;
+use speculation::Speculation;
+pub use speculation::{Ask, DraftModel, DraftPass, Drafter, MAX_DRAFT, Ngram};
 use state::{Cache, Key};
 pub use state::{Group, Retention, SwapKey, SwapOrder};
 use turn::Round;
@@ -48,6 +53,8 @@ use crate::{Mask, SequenceId};
 pub struct Scheduler {
     settings: Settings,
     cache: Cache,
+    slots: Slots,
+    speculation: Option<Speculation>,
     pace: Pace,
     /// Oldest first.
     running: Vec<Sequence>,
@@ -83,6 +90,12 @@ pub struct Load {
     pub prefix_cache_hits: u64,
     /// Tokens whose pages came back from swap.
     pub swapped_in_tokens: u64,
+    /// Spans that have had guesses.
+    pub drafts: u64,
+    /// The guesses in them.
+    pub draft_tokens: u64,
+    /// Those that were accepted.
+    pub accepted_tokens: u64,
 }
 
 impl Scheduler {
@@ -96,6 +109,8 @@ impl Scheduler {
         assert!(settings.groups.iter().all(holds_context), "each pool must hold a whole context");
         Scheduler {
             cache: Cache::new(&settings.groups, step_tokens, settings.swap),
+            slots: Slots::new(settings.adapter_slots),
+            speculation: None,
             pace: Pace::new(settings.policy),
             settings,
             running: Vec::new(),
@@ -119,6 +134,7 @@ impl Scheduler {
         let id = SequenceId(self.next_id);
         self.next_id += choices as u64;
         let root = if self.settings.prefix_caching { Key::shared(&job.salt) } else { Key::private(id) };
+        let root = job.adapter.as_ref().map_or(root, |adapter| root.adapted(adapter));
         let holding = self.cache.holding(root, job.prompt.len());
         let first = Sequence::new(id, job, self.settings.context, holding);
         let forks: Vec<_> = (1..choices as u64).map(|choice| first.fork(choice)).collect();
@@ -241,6 +257,7 @@ impl Scheduler {
         }
         sequence.deadline.map(|deadline| self.deadlines.remove(&(deadline, id)));
         self.suspects.remove(&id);
+        self.speculation.iter_mut().for_each(|speculation| speculation.drafter.forget(id));
         Some(sequence.update(Some(ending)))
     }
 }

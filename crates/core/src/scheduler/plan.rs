@@ -13,9 +13,11 @@ use crate::{PAGE_TOKENS, SequenceId, Step};
 const LEAD_PARTS: usize = 4;
 
 /// A step as it is being planned.
-pub(super) struct Draft {
+pub(super) struct Outline {
     pub step: Step,
     pub work: f64,
+    /// Whether any span is of a prompt.
+    pub has_prompt: bool,
     draws: usize,
     budget: Budget,
     /// Whether the queue may be drawn on. It closes when the sequence whose turn it is has to wait.
@@ -24,57 +26,63 @@ pub(super) struct Draft {
 }
 
 impl Scheduler {
-    pub(super) fn plan(&mut self, now: Duration) -> Draft {
+    pub(super) fn plan(&mut self, now: Duration) -> Outline {
         let budget = Budget { tokens: self.settings.step_tokens, draws: self.settings.step_draws, work: f64::INFINITY };
-        let step = Step { spans: Vec::with_capacity(self.running.len()) };
-        let mut draft = Draft { step, work: 0.0, draws: 0, budget, open: true, now };
+        let step = Step { spans: Vec::with_capacity(self.running.len()), ..Step::default() };
+        let mut outline = Outline { step, work: 0.0, has_prompt: false, draws: 0, budget, open: true, now };
         if let Some(&suspect) = self.suspects.first() {
-            self.plan_alone(suspect, &mut draft);
-            return draft;
+            self.plan_alone(suspect, &mut outline);
+            return outline;
         }
         let lead = self.running.iter().find(|sequence| sequence.is_prompt()).map(|lead| lead.id);
         if let Some(senior) = self.waiting.oldest().filter(|&oldest| lead.is_none_or(|lead| oldest < lead)) {
-            draft.open = self.admit(senior, now);
+            outline.open = self.admit(senior, now);
         }
-        self.set_aside_for_streams(&mut draft.budget);
-        let prompts = self.plan_by_age(&mut draft);
-        self.plan_by_policy(prompts, &mut draft);
-        draft
+        self.set_aside_for_streams(&mut outline.budget);
+        let prompts = self.plan_by_age(&mut outline);
+        self.plan_by_policy(prompts, &mut outline);
+        outline
     }
 
-    fn plan_alone(&mut self, id: SequenceId, draft: &mut Draft) {
+    fn plan_alone(&mut self, id: SequenceId, outline: &mut Outline) {
         while self.running.last().is_some_and(|other| other.id != id) {
             self.park_youngest();
         }
-        if (!self.running.is_empty() || self.admit(id, draft.now)) && self.catch_up(0) {
-            let end = self.running[0].reach(draft.budget.tokens, draft.budget.draws, self.cache.has_checkpoints());
-            self.insist(0, end, draft);
+        if (!self.running.is_empty() || self.admit(id, outline.now)) && self.catch_up(0) {
+            let end = self.running[0].reach(outline.budget.tokens, outline.budget.draws, self.cache.has_checkpoints());
+            self.insist(0, end, outline);
         }
     }
 
-    fn set_aside_for_streams(&self, budget: &mut Budget) {
-        for stream in self.running.iter().filter(|sequence| sequence.is_stream()) {
-            budget.tokens -= 1;
+    fn set_aside_for_streams(&mut self, budget: &mut Budget) {
+        let mut spare = budget.tokens - self.running.len();
+        for stream in self.running.iter_mut().filter(|sequence| sequence.is_stream()) {
+            if stream.lag > spare {
+                stream.lag = 0;
+                continue;
+            }
+            spare -= stream.lag;
+            budget.tokens -= 1 + stream.lag;
             budget.draws -= 1;
-            budget.work = budget.work.min(self.pace.affordable()) - self.pace.work(stream.planned, 1);
+            budget.work = budget.work.min(self.pace.affordable()) - self.pace.work(stream.planned, 1 + stream.lag);
         }
     }
 
     /// Returns the prompts other than the lead.
-    fn plan_by_age(&mut self, draft: &mut Draft) -> Vec<SequenceId> {
+    fn plan_by_age(&mut self, outline: &mut Outline) -> Vec<SequenceId> {
         let (mut index, mut lead, mut others) = (0, None, Vec::new());
         while let Some(sequence) = self.running.get_mut(index) {
             if sequence.is_stream() {
-                let end = sequence.planned + 1;
+                let end = sequence.planned + sequence.lag + 1;
                 self.cache.publish(&mut sequence.holding, &sequence.tokens, sequence.planned);
-                self.insist(index, end, draft);
+                self.insist(index, end, outline);
             } else if sequence.is_prompt() && *lead.get_or_insert(index) != index {
                 others.push(sequence.id);
             } else if sequence.is_prompt() && self.catch_up(index) {
-                let tokens = self.lead_share(index, draft);
-                let end = self.running[index].reach(tokens, draft.budget.draws, self.cache.has_checkpoints());
-                if self.insist(index, end, draft) {
-                    self.charge(draft);
+                let tokens = self.lead_share(index, outline);
+                let end = self.running[index].reach(tokens, outline.budget.draws, self.cache.has_checkpoints());
+                if self.insist(index, end, outline) {
+                    self.charge(outline);
                 }
             }
             index += 1;
@@ -83,19 +91,19 @@ impl Scheduler {
     }
 
     /// However late steps are running, the lead gets to the end of its page.
-    fn lead_share(&mut self, index: usize, draft: &Draft) -> usize {
+    fn lead_share(&mut self, index: usize, outline: &Outline) -> usize {
         let (position, length) = (self.running[index].planned, remaining(&self.running[index]));
-        let tokens = self.pace.tokens(position, &draft.budget);
+        let tokens = self.pace.tokens(position, &outline.budget);
         let share = match self.settings.policy {
             Policy::Fifo => tokens,
-            Policy::Slai { .. } => tokens.saturating_sub(self.demand(length, draft)).max(tokens / LEAD_PARTS),
+            Policy::Slai { .. } => tokens.saturating_sub(self.demand(length, outline)).max(tokens / LEAD_PARTS),
         };
-        share.max(PAGE_TOKENS - position % PAGE_TOKENS).min(draft.budget.tokens)
+        share.max(PAGE_TOKENS - position % PAGE_TOKENS).min(outline.budget.tokens)
     }
 
     /// The tokens that prompts shorter than `length` could use in this step.
-    fn demand(&mut self, length: usize, draft: &Draft) -> usize {
-        let shortest = self.waiting.by_length().next().filter(|&(shortest, _)| draft.open && shortest < length);
+    fn demand(&mut self, length: usize, outline: &Outline) -> usize {
+        let shortest = self.waiting.by_length().next().filter(|&(shortest, _)| outline.open && shortest < length);
         let admitting = shortest.is_some_and(|(_, id)| self.can_admit(id));
         let slots = if admitting { self.settings.max_running - self.running.len() } else { 0 };
         let queued = self.waiting.by_length().take(slots).map(|(length, _)| length);
@@ -103,23 +111,23 @@ impl Scheduler {
         queued.chain(running).filter(|&other| other < length).sum()
     }
 
-    fn plan_by_policy(&mut self, running: Vec<SequenceId>, draft: &mut Draft) {
+    fn plan_by_policy(&mut self, running: Vec<SequenceId>, outline: &mut Outline) {
         let by_length = matches!(self.settings.policy, Policy::Slai { .. });
         let rank =
             |id| (if by_length { self.index_of(id).map_or(0, |at| remaining(&self.running[at])) } else { 0 }, id);
         let mut running: Vec<_> = running.into_iter().map(rank).collect();
         running.sort_unstable_by(|a, b| b.cmp(a));
-        while self.pace.tokens(0, &draft.budget) > 0 {
+        while self.pace.tokens(0, &outline.budget) > 0 {
             let queued =
                 if by_length { self.waiting.by_length().next() } else { self.waiting.oldest().map(|id| (0, id)) };
-            let Some(next @ (_, id)) = queued.filter(|_| draft.open).into_iter().chain(running.last().copied()).min()
+            let Some(next @ (_, id)) = queued.filter(|_| outline.open).into_iter().chain(running.last().copied()).min()
             else {
                 return;
             };
             if running.pop_if(|last| *last == next).is_none() {
-                draft.open = self.admit(id, draft.now);
+                outline.open = self.admit(id, outline.now);
             }
-            if self.index_of(id).is_some_and(|index| !self.offer(index, draft)) {
+            if self.index_of(id).is_some_and(|index| !self.offer(index, outline)) {
                 return;
             }
         }
@@ -127,47 +135,48 @@ impl Scheduler {
 
     /// Gives a prompt what is left, and returns whether others should be offered any. A few tokens that would end
     /// inside a page are not worth a span.
-    fn offer(&mut self, index: usize, draft: &mut Draft) -> bool {
+    fn offer(&mut self, index: usize, outline: &mut Outline) -> bool {
         if !self.catch_up(index) {
             return true;
         }
         let sequence = &self.running[index];
-        let tokens = self.pace.tokens(sequence.planned, &draft.budget);
-        let end = sequence.reach(tokens, draft.budget.draws, self.cache.has_checkpoints());
+        let tokens = self.pace.tokens(sequence.planned, &outline.budget);
+        let end = sequence.reach(tokens, outline.budget.draws, self.cache.has_checkpoints());
         let worthwhile = end == sequence.goal() || (end > sequence.planned && end.is_multiple_of(PAGE_TOKENS));
-        let planned = worthwhile && self.extend(index, end, draft);
+        let planned = worthwhile && self.extend(index, end, outline);
         if planned {
-            self.charge(draft);
+            self.charge(outline);
         }
         planned
     }
 
     /// Plans a span at the cost of younger sequences. Returns false if this one was the youngest left.
-    fn insist(&mut self, index: usize, end: usize, draft: &mut Draft) -> bool {
+    fn insist(&mut self, index: usize, end: usize, outline: &mut Outline) -> bool {
         while index < self.running.len() {
-            if self.extend(index, end, draft) {
+            if self.extend(index, end, outline) {
                 return true;
             }
             self.counts.preemptions += u64::from(self.running.last().is_some_and(|victim| !victim.is_spent()));
             self.park_youngest();
-            draft.open = false;
+            outline.open = false;
         }
         false
     }
 
     /// Plans a span, if there are pages for it.
-    fn extend(&mut self, index: usize, end: usize, draft: &mut Draft) -> bool {
+    fn extend(&mut self, index: usize, end: usize, outline: &mut Outline) -> bool {
         let sequence = &mut self.running[index];
         if !self.cache.reserve(&mut sequence.holding, &(sequence.planned..end)) {
             return false;
         }
-        draft.work += self.pace.work(sequence.planned, end - sequence.planned);
-        draft.draws += sequence.plan(&mut draft.step, end, draft.draws, &mut self.cache).draws.len();
+        outline.has_prompt |= sequence.is_prompt();
+        outline.work += self.pace.work(sequence.planned, end - sequence.planned);
+        outline.draws += sequence.plan(&mut outline.step, end, outline.draws, &mut self.cache).draws.len();
         true
     }
 
     /// Takes the latest span out of the prompts' budget.
-    fn charge(&self, Draft { step, budget, .. }: &mut Draft) {
+    fn charge(&self, Outline { step, budget, .. }: &mut Outline) {
         if let Some(span) = step.spans.last() {
             budget.tokens -= span.tokens.len();
             budget.draws -= span.draws.len();
@@ -188,12 +197,14 @@ impl Scheduler {
     /// Starting a sequence that would not fit only throws its work away.
     fn can_admit(&mut self, id: SequenceId) -> bool {
         let others = self.running.iter().map(|other| (&other.holding, other.goal()));
+        let busy = self.running.iter().filter_map(|other| other.slot);
         self.running.len() < self.settings.max_running
             && self.waiting.get_mut(id).is_some_and(|sequence| {
                 let goal = sequence.goal();
                 // It can share only what needs no draw, which for a prompt that is scored may be nothing.
                 let shareable = sequence.reach(goal, 0, false);
                 !sequence.is_spent()
+                    && sequence.adapter.as_ref().is_none_or(|adapter| self.slots.find(adapter, busy).is_some())
                     && self.cache.has_room(&mut sequence.holding, &sequence.tokens[..shareable], goal, others)
             })
     }
@@ -204,6 +215,10 @@ impl Scheduler {
             self.counts.prefix_cache_queries += sequence.prompt_length() as u64;
         }
         sequence.started.get_or_insert(now);
+        if let Some(adapter) = &sequence.adapter {
+            sequence.slot = self.slots.find(adapter, self.running.iter().filter_map(|other| other.slot));
+            sequence.slot.into_iter().for_each(|slot| self.slots.claim(slot, adapter));
+        }
         let index = self.running.partition_point(|other| other.id < id);
         self.running.insert(index, sequence);
         // Its prefix is held at once, before anybody makes room by evicting it.

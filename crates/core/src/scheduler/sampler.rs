@@ -11,7 +11,7 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub(super) struct Sampler {
-    settings: Sampling,
+    pub settings: Sampling,
     /// Every token whose logit is penalised or biased.
     marked: BTreeMap<TokenId, Mark>,
     /// Sorted, and each once.

@@ -8,11 +8,13 @@ use std::{sync::Arc, time::Duration};
 use smallvec::SmallVec;
 
 use super::{
-    Ending, Job, Update,
+    Ending, Job, Sampling, Update,
     sampler::Sampler,
     state::{Cache, Holding},
 };
-use crate::{Choice, Draw, Drawn, Mask, Outcome, PAGE_TOKENS, Position, SequenceId, Span, Step, TokenId};
+use crate::{
+    Choice, Draw, Drawn, Mask, Outcome, PAGE_TOKENS, Position, SequenceId, Span, Step, TokenId, adapter::Adapter,
+};
 
 /// A snapshot is at least this far from a prompt's end. Chat templates close a prompt with a few tokens, such as an
 /// opening of thought, that they leave out of the next turn's.
@@ -35,6 +37,16 @@ pub(super) struct Sequence {
     pub cached_tokens: usize,
     /// What its next token may be.
     pub mask: Option<Mask>,
+    /// What may follow each guess of its span in flight, if it needs masks. Only these many guesses can be accepted.
+    pub draft_masks: Option<Vec<Option<Mask>>>,
+    /// See [`Drafter::streak`](super::Drafter::streak).
+    pub streak: usize,
+    /// Accepted guesses that its next span must take through its running state. If that is refused by zeroing this,
+    /// the sequence is a prompt until it has caught up.
+    pub lag: usize,
+    pub adapter: Option<Arc<Adapter>>,
+    /// Where that is, while the sequence is running.
+    pub slot: Option<u8>,
     prompt_length: usize,
     /// The first position whose draw is not yet planned.
     next_draw: usize,
@@ -68,6 +80,11 @@ impl Sequence {
             strikes: 0,
             cached_tokens: 0,
             mask: job.mask,
+            draft_masks: None,
+            streak: 0,
+            lag: 0,
+            adapter: job.adapter,
+            slot: None,
             prompt_length,
             next_draw: first_draw,
             next_outcome: first_draw,
@@ -92,6 +109,15 @@ impl Sequence {
         self.prompt_length
     }
 
+    pub fn sampling(&self) -> &Sampling {
+        &self.sampler.settings
+    }
+
+    /// The draws that a stream has yet to plan.
+    pub fn draws_left(&self) -> usize {
+        (self.max_length - 1).saturating_sub(self.next_draw)
+    }
+
     /// Tokens to compute before it must wait for a draw.
     pub fn goal(&self) -> usize {
         self.prompt_length.max(self.next_draw + usize::from(!self.is_spent()))
@@ -104,7 +130,7 @@ impl Sequence {
 
     /// Whether it is generating, a token a step.
     pub fn is_stream(&self) -> bool {
-        self.planned == self.next_draw && self.next_draw >= self.prompt_length && !self.is_spent()
+        self.planned + self.lag == self.next_draw && self.next_draw >= self.prompt_length && !self.is_spent()
     }
 
     /// Whether it has a prompt to compute, or a reply to compute again.
@@ -150,6 +176,8 @@ impl Sequence {
             start: Position(self.planned as u32),
             tokens: SmallVec::new(),
             fed: (known < end).then_some(self.latest_draw),
+            draft: 0,
+            adapter: self.slot,
             pages: self.holding.pages(),
             draws: SmallVec::new(),
         });
@@ -158,7 +186,7 @@ impl Sequence {
         if draws > 0 {
             (self.next_draw, self.latest_draw) = (end, (draws_before + draws - 1) as u32);
         }
-        (self.planned, self.furthest) = (end, self.furthest.max(end));
+        (self.planned, self.furthest, self.lag) = (end, self.furthest.max(end), 0);
         cache.publish(&mut self.holding, &self.tokens, end);
         span
     }
@@ -168,9 +196,30 @@ impl Sequence {
         if !self.replayed.is_empty() {
             return self.fill_replayed_draws(span);
         }
-        for (position, draw) in (self.next_outcome + 1..).zip(&mut span.draws) {
+        let known = span.draws.len() - span.draft as usize;
+        for (position, draw) in (self.next_outcome + 1..).zip(&mut span.draws[..known]) {
             *draw = self.draw(position);
         }
+        if span.draft > 0 {
+            self.fill_guessed_draws(span);
+        }
+    }
+
+    /// Each is the draw that would follow if the guesses before it were right.
+    fn fill_guessed_draws(&self, span: &mut Span) {
+        let (mut sampler, first) = (self.sampler.clone(), span.known_end() + 1);
+        for index in 0..span.draft as usize {
+            sampler.record(span.guesses()[index]);
+            let mask = self.draft_masks.as_ref().and_then(|masks| masks.get(index)?.clone());
+            span.draws[1 + index] = sampler.draw(first + index, mask);
+        }
+    }
+
+    /// A drafter's draw for the guess after these. It has the noise of the real one.
+    pub fn guessing_draw(&self, guesses: &[TokenId]) -> Draw {
+        let mut sampler = self.sampler.clone();
+        guesses.iter().for_each(|&token| sampler.record(token));
+        Draw { logprobs: None, logits: false, ..sampler.draw(self.tokens.len() + guesses.len(), None) }
     }
 
     /// A span has many, so the penalties are followed through the reply as far as each.
@@ -194,12 +243,12 @@ impl Sequence {
 
     pub fn release(&mut self, cache: &mut Cache) {
         cache.release(&mut self.holding, &self.tokens, self.planned);
-        self.planned = 0;
+        (self.planned, self.lag, self.slot) = (0, 0, None);
     }
 
     /// Its draws in flight will never settle.
     pub fn lose_draws(&mut self) {
-        self.next_draw = self.next_outcome;
+        (self.next_draw, self.draft_masks) = (self.next_outcome, None);
     }
 
     /// An update that reports nothing but `ending`.
@@ -227,6 +276,14 @@ impl Sequence {
                 }
             }
         }
+    }
+
+    /// Counts a guess that has been accepted as if a span of its own had been planned. If `state_lags`, that span is
+    /// still to come.
+    pub fn accept_guess(&mut self, state_lags: bool) {
+        *if state_lags { &mut self.lag } else { &mut self.planned } += 1;
+        self.next_draw += 1;
+        self.furthest = self.furthest.max(self.next_draw);
     }
 
     fn append(&mut self, drawn: &Drawn) -> Option<Ending> {

@@ -28,6 +28,8 @@ pub struct Settings {
     pub swap: bool,
     /// Whether a step is started before the one before it has finished.
     pub overlap: bool,
+    /// The most adapters that running sequences can have among them. A job may have one only if this is not zero.
+    pub adapter_slots: usize,
 }
 
 impl Settings {
@@ -52,6 +54,7 @@ impl Settings {
             prefix_caching: true,
             swap: false,
             overlap: true,
+            adapter_slots: 0,
         }
     }
 }

@@ -2,10 +2,11 @@
 //!
 //! With overlap, a round's forward pass is started while the round before is still running. Its draws are started
 //! only after that one has settled, so penalties see the latest token while the device never waits for the host.
+//! Guesses need the latest token on the host, and decide where the next span starts, so a round with any runs alone.
 
 use std::time::Duration;
 
-use super::{Ending, Scheduler, SwapKey, Update, state::Transfers};
+use super::{Ending, Scheduler, SwapKey, Update, plan::Outline, slots::Slots, state::Transfers};
 use crate::{DeviceError, Executor, Outcome, PageId, Step};
 
 /// After this many faults with no outcome between them, a sequence runs alone. One more, and it is to blame.
@@ -14,9 +15,10 @@ const STRIKES_TO_SUSPECT: u8 = 2;
 /// Work in flight: copies to and from swap, and then a step. Either may be empty.
 #[derive(Debug)]
 pub(super) struct Round {
-    step: Step,
+    pub step: Step,
     saves: Vec<SwapKey>,
     work: f64,
+    has_prompt: bool,
     started: Duration,
 }
 
@@ -26,9 +28,9 @@ impl Scheduler {
     ///
     /// After an error here or in [`finish`](Self::finish), call [`lose_device`](Self::lose_device) and go on with a
     /// new executor.
-    pub fn begin(&mut self, executor: &mut dyn Executor, now: Duration) -> Result<bool, DeviceError> {
+    pub fn begin(&mut self, executor: &mut dyn Executor, clock: &dyn Fn() -> Duration) -> Result<bool, DeviceError> {
         if self.in_flight.is_empty() {
-            self.start(executor, now)?;
+            self.start(executor, clock, true)?;
         }
         Ok(!self.in_flight.is_empty())
     }
@@ -69,31 +71,51 @@ impl Scheduler {
         }
         self.running.iter_mut().for_each(|sequence| sequence.release(&mut self.cache));
         self.cache.lose_device();
+        self.slots = Slots::new(self.settings.adapter_slots);
+        self.speculation.iter_mut().for_each(|speculation| speculation.drafter.lose_device());
         while !self.running.is_empty() {
             self.park_youngest();
         }
         updates
     }
 
-    fn start(&mut self, executor: &mut dyn Executor, now: Duration) -> Result<(), DeviceError> {
+    fn start(
+        &mut self,
+        executor: &mut dyn Executor,
+        clock: &dyn Fn() -> Duration,
+        may_draft: bool,
+    ) -> Result<(), DeviceError> {
+        let now = clock();
         self.burst.take_if(|burst| burst.ends_at() <= now);
         if self.burst.is_some() {
             return Ok(());
         }
-        let draft = self.plan(now);
+        let Outline { step, work, has_prompt, .. } = self.plan(now);
+        let may_draft = may_draft && self.speculation.is_some() && !has_prompt && self.suspects.is_empty();
+        let lengths = if may_draft { self.reserve_drafts(&step) } else { Vec::new() };
         let Transfers { saves, restores } = self.cache.take_transfers();
-        if draft.step.spans.is_empty() && saves.is_empty() && restores.is_empty() {
+        if step.spans.is_empty() && saves.is_empty() && restores.is_empty() {
             return Ok(());
         }
         let (pages, saves): (Vec<PageId>, _) = saves.into_iter().unzip();
-        let round = self.in_flight.push_back_mut(Round { step: draft.step, saves, work: draft.work, started: now });
-        if !pages.is_empty() {
-            executor.save(&pages)?;
-        }
-        if !restores.is_empty() {
-            executor.restore(restores)?;
-        }
-        if round.step.spans.is_empty() { Ok(()) } else { executor.forward(&round.step) }
+        let mut round = Round { step, saves, work, has_prompt, started: now };
+        let launch = || {
+            if !pages.is_empty() {
+                executor.save(&pages)?;
+            }
+            if !restores.is_empty() {
+                executor.restore(restores)?;
+            }
+            self.slots.loads.drain(..).try_for_each(|(slot, adapter)| executor.adapt(slot, &adapter))?;
+            if lengths.iter().any(|&length| length > 0) {
+                round.work += self.add_drafts(&mut round.step, &lengths, executor, clock)?;
+                round.started = clock();
+            }
+            if round.step.spans.is_empty() { Ok(()) } else { executor.forward(&round.step) }
+        };
+        let launched = launch();
+        self.in_flight.push_back(round);
+        launched
     }
 
     /// A sequence that has ended meanwhile keeps its placeholders.
@@ -113,11 +135,12 @@ impl Scheduler {
         clock: &dyn Fn() -> Duration,
     ) -> Result<Vec<Outcome>, DeviceError> {
         let has_step = !round.step.spans.is_empty();
+        let has_guesses = round.step.spans.iter().any(|span| span.draft > 0);
         if has_step {
             executor.sample(&round.step)?;
         }
-        if self.settings.overlap && self.suspects.is_empty() {
-            self.start(executor, clock())?;
+        if self.settings.overlap && self.suspects.is_empty() && !has_guesses && !self.would_draft() {
+            self.start(executor, clock, false)?;
         }
         let outcomes = if has_step { executor.wait()? } else { Vec::new() };
         if !round.saves.is_empty() {
@@ -127,22 +150,30 @@ impl Scheduler {
     }
 
     fn settle(&mut self, round: Round, outcomes: Vec<Outcome>, now: Duration) -> Vec<Update> {
-        self.pace.observe(round.work, now.saturating_sub(round.started.max(self.settled_at)));
+        let took = now.saturating_sub(round.started.max(self.settled_at));
+        self.pace.observe(round.work, took);
         self.settled_at = now;
+        if let Some(speculation) = self.speculation.as_mut().filter(|_| !round.has_prompt && !outcomes.is_empty()) {
+            speculation.advisor.stepped(round.step.token_count(), took);
+        }
         let (mut outcomes, mut hint) = (outcomes.into_iter(), 0);
         let mut updates = Vec::with_capacity(round.step.spans.len());
         for span in &round.step.spans {
-            let own = outcomes.by_ref().take(span.draws.len());
+            let mut own = outcomes.by_ref().take(span.draws.len());
             let Some(sequence) = self.sequence_mut(span.sequence, &mut hint) else {
                 own.for_each(drop);
                 continue;
             };
             let update = updates.push_mut(sequence.update(None));
-            sequence.settle(span, own, update);
+            sequence.settle(span, own.by_ref().take(span.draws.len() - span.draft as usize), update);
             if sequence.strikes == 0 {
                 self.suspects.remove(&span.sequence);
             }
-            if let Some(ending) = update.ending {
+            if span.draft > 0 {
+                self.accept(span, &mut own, &mut updates);
+                own.for_each(drop);
+            }
+            if let Some(ending) = updates.last().and_then(|update| update.ending) {
                 self.end(span.sequence, ending);
             }
         }

@@ -20,6 +20,7 @@ use reading::Reading;
 
 use crate::{
     Error, ErrorKind, Request, Sampling,
+    adapters::Adaptable,
     guide::Guide,
     output::Output,
     request::{ChatOptions, Options, Prompt},
@@ -46,6 +47,7 @@ pub(crate) struct Preparer {
     pub logits: usize,
     pub context: usize,
     pub timeout: Option<Duration>,
+    pub adaptable: Adaptable,
 }
 
 /// One prompt of a request.
@@ -102,7 +104,7 @@ impl Preparer {
         Ok(self.tokenize(prompt, &options, |_| Ok(()))?.0.concat())
     }
 
-    /// All but the prompt, the seed and the mask.
+    /// All but the prompt, the seed, the adapter and the mask.
     fn job(&self, options: &Options, now: Duration) -> Result<Job, Error> {
         let mut stop_tokens = self.listed("stop_token_ids", &options.stop_token_ids)?;
         if !options.ignore_eos {
@@ -120,6 +122,7 @@ impl Preparer {
             prompt_logprobs: top_count("prompt_logprobs", options.prompt_logprobs)?,
             logits: options.logits,
             salt: options.cache_salt.clone(),
+            adapter: None,
             deadline: timeout.and_then(|timeout| now.checked_add(timeout)),
             replayed: Arc::default(),
         })

@@ -1,7 +1,7 @@
 //! Works out masks on other threads while the device runs its forward pass, and does not wait long for them.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     sync::mpsc::{self, Receiver, Sender},
     time::{Duration, Instant},
 };
@@ -59,4 +59,23 @@ impl Masks {
             self.awaited.remove(&ready.push_mut(masked).id);
         }
     }
+}
+
+/// For each sequence, as many of its masks as are ready in good time. Guesses past those are simply not accepted.
+pub(super) fn ahead(
+    sequences: Vec<(SequenceId, impl Iterator<Item = Option<Mask>> + Send + 'static)>,
+) -> HashMap<SequenceId, Vec<Option<Mask>>> {
+    let deadline = Instant::now() + PATIENCE + PATIENCE_FOR_EACH * sequences.len() as u32;
+    let ((sender, done), mut ready) = (mpsc::channel(), HashMap::new());
+    for (id, mut masks) in sequences {
+        let sender = sender.clone();
+        ready.insert(id, Vec::new());
+        // Sending fails once nobody is waiting, which ends the work.
+        rayon::spawn(move || drop(masks.try_for_each(|mask| sender.send((id, mask)))));
+    }
+    drop(sender);
+    while let Ok((id, mask)) = done.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+        ready.entry(id).or_default().push(mask);
+    }
+    ready
 }

@@ -17,7 +17,7 @@ use lockstep_core::{
 
 use super::{
     Command, Loader, Shared, Ticket,
-    masks::{Masked, Masks},
+    masks::{self, Masked, Masks},
 };
 use crate::{
     Error,
@@ -105,8 +105,9 @@ impl State {
 
     /// Returns whether there was anything to do.
     fn turn(&mut self, executor: &mut dyn Executor) -> Result<bool, DeviceError> {
-        let busy = self.scheduler.begin(executor, self.now())?;
+        let busy = self.scheduler.begin(executor, &|| self.shared.epoch.elapsed())?;
         let has_masks = self.set_masks();
+        self.set_draft_masks();
         // A step may be long, and the gauges and the swap store should not wait for it.
         self.deliver(Vec::new());
         if busy {
@@ -141,6 +142,14 @@ impl State {
         any
     }
 
+    fn set_draft_masks(&mut self) {
+        let foresee = |(id, guesses): (_, &[_])| Some((id, self.streams.get(&id)?.1.foresee(guesses.into())?));
+        let guided: Vec<_> = self.scheduler.drafts().filter_map(foresee).collect();
+        if !guided.is_empty() {
+            masks::ahead(guided).into_iter().for_each(|(id, masks)| self.scheduler.set_draft_masks(id, masks));
+        }
+    }
+
     fn remove(&mut self, id: SequenceId) {
         self.streams.remove(&id).map(|(ticket, _)| self.ids.remove(&ticket));
         self.scheduler.cancel(id);
@@ -151,8 +160,11 @@ impl State {
         let (shared, fault) = (self.shared.clone(), self.fault.clone());
         let mut stats = shared.stats();
         let mut moment = Moment { now: self.now(), stats: &mut stats, fault: fault.as_deref() };
-        for update in updates {
-            let (id, has_token) = (update.sequence, update.generated.is_some());
+        let mut updates = updates.into_iter().peekable();
+        while let Some(update) = updates.next() {
+            // Only the token after a sequence's last update is still to be drawn.
+            let is_last = updates.peek().is_none_or(|next| next.sequence != update.sequence);
+            let (id, has_token) = (update.sequence, update.generated.is_some() && is_last);
             let Some((_, stream)) = self.streams.get_mut(&id) else { continue };
             if !stream.advance(update, &mut moment) {
                 self.remove(id);

@@ -2,7 +2,9 @@
 
 use std::{collections::VecDeque, path::Path, sync::atomic::AtomicUsize};
 
-use lockstep_core::{DeviceError, Drawn, Executor, Limits, Outcome, PageId, Step, TokenId, scheduler::Settings};
+use lockstep_core::{
+    DeviceError, Drawn, Executor, Limits, Outcome, PageId, Step, TokenId, adapter::Adapter, scheduler::Settings,
+};
 use lockstep_text::{Decoder, ReplyParser, Start, StopMatcher, Tokenizer};
 
 use super::*;
@@ -31,6 +33,10 @@ impl Executor for Flaky {
 
     fn wait(&mut self) -> Result<Vec<Outcome>, DeviceError> {
         Ok(vec![Ok(Drawn { token: TokenId(5), logprobs: None, logits: None }); self.draws.pop_front().unwrap()])
+    }
+
+    fn adapt(&mut self, _: u8, _: &Arc<Adapter>) -> Result<(), DeviceError> {
+        unreachable!()
     }
 
     fn save(&mut self, _: &[PageId]) -> Result<(), DeviceError> {

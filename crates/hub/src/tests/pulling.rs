@@ -156,3 +156,21 @@ fn a_model_is_listed_and_removed_unless_it_is_being_downloaded() {
     hub.remove(ID).unwrap();
     assert_eq!(listed(), []);
 }
+
+#[test]
+fn an_adapter_is_its_two_files_and_is_fetched_once() {
+    let [config, weights] = crate::files::ADAPTER;
+    let rig = Rig::new(
+        [(config, b"{}".to_vec()), (weights, safetensors(900)), ("optimizer.pt", vec![1; 9])]
+            .map(|(name, bytes)| (name.into(), bytes))
+            .into(),
+    );
+    let folder = rig.hub().adapter(ID).unwrap();
+    assert_eq!(
+        (fs::read(folder.join(weights)).unwrap(), fs::read_dir(&folder).unwrap().count()),
+        (safetensors(900), 2)
+    );
+    let requests = rig.mock.requests("").len();
+    assert_eq!((rig.hub().adapter(ID).unwrap(), rig.mock.requests("").len()), (folder, requests));
+    assert!(matches!(Rig::new(model()).hub().adapter(ID), Err(Error::NoAdapter { .. })));
+}

@@ -3,13 +3,13 @@
 //! A token's cache is one latent and one rotary key, which all heads share. Each head's own keys and values are never
 //! made. Its key matrix is applied to its query instead, and its value matrix to the mix of latents that it finds.
 
-use lockstep_core::{Activation, Experts, Graph, Heads, Routing, Scoring, Tensor, Value};
+use lockstep_core::{Activation, Experts, Heads, Routing, Scoring, Tensor, Value};
 use serde_json::json;
 
 use super::{Architecture, Read};
 use crate::{
     Error,
-    blocks::{Builder, Decoder, Linear, Mixture, Mlp},
+    blocks::{Builder, Built, Decoder, Linear, Mixture, Mlp},
     checkpoint::Checkpoint,
     config::Config,
     rope::{self, Rope},
@@ -63,6 +63,13 @@ pub fn read(config: &Config) -> Read {
         kept_groups: config.size("topk_group")?.unwrap_or(1),
         ..mixture.routing
     };
+    let Routing { groups, kept_groups, .. } = mixture.routing;
+    let (chosen, offered) = (config.needed_size("num_experts_per_tok")?, mixture.count / groups * kept_groups);
+    if chosen > offered {
+        let fault =
+            format!("`num_experts_per_tok` is {chosen}, but `topk_group` and `n_group` leave only {offered} experts");
+        return Err(config.fault(fault));
+    }
     let shared_width = config.count("n_shared_experts")?.unwrap_or(0) * mixture.expert.width;
     Ok(Box::new(DeepSeek {
         decoder: Decoder::read(config, Activation::Silu)?,
@@ -88,29 +95,36 @@ impl Architecture for DeepSeek {
         self.rope.context
     }
 
-    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Graph, Error> {
-        checkpoint.ignore_layers(self.decoder.layers..self.decoder.layers + self.extra_layers);
+    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Built, Error> {
+        // A layer that is not one of those is left over, and so is refused.
+        if checkpoint.has(&format!("model.layers.{}.eh_proj.weight", self.decoder.layers)) {
+            checkpoint.ignore_layers(self.decoder.layers..self.decoder.layers + self.extra_layers);
+        }
         let (mut m, mut x) = Builder::embed(checkpoint, self.decoder)?;
         for index in 0..self.decoder.layers {
-            m.enter_layer(index);
-            let h = m.norm(x, "input_layernorm")?;
-            let h = self.attention(&mut m, h)?;
-            x = m.graph.add(x, h)?;
-
-            let (h, is_dense) = (m.norm(x, "post_attention_layernorm")?, index < self.dense_layers);
-            if let (Some(mlp), module) =
-                if is_dense { (Some(self.mlp), "mlp") } else { (self.shared, "mlp.shared_experts") }
-            {
-                let h = mlp.apply(&mut m, h, module)?;
-                x = m.graph.add(x, h)?;
-            }
-            x = if is_dense { x } else { self.add_experts(&mut m, h, x)? };
+            m.enter_layer(index, x);
+            x = self.layer(&mut m, x, index < self.dense_layers)?;
         }
-        m.logits(x, 1.0, None)
+        m.logits_and_head(x, |m, x| self.layer(m, x, self.decoder.layers < self.dense_layers))
     }
 }
 
 impl DeepSeek {
+    fn layer(&self, m: &mut Builder, x: Value, is_dense: bool) -> Result<Value, Error> {
+        let h = m.norm(x, "input_layernorm")?;
+        let h = self.attention(m, h)?;
+        let mut x = m.graph.add(x, h)?;
+
+        let h = m.norm(x, "post_attention_layernorm")?;
+        if let (Some(mlp), module) =
+            if is_dense { (Some(self.mlp), "mlp") } else { (self.shared, "mlp.shared_experts") }
+        {
+            let h = mlp.apply(m, h, module)?;
+            x = m.graph.add(x, h)?;
+        }
+        if is_dense { Ok(x) } else { self.add_experts(m, h, x) }
+    }
+
     fn attention(&self, m: &mut Builder, h: Value) -> Result<Value, Error> {
         let DeepSeek { heads, rank, rotary_width, plain_width, .. } = *self;
         let in_halves = |module: Linear| match self.pairs_neighbours {
@@ -143,8 +157,11 @@ impl DeepSeek {
 
         let (both, scale) = (m.graph.join(queries, key), self.rope.sharpening / (query_width as f32).sqrt());
         let scoring = Scoring { rotary: m.rotary(&self.rope.rotary), scale, sinks: None };
-        let (h, _) =
-            m.graph.attend(both, Heads { latent: true, ..Heads::new(heads, 1, rotary_width + rank, rank) }, scoring)?;
+        let (h, _) = m.graph.attend(
+            both,
+            Heads { latent: true, skips_first: m.is_in_head(), ..Heads::new(heads, 1, rotary_width + rank, rank) },
+            scoring,
+        )?;
         let h = by_head(m, h, from_latent)?;
         m.project(h, &[("self_attn.o_proj", self.decoder.width)], false)
     }

@@ -1,13 +1,13 @@
 //! Gemma 3's text model. Five layers in six have a sliding window and faster rotations, and each block has a norm after
 //! it as well as before.
 
-use lockstep_core::{Activation, Graph};
+use lockstep_core::Activation;
 use serde_json::json;
 
 use super::{Architecture, Read};
 use crate::{
     Error,
-    blocks::{Attention, Builder, Decoder, Mlp},
+    blocks::{Attention, Builder, Built, Decoder, Mlp},
     checkpoint::Checkpoint,
     config::Config,
     rope,
@@ -57,12 +57,12 @@ impl Architecture for Gemma3 {
         self.context
     }
 
-    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Graph, Error> {
+    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Built, Error> {
         let (mut m, x) = Builder::embed(checkpoint, self.decoder)?;
         m.add_one_to_gains();
         let mut x = m.graph.scale(x, (self.decoder.width as f32).sqrt());
         for (index, attention) in self.layers.iter().enumerate() {
-            m.enter_layer(index);
+            m.enter_layer(index, x);
             let h = m.norm(x, "input_layernorm")?;
             let h = attention.apply(&mut m, h)?;
             let h = m.norm(h, "post_attention_layernorm")?;

@@ -4,13 +4,13 @@
 
 use std::collections::BTreeMap;
 
-use lockstep_core::{Activation, CacheLayer, Graph, Heads, Value};
+use lockstep_core::{Activation, CacheLayer, Heads, Value};
 use serde_json::{Map, json};
 
 use super::{Architecture, Read};
 use crate::{
     Error,
-    blocks::{Attention, Builder, Decoder, Mixture, Mlp},
+    blocks::{Attention, Builder, Built, Decoder, Mixture, Mlp},
     checkpoint::Checkpoint,
     config::Config,
     rope,
@@ -98,13 +98,13 @@ impl Architecture for Gemma4 {
         self.layers[self.layers.len() - 1].0.rope.context
     }
 
-    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Graph, Error> {
+    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Built, Error> {
         let Gemma4 { decoder: Decoder { width, .. }, input_width, .. } = *self;
         let (mut m, x) = Builder::embed(checkpoint, self.decoder)?;
         let inputs = (input_width > 0).then(|| self.layer_inputs(&mut m, x)).transpose()?;
         let (mut x, mut caches) = (m.graph.scale(x, (width as f32).sqrt()), BTreeMap::new());
         for (index, (attention, mlp)) in self.layers.iter().enumerate() {
-            m.enter_layer(index);
+            m.enter_layer(index, x);
             let (h, window) = (m.norm(x, "input_layernorm")?, attention.heads.window);
             let (h, cache) = match caches.get(&window).filter(|_| index >= self.storing) {
                 Some(&cache) => (attend_again(&mut m, h, attention, cache)?, cache),

@@ -1,13 +1,13 @@
 //! gpt-oss: experts in every layer, with biases and a bounded activation. Every other layer has a short window, and each
 //! head has a sink that lets it attend to nothing.
 
-use lockstep_core::{Activation, Graph};
+use lockstep_core::Activation;
 use serde_json::json;
 
 use super::{Architecture, Read};
 use crate::{
     Error,
-    blocks::{Attention, Builder, Decoder, Expert, Linear, Mixture, Mlp},
+    blocks::{Attention, Builder, Built, Decoder, Expert, Linear, Mixture, Mlp},
     checkpoint::Checkpoint,
     config::Config,
     rope, views,
@@ -50,10 +50,10 @@ impl Architecture for GptOss {
         self.layers[0].rope.context
     }
 
-    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Graph, Error> {
+    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Built, Error> {
         let (mut m, mut x) = Builder::embed(checkpoint, self.decoder)?;
         for (index, attention) in self.layers.iter().enumerate() {
-            m.enter_layer(index);
+            m.enter_layer(index, x);
             let h = m.norm(x, "input_layernorm")?;
             let h = attention.apply(&mut m, h)?;
             x = m.graph.add(x, h)?;
@@ -78,7 +78,7 @@ impl GptOss {
                 true => [m.checkpoint.mxfp4(&name, [count, rows, columns])?],
                 false => m.checkpoint.viewed(&name, &[count, columns, rows], |all| [views::transposed(all, count)])?,
             };
-            Ok::<_, Error>(Linear { matrix, bias: self.mixture.biases(m, part, rows)? })
+            Ok::<_, Error>(Linear::new(matrix, self.mixture.biases(m, part, rows)?))
         };
         let (both, down) = (stack("gate_up", 2 * inner, width)?, stack("down", width, inner)?);
         Ok(self.mixture.unstack([both.of_each(count * inner, 0..1), both.of_each(count * inner, 1..2), down]))

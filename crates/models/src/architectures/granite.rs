@@ -4,12 +4,10 @@
 //! The stream is kept divided by its multiplier, so that additions need none. Only norms read it, and they give the same
 //! result once their epsilon is divided by the square.
 
-use lockstep_core::Graph;
-
 use super::{Architecture, Read, llama::Llama};
 use crate::{
     Error,
-    blocks::{Builder, FeedForward, Mixture},
+    blocks::{Builder, Built, FeedForward, Mixture},
     checkpoint::Checkpoint,
     config::Config,
 };
@@ -49,7 +47,7 @@ impl Architecture for Granite {
         self.llama.context()
     }
 
-    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Graph, Error> {
+    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Built, Error> {
         let (mut m, x) = Builder::embed(checkpoint, self.llama.decoder)?;
         let x = m.graph.scale(x, self.embedding_factor);
         let x = self.llama.apply(&mut m, x)?;

@@ -2,12 +2,12 @@
 //!
 //! Most other families are described as changes to Llama's layers, and their files make those changes to this.
 
-use lockstep_core::{Activation, Graph, Value};
+use lockstep_core::{Activation, Value};
 
 use super::{Architecture, Read};
 use crate::{
     Error,
-    blocks::{Attention, Builder, Decoder, FeedForward, Mlp},
+    blocks::{Attention, Builder, Built, Decoder, FeedForward, Mlp},
     checkpoint::Checkpoint,
     config::Config,
     rope,
@@ -47,7 +47,7 @@ impl Llama {
     /// All the layers.
     pub fn apply(&self, m: &mut Builder, mut x: Value) -> Result<Value, Error> {
         for (index, layer) in self.layers.iter().enumerate() {
-            m.enter_layer(index);
+            m.enter_layer(index, x);
             let h = m.norm(x, "input_layernorm")?;
             let h = layer.attention.apply(m, h)?;
             x = m.graph.add(x, h)?;
@@ -64,7 +64,7 @@ impl Architecture for Llama {
         self.layers[0].attention.rope.context
     }
 
-    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Graph, Error> {
+    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Built, Error> {
         let (mut m, x) = Builder::embed(checkpoint, self.decoder)?;
         let x = self.apply(&mut m, x)?;
         m.logits(x, 1.0, None)

@@ -11,10 +11,9 @@ mod qwen;
 mod qwen3_5;
 mod smollm3;
 
-use lockstep_core::Graph;
 use serde_json::json;
 
-use crate::{Error, checkpoint::Checkpoint, config::Config, fp8};
+use crate::{Error, blocks::Built, checkpoint::Checkpoint, config::Config, fp8};
 
 /// A checked config.
 pub trait Architecture {
@@ -22,7 +21,7 @@ pub trait Architecture {
     fn context(&self) -> usize;
 
     /// The model from tokens to logits, taking its weights from `checkpoint`.
-    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Graph, Error>;
+    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Built, Error>;
 }
 
 type Read = Result<Box<dyn Architecture>, Error>;

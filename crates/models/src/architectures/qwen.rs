@@ -42,6 +42,7 @@ fn qwen3(config: &Config) -> Result<Llama, Error> {
 /// Configs name a window even where it is not in use. If it is, the first few layers go without.
 fn qwen(config: &Config) -> Result<Llama, Error> {
     let config = &config.with_defaults(json!({"max_position_embeddings": 32_768, "sliding_window": 4096}));
+    config.allow_only("dual_chunk_attention_config", &[json!(null)])?;
     let mut llama = Llama::read(config)?;
     if config.flag("use_sliding_window")? && config.size("sliding_window")?.is_some() {
         let first = config.count("max_window_layers")?.unwrap_or(28);

@@ -3,17 +3,26 @@
 //!
 //! The three axes of its rotary positions differ only within images, so for text they are ordinary ones.
 
-use lockstep_core::{Activation, Graph, Heads, ScanHeads, Value};
+use lockstep_core::{Activation, Heads, ScanHeads, Value};
 use serde_json::json;
 
 use super::{Architecture, Read};
 use crate::{
     Error,
-    blocks::{Attention, Builder, Decoder, Linear, Mixture, Mlp},
+    blocks::{Attention, Builder, Built, Decoder, Linear, Mixture, Mlp},
     checkpoint::Checkpoint,
     config::Config,
     rope,
 };
+
+/// How the names of the head for multi-token prediction begin, and what they would be in one more layer.
+const HEAD_NAMES: [(&str, &str); 5] = [
+    ("mtp.layers.0.", ""),
+    ("mtp.fc.", "eh_proj."),
+    ("mtp.pre_fc_norm_embedding.", "enorm."),
+    ("mtp.pre_fc_norm_hidden.", "hnorm."),
+    ("mtp.norm.", "shared_head.norm."),
+];
 
 struct Qwen35 {
     decoder: Decoder,
@@ -68,26 +77,32 @@ impl Architecture for Qwen35 {
         self.attention.rope.context
     }
 
-    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Graph, Error> {
+    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Built, Error> {
+        let own = format!("model.layers.{}.", self.decoder.layers);
+        HEAD_NAMES.iter().for_each(|(stored, name)| checkpoint.rename(stored, &format!("{own}{name}")));
+        checkpoint.ignore_layers(self.decoder.layers..self.decoder.layers + 1);
         let (mut m, mut x) = Builder::embed(checkpoint, self.decoder)?;
         m.add_one_to_gains();
         for (index, &is_recurrent) in self.recurrent.iter().enumerate() {
-            m.enter_layer(index);
-            let h = m.norm(x, "input_layernorm")?;
-            let h = if is_recurrent { self.delta_net(&mut m, h)? } else { self.gated_attention(&mut m, h)? };
-            x = m.graph.add(x, h)?;
-
-            let h = m.norm(x, "post_attention_layernorm")?;
-            let dense =
-                if self.mixture.is_some() { self.shared_expert(&mut m, h) } else { self.mlp.apply(&mut m, h, "mlp") };
-            x = m.graph.add(x, dense?)?;
-            x = self.mixture.map_or(Ok(x), |mixture| mixture.apply(&mut m, h, x))?;
+            m.enter_layer(index, x);
+            x = self.layer(&mut m, x, is_recurrent)?;
         }
-        m.logits(x, 1.0, None)
+        m.logits_and_head(x, |m, x| self.layer(m, x, false))
     }
 }
 
 impl Qwen35 {
+    fn layer(&self, m: &mut Builder, x: Value, is_recurrent: bool) -> Result<Value, Error> {
+        let h = m.norm(x, "input_layernorm")?;
+        let h = if is_recurrent { self.delta_net(m, h)? } else { self.gated_attention(m, h)? };
+        let x = m.graph.add(x, h)?;
+
+        let h = m.norm(x, "post_attention_layernorm")?;
+        let dense = if self.mixture.is_some() { self.shared_expert(m, h)? } else { self.mlp.apply(m, h, "mlp")? };
+        let x = m.graph.add(x, dense)?;
+        self.mixture.map_or(Ok(x), |mixture| mixture.apply(m, h, x))
+    }
+
     fn delta_net(&self, m: &mut Builder, h: Value) -> Result<Value, Error> {
         // The converter reorders the value heads in every tensor, and stores the rates themselves.
         let is_converted = m.checkpoint.is_gguf();
@@ -100,7 +115,14 @@ impl Qwen35 {
             ("linear_attn.in_proj_b", values),
             ("linear_attn.in_proj_a", values),
         ];
-        let projected = m.project(h, &modules, false)?;
+        // An adapter would need the same reordering.
+        let module = |m: &mut Builder, input, name, outputs| {
+            let linear = m.module(input, name, outputs, false)?;
+            Ok::<_, Error>(if is_converted { Linear::new(linear.matrix, None) } else { linear })
+        };
+        let modules = modules.into_iter().map(|(name, outputs)| module(m, h, name, outputs));
+        let modules = modules.collect::<Result<Vec<_>, _>>()?;
+        let projected = m.product(h, &modules)?;
         let taps = m.checkpoint.unrounded(&m.name("linear_attn.conv1d.weight"), &[channels, self.taps])?;
         let taps = m.graph.weight(taps);
         let qkv = m.graph.convolve(projected, taps)?;
@@ -118,7 +140,8 @@ impl Qwen35 {
         let gains = m.numbers("linear_attn.norm.weight", value_width)?;
         let h = m.head_norm(h, &[(gains, values)], self.decoder.epsilon)?;
         let h = m.graph.gated(Activation::Silu, (projected, channels), (h, 0), inner)?;
-        m.project(h, &[("linear_attn.out_proj", self.decoder.width)], false)
+        let output = module(m, h, "linear_attn.out_proj", self.decoder.width)?;
+        m.product(h, &[output])
     }
 
     fn gated_attention(&self, m: &mut Builder, h: Value) -> Result<Value, Error> {
@@ -138,7 +161,7 @@ impl Qwen35 {
 
     fn shared_expert(&self, m: &mut Builder, h: Value) -> Result<Value, Error> {
         let matrix = m.checkpoint.unrounded(&m.name("mlp.shared_expert_gate.weight"), &[1, self.decoder.width])?;
-        let gate = m.product(h, &[Linear { matrix, bias: None }])?;
+        let gate = m.product(h, &[Linear::new(matrix, None)])?;
         let h = self.mlp.apply(m, h, "mlp.shared_expert")?;
         Ok(m.graph.gated_by_one(Activation::Sigmoid, (gate, 0), h)?)
     }

@@ -78,7 +78,7 @@ impl Attention {
 
     pub fn attend(&self, m: &mut Builder, qkv: Value) -> Result<(Value, CacheLayer), Error> {
         let scoring = self.scoring(m)?;
-        Ok(m.graph.attend(qkv, self.heads, scoring)?)
+        Ok(m.graph.attend(qkv, Heads { skips_first: m.is_in_head(), ..self.heads }, scoring)?)
     }
 
     pub fn output(&self, m: &mut Builder, h: Value) -> Result<Value, Error> {

@@ -5,7 +5,12 @@ use std::ops::Range;
 use lockstep_core::{Dtype, Graph, Matrix, Rotary, RotaryId, Tensor, Value, Weight};
 
 use super::Decoder;
-use crate::{Error, checkpoint::Checkpoint, views};
+use crate::{
+    Error,
+    checkpoint::Checkpoint,
+    peft::{Module, Targets},
+    views,
+};
 
 const EMBEDDING: &str = "model.embed_tokens.weight";
 const HEAD: &str = "lm_head.weight";
@@ -15,11 +20,24 @@ pub struct Builder<'a> {
     pub checkpoint: &'a mut Checkpoint,
     pub decoder: Decoder,
     /// Goes before each module's name.
-    prefix: String,
+    pub(super) prefix: String,
     /// Added to each stored gain.
     gain_offset: f32,
     rotaries: Vec<(Rotary, RotaryId)>,
-    head: Weight,
+    pub(super) embedding: Weight,
+    pub(super) head: Weight,
+    /// All but the graph.
+    pub(super) built: Built,
+}
+
+/// A model, and what is known of it besides its ops.
+#[derive(Default)]
+pub struct Built {
+    pub graph: Graph,
+    /// The residual stream before each layer, and after the last.
+    pub stream: Vec<Value>,
+    pub targets: Targets,
+    pub has_head: bool,
 }
 
 /// The tensors of a linear module.
@@ -27,12 +45,20 @@ pub struct Builder<'a> {
 pub struct Linear {
     pub matrix: Tensor,
     pub bias: Option<Tensor>,
+    /// Present if adapters may change it.
+    pub module: Option<Module>,
 }
 
 impl Linear {
+    pub fn new(matrix: Tensor, bias: Option<Tensor>) -> Self {
+        Linear { matrix, bias, module: None }
+    }
+
     /// Rearranges its outputs.
     pub fn map(&self, rows: impl Fn(Tensor) -> Tensor) -> Linear {
-        Linear { matrix: rows(self.matrix.clone()), bias: self.bias.clone().map(rows) }
+        let mut module = self.module.clone();
+        module.iter_mut().for_each(|module| module.rows = rows(module.rows.clone()));
+        Linear { matrix: rows(self.matrix.clone()), bias: self.bias.clone().map(rows), module }
     }
 
     /// Outputs `within` of each of its `count` heads.
@@ -60,23 +86,52 @@ impl<'a> Builder<'a> {
             _ => (weight(EMBEDDING)?, weight(HEAD)?),
         };
         let (x, prefix) = (graph.embed(embedding), "model.".into());
-        Ok((Builder { graph, checkpoint, decoder, prefix, gain_offset: 0.0, rotaries: Vec::new(), head }, x))
+        Ok((
+            Builder {
+                graph,
+                checkpoint,
+                decoder,
+                prefix,
+                gain_offset: 0.0,
+                rotaries: Vec::new(),
+                embedding,
+                head,
+                built: Built::default(),
+            },
+            x,
+        ))
     }
 
     /// Ends the graph with the last norm and the head, whose logits are multiplied by `factor` and then kept within `cap`.
-    pub fn logits(mut self, x: Value, factor: f32, cap: Option<f32>) -> Result<Graph, Error> {
-        self.prefix = "model.".into();
-        let h = self.scaled_norm(x, "norm.weight", factor)?;
+    pub fn logits(mut self, x: Value, factor: f32, cap: Option<f32>) -> Result<Built, Error> {
+        let h = self.end_layers(x, factor)?;
         let logits = self.graph.linear(h, self.head, None)?;
         if let Some(cap) = cap {
             self.graph.soft_cap(logits, cap);
         }
-        Ok(self.graph)
+        Ok(self.finish())
     }
 
-    /// From here on, modules are those of this layer.
-    pub fn enter_layer(&mut self, layer: usize) {
+    /// The last norm.
+    pub(super) fn end_layers(&mut self, x: Value, factor: f32) -> Result<Value, Error> {
+        self.built.stream.push(x);
+        self.prefix = "model.".into();
+        self.scaled_norm(x, "norm.weight", factor)
+    }
+
+    pub(super) fn finish(self) -> Built {
+        Built { graph: self.graph, ..self.built }
+    }
+
+    /// From here on, modules are those of this layer, whose input is `x`.
+    pub fn enter_layer(&mut self, layer: usize, x: Value) {
+        self.built.stream.push(x);
         self.prefix = format!("model.layers.{layer}.");
+    }
+
+    /// Whether the model is complete, and this is its head for multi-token prediction.
+    pub fn is_in_head(&self) -> bool {
+        self.built.has_head
     }
 
     /// The full name of something in the current layer.
@@ -145,6 +200,7 @@ impl<'a> Builder<'a> {
     pub fn module(&mut self, input: Value, module: &str, outputs: usize, biased: bool) -> Result<Linear, Error> {
         let (name, depth) = (self.name(module), self.graph.width(input));
         Ok(Linear {
+            module: (!self.is_in_head()).then(|| Module::new(name.clone(), [outputs, depth])),
             matrix: self.checkpoint.matrix(&format!("{name}.weight"), &[outputs, depth])?,
             bias: biased.then(|| self.checkpoint.unrounded(&format!("{name}.bias"), &[outputs])).transpose()?,
         })
@@ -163,6 +219,10 @@ impl<'a> Builder<'a> {
         for run in modules.chunk_by(|a, b| a.matrix.dtype() == b.matrix.dtype()) {
             let (matrix, bias) = self.stack(run);
             let product = self.graph.linear(input, matrix, bias)?;
+            if run.iter().any(|linear| linear.module.is_some()) {
+                self.graph.site(product, run.iter().map(|linear| linear.matrix.shape()[0]));
+                self.built.targets.0.push(run.iter().map(|linear| linear.module.clone()).collect());
+            }
             joined = Some(joined.map_or(product, |before| self.graph.join(before, product)));
         }
         Ok(joined.expect("there is at least one module"))

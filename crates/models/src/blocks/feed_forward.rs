@@ -44,7 +44,7 @@ impl Mixture {
     pub fn read(config: &Config, key: &str) -> Result<Self, Error> {
         let any = |keys: &[&str]| {
             let given = keys.iter().find_map(|key| config.within(key, 1..=Routing::MAX_EXPERTS).transpose());
-            given.unwrap_or_else(|| config.needed_size(keys[0]))
+            given.unwrap_or_else(|| Err(config.fault(format!("it has none of `{}`", keys.join("`, `")))))
         };
         Ok(Mixture {
             count: any(&["num_experts", "num_local_experts", "n_routed_experts"])?,
@@ -67,7 +67,7 @@ impl Mixture {
         let name = m.name(self.modules[0]);
         let matrix = m.checkpoint.unrounded(&format!("{name}.weight"), &[self.count, m.decoder.width])?;
         let bias = self.expert.biased.then(|| m.checkpoint.unrounded(&format!("{name}.bias"), &[self.count]));
-        m.product(h, &[Linear { matrix, bias: bias.transpose()? }])
+        m.product(h, &[Linear::new(matrix, bias.transpose()?)])
     }
 
     /// Experts are stored as two stacks, as three, or each by itself.
@@ -78,7 +78,7 @@ impl Mixture {
             let one = |expert| {
                 let mut part = |part: &str, shape: [usize; 2]| {
                     let matrix = m.checkpoint.matrix(&format!("{name}.{expert}.{part}_proj.weight"), &shape)?;
-                    Ok::<_, Error>(Linear { matrix, bias: None })
+                    Ok::<_, Error>(Linear::new(matrix, None))
                 };
                 Ok([part("gate", [inner, width])?, part("up", [inner, width])?, part("down", [width, inner])?])
             };
@@ -86,7 +86,7 @@ impl Mixture {
         }
         let mut stack = |part: &str, rows: usize, columns: usize| {
             let matrix = m.checkpoint.matrix(&format!("{name}.{part}_proj"), &[count, rows, columns])?;
-            Ok::<_, Error>(Linear { matrix, bias: self.biases(m, part, rows)? })
+            Ok::<_, Error>(Linear::new(matrix, self.biases(m, part, rows)?))
         };
         let down = stack("down", width, inner)?;
         Ok(self.unstack(if is_fused {

@@ -4,8 +4,9 @@ mod attention;
 mod builder;
 mod decoder;
 mod feed_forward;
+mod head;
 
 pub use attention::Attention;
-pub use builder::{Builder, Linear};
+pub use builder::{Builder, Built, Linear};
 pub use decoder::{Decoder, MOST_LAYERS};
 pub use feed_forward::{Expert, FeedForward, Mixture, Mlp};

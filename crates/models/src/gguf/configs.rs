@@ -135,7 +135,9 @@ fn experts(keys: &Keys<'_>) -> Part {
 
 /// The pattern is a flag for each layer, or the distance between the layers that see everything.
 fn windows(keys: &Keys<'_>) -> Part {
-    let (window, layers) = (keys.count(WINDOW)?, keys.layers()?);
+    // Only Gemma 3 has models with no window.
+    let window = if keys.architecture == "gemma3" { keys.count(WINDOW)? } else { Some(keys.size(WINDOW)? as u64) };
+    let layers = keys.layers()?;
     let period = if window.is_none() { Some(1) } else { keys.count(WINDOW_PATTERN).ok().flatten() };
     let kind = |layer: u64, period| if layer.is_multiple_of(period) { "full_attention" } else { "sliding_attention" };
     let types = match period {

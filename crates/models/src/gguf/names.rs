@@ -53,6 +53,11 @@ const MODULES: &[(&str, &str)] = &[
     ("linear_attn.conv1d", "ssm_conv1d"),
     ("linear_attn.norm", "ssm_norm"),
     ("linear_attn.out_proj", "ssm_out"),
+    // The head for multi-token prediction.
+    ("eh_proj", "nextn.eh_proj"),
+    ("enorm", "nextn.enorm"),
+    ("hnorm", "nextn.hnorm"),
+    ("shared_head.norm", "nextn.shared_head_norm"),
     // Gemma.
     ("pre_feedforward_layernorm", "ffn_norm"),
     ("pre_feedforward_layernorm_2", "pre_ffw_norm_2"),

@@ -143,6 +143,10 @@ fn an_unsupported_option_is_refused_by_name() {
         ("qwen3_5", json!({"layer_types": ["mamba", "mamba", "mamba"]}), "layer type \"mamba\""),
         ("qwen3_5", json!({"layer_types": ["full_attention"]}), "1 entries for 3 layers"),
         ("deepseek_v3", json!({"scoring_func": "softmax"}), "\"softmax\" for `scoring_func`"),
+        ("deepseek_v3", json!({"num_experts_per_tok": 7}), "`topk_group` and `n_group` leave only 6"),
+        ("deepseek_v3", json!({"num_hidden_layers": 1}), "no place for tensor \"model.layers.1."),
+        ("qwen2", json!({"dual_chunk_attention_config": {"chunk_size": 16}}), "`dual_chunk_attention_config`"),
+        ("granite", json!({"logits_scaling": 1e300}), "`logits_scaling` is 1e300"),
         ("gpt_oss", json!({"swiglu_limit": 10}), "10 for `swiglu_limit`"),
     ];
     for (name, change, expected) in cases {

@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use crate::{Model, anthropic, failure::Failure, served::Served};
 
 pub(crate) async fn list(State(served): State<Arc<Served>>, headers: HeaderMap) -> Result<Json<Value>, Failure> {
-    let named = served.models()?.iter().flat_map(|model| model.names().map(move |name| (model, name)));
-    let data: Vec<_> = named.map(|(model, name)| describe(model, name, served.created, &headers)).collect();
+    let models = served.models()?;
+    let named = models.iter().flat_map(|model| model.names().map(move |name| (model, name)));
+    let data: Vec<_> = named.map(|(model, name)| describe(model, &models[0], name, served.created, &headers)).collect();
     let mut list = json!({"object": "list", "data": data});
     if headers.contains_key(anthropic::VERSION) {
         list["has_more"] = false.into();
@@ -29,13 +30,16 @@ pub(crate) async fn retrieve(
     id: Result<Path<String>, PathRejection>,
 ) -> Result<Json<Value>, Failure> {
     let Path(id) = id.map_err(|_| Failure::invalid("model", "the model's name is not percent-encoded UTF-8"))?;
-    Ok(Json(describe(served.find(&id)?, &id, served.created, &headers)))
+    Ok(Json(describe(&served.find(&id)?, &served.find("")?, &id, served.created, &headers)))
 }
 
-fn describe(model: &Model, name: &str, created: u64, headers: &HeaderMap) -> Value {
+fn describe(model: &Model, first: &Model, name: &str, created: u64, headers: &HeaderMap) -> Value {
     let context = model.engine.info().max_model_len;
     let mut entry =
         json!({"id": name, "object": "model", "created": created, "owned_by": "lockstep", "max_model_len": context});
+    if model.is_adapter() {
+        entry["parent"] = first.name.as_str().into();
+    }
     if headers.contains_key(anthropic::VERSION) {
         // The epoch is Anthropic's way to say that a release date is unknown.
         let texts = [

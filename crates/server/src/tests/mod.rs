@@ -1,6 +1,7 @@
 //! A real server on a loopback port, with a tiny checkpoint on the CPU.
 
 mod access;
+mod adapters;
 mod bad_input;
 mod chat;
 mod client;

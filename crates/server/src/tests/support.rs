@@ -152,6 +152,6 @@ pub fn altered(changes: Value) -> TempDir {
     folder
 }
 
-fn read_json(path: &Path) -> Value {
+pub fn read_json(path: &Path) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }

@@ -134,13 +134,13 @@ fn span(text: usize, positions: Range<usize>, table: &[u32]) -> Span {
         start: Position(positions.start as u32),
         pages: pages(&table[..positions.end.div_ceil(PAGE_TOKENS)]).into(),
         tokens: positions.map(token).collect(),
-        fed: None,
         draws: vec![Draw { logits: true, ..Choice::Greedy.into() }].into(),
+        ..Span::default()
     }
 }
 
 fn step(spans: impl IntoIterator<Item = Span>) -> Step {
-    Step { spans: spans.into_iter().collect() }
+    Step { spans: spans.into_iter().collect(), ..Step::default() }
 }
 
 /// A step with no draws that fills these pages with NaNs.

@@ -85,7 +85,7 @@ impl Rig {
         overlap(&mut *self.executor, &steps, |_, step| found.push(step))?;
 
         let (mut texts, mut expected) = (vec![steps[0].spans[0].tokens.clone(); 10], Vec::<Vec<Outcome>>::new());
-        for Step { spans } in &steps {
+        for Step { spans, .. } in &steps {
             let mut outcomes = Vec::new();
             for span in spans.iter().filter(|span| !span.draws.is_empty()) {
                 let text = &mut texts[span.sequence.0 as usize];

@@ -65,6 +65,7 @@ pub const CASES: &[Attention] = &[
     case(Q8, [2, 1, 576, 512], &[66, 17, 17]).latent(),
     case(F16, [4, 2, 18, 10], &[40, 40]).shared(),
     case(Q8, [2, 1, 32, 32], &[70, 70]).window(20).shared(),
+    case(F16, [2, 1, 16, 16], &[70, 70, 1]).skipping_first(),
 ];
 
 impl Attention {
@@ -86,6 +87,10 @@ impl Attention {
         Attention { heads: Heads { latent: true, ..self.heads }, rotated, ..self }
     }
 
+    const fn skipping_first(self) -> Self {
+        Attention { heads: Heads { skips_first: true, ..self.heads }, ..self }
+    }
+
     const fn sinks(self) -> Self {
         Attention { has_sinks: true, ..self }
     }
@@ -95,10 +100,11 @@ impl Attention {
     }
 
     pub(super) fn name(self) -> String {
-        let Heads { queries, kv, key_width, value_width, window, latent } = self.heads;
+        let Heads { queries, kv, key_width, value_width, window, latent, skips_first } = self.heads;
         let traits = [
             window.map(|tokens| format!(" window {tokens}")),
             latent.then(|| " latent".into()),
+            skips_first.then(|| " from the second".into()),
             (self.rotated < key_width).then(|| format!(" rotary {}", self.rotated)),
             self.has_sinks.then(|| " sinks".into()),
             self.is_shared.then(|| " shared".into()),

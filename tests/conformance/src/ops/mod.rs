@@ -4,18 +4,25 @@
 //! NaNs, and each case starts with a step that spreads it through every buffer and page. So a kernel that reads
 //! padding, a stale row or an unused slot of a page fails.
 
+mod adapted;
 mod attention;
+mod drafting;
 mod experts;
 mod recurrent;
 mod rowwise;
 mod sample;
 mod steps;
 
+use std::sync::Arc;
+
+pub use adapted::Adapted;
 pub use attention::Attention;
+pub use drafting::Drafting;
 pub use experts::{Indexed, Route};
 use lockstep_core::{
     Activation::{self, *},
     Device, Dtype, Graph, GraphError, Heads, Matrix, Outcome, Tensor, TokenId, Value,
+    adapter::Adapter,
     quant::Quant::{self, *},
 };
 use lockstep_cpu::Reference;
@@ -28,7 +35,6 @@ use crate::{
     compare::{compare, identical, run_with},
     plan::Plan,
     random::{Random, rotary},
-    run,
 };
 
 pub(crate) const INPUT_ROWS: usize = 50;
@@ -66,6 +72,10 @@ pub enum Case {
     Indexed(Indexed),
     /// A convolution or a scan.
     Recurrent(Recurrent),
+    /// A product with adapters.
+    Adapted(Adapted),
+    /// Spans with guesses.
+    Drafting(Drafting),
     /// Every kind of draw, from a vocabulary of this size.
     Sample(usize),
 }
@@ -144,6 +154,8 @@ impl Case {
             .chain(experts::ROUTES.iter().copied().map(Case::Route))
             .chain(experts::PRODUCTS.iter().copied().map(Case::Indexed))
             .chain(recurrent::CASES.iter().copied().map(Case::Recurrent))
+            .chain(adapted::CASES.iter().copied().map(Case::Adapted))
+            .chain(drafting::CASES.iter().copied().map(Case::Drafting))
     }
 
     /// A short description.
@@ -157,6 +169,8 @@ impl Case {
             Case::Route(case) => case.name(),
             Case::Indexed(case) => case.name(),
             Case::Recurrent(case) => case.name(),
+            Case::Adapted(case) => case.name(),
+            Case::Drafting(case) => case.name(),
             Case::Chain(width) => format!("chain {width}"),
             Case::Tiny => "tiny numbers".into(),
             Case::Sample(vocabulary) => format!("sample {vocabulary}"),
@@ -167,6 +181,7 @@ impl Case {
         match *self {
             Case::Linear { dtype, tail, .. } => Some(Product { dtype, is_gated: matches!(tail, Tail::BiasGate(_)) }),
             Case::Indexed(case) => Some(case.product()),
+            Case::Adapted(case) => Some(case.product()),
             _ => None,
         }
     }
@@ -175,7 +190,9 @@ impl Case {
     /// have the same bits.
     pub fn check(&self, device: &dyn Device, tolerance: Tolerance) -> Result<(), Failure> {
         let (graph, plan) = self.prepare()?;
-        let [found, expected] = [device, &Reference].map(|device| run(device, &graph, plan.limits, &plan.steps));
+        let model = (&graph, &self.adapters()[..]);
+        let [found, expected] =
+            [device, &Reference].map(|device| run_with(device, device.fusions(), model, plan.limits, &plan.steps));
         let (found, expected) = (found?, expected?);
         self.check_reference(&expected)?;
         compare(&found, &expected, tolerance)?;
@@ -185,8 +202,8 @@ impl Case {
     /// Runs the case on `device` with its fusions and with none. The two must give the same bits.
     pub fn check_fusion(&self, device: &dyn Device) -> Result<(), Failure> {
         let (graph, plan) = self.prepare()?;
-        let [fused, unfused] =
-            [device.fusions(), &[]].map(|fusions| run_with(device, fusions, &graph, plan.limits, &plan.steps));
+        let [fused, unfused] = [device.fusions(), &[]]
+            .map(|fusions| run_with(device, fusions, (&graph, &self.adapters()), plan.limits, &plan.steps));
         identical(&fused?, &unfused?)
     }
 
@@ -198,6 +215,10 @@ impl Case {
         }
         let (finite, failed): (Vec<_>, Vec<_>) = outcomes[1..].iter().flatten().partition(|outcome| outcome.is_ok());
         if finite.len() > failed.len() { Ok(()) } else { Err(Failure::Rule("the reference is mostly NaNs".into())) }
+    }
+
+    fn adapters(&self) -> Vec<Arc<Adapter>> {
+        if let Case::Adapted(case) = self { case.adapters(&mut Random::new(2)) } else { Vec::new() }
     }
 
     fn prepare(&self) -> Result<(Graph, Plan), GraphError> {
@@ -215,6 +236,8 @@ impl Case {
             Case::Route(case) => case.build(&mut g, random)?,
             Case::Indexed(case) => case.build(&mut g, random)?,
             Case::Recurrent(case) => case.build(&mut g, random)?,
+            Case::Adapted(case) => case.build(&mut g, random)?,
+            Case::Drafting(case) => case.build(&mut g, random)?,
             Case::Embed(dtype @ Dtype::Quant(_), width) => {
                 let table = g.weight(random.tensor(dtype, [INPUT_ROWS, width], 1.0));
                 g.embed(table)
@@ -277,6 +300,8 @@ impl Case {
             Case::Attention(case) => case.steps(),
             Case::Recurrent(case) => case.steps(),
             Case::Indexed(case) => case.steps(),
+            Case::Adapted(_) => Steps::Adapted,
+            Case::Drafting(case) => Steps::Guessed { drafts: matches!(case, Drafting::Head(_)) },
             Case::Rowwise(_) | Case::Route(_) => Steps::Rows(&[1, 3, 17, 34]),
             Case::Sample(vocabulary) => Steps::Draws(vocabulary),
             Case::Tiny => Steps::Prompts(steps::EVERY_KERNEL),

@@ -6,7 +6,7 @@ use lockstep_core::{
     Choice, Draw, Outcome, PAGE_TOKENS, Pools, Position, SequenceId, Span, Step, TokenId, scheduler::Retention,
 };
 
-use super::{INPUT_ROWS, POISON, sample::any_draw};
+use super::{INPUT_ROWS, POISON, adapted::SLOTS, drafting::with_guesses, sample::any_draw};
 use crate::{
     Failure,
     compare::bits,
@@ -31,6 +31,13 @@ pub enum Steps {
         lengths: &'static [usize],
         /// Whether there is also a sequence that goes on for several pages after a NaN.
         outlives_a_nan: bool,
+    },
+    /// Pairs of equal sequences, staggered. Each pair has another adapter, or none.
+    Adapted,
+    /// A pair of equal sequences, staggered, [with guesses](with_guesses).
+    Guessed {
+        /// Whether the program has a drafting pass.
+        drafts: bool,
     },
     /// Every kind of draw, from a vocabulary of this size.
     Draws(usize),
@@ -67,6 +74,18 @@ impl Steps {
                 sequences.push([tokens(6), vec![POISON], tokens(after)].concat());
                 Workload { sequences: &sequences, draw }.staggered()
             }
+            Steps::Adapted => {
+                let sequences: Vec<_> = [34, 19, 9, 3].into_iter().flat_map(|length| vec![tokens(length); 2]).collect();
+                let mut plan = Workload { sequences: &sequences, draw }.staggered();
+                for span in plan.steps.iter_mut().flat_map(|step| &mut step.spans) {
+                    span.adapter = Some(span.sequence.0 as u8 / 2).filter(|&slot| usize::from(slot) < SLOTS);
+                }
+                plan
+            }
+            Steps::Guessed { drafts } => {
+                let sequences = vec![tokens(52); 2];
+                with_guesses(Workload { sequences: &sequences, draw }.staggered(), random, drafts)
+            }
             Steps::Draws(vocabulary) => {
                 Workload { sequences: &[tokens(120)], draw: &|_, index| any_draw(index, vocabulary) }.chunked(50)
             }
@@ -78,11 +97,11 @@ impl Steps {
     pub fn check_repeats(self, plan: &Plan, outcomes: &[Vec<Outcome>]) -> Result<(), Failure> {
         let reach = match self {
             Steps::Rows(_) => 1,
-            Steps::Staggered { .. } => usize::MAX,
-            Steps::Prompts(_) | Steps::Random(_) | Steps::Draws(_) => return Ok(()),
+            Steps::Staggered { .. } | Steps::Adapted | Steps::Guessed { drafts: false } => usize::MAX,
+            Steps::Prompts(_) | Steps::Random(_) | Steps::Draws(_) | Steps::Guessed { drafts: true } => return Ok(()),
         };
         let (mut texts, mut firsts) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
-        for (step, (Step { spans }, outcomes)) in plan.steps.iter().zip(outcomes).enumerate().skip(1) {
+        for (step, (Step { spans, .. }, outcomes)) in plan.steps.iter().zip(outcomes).enumerate().skip(1) {
             let mut outcomes = outcomes.iter().enumerate();
             for span in spans {
                 let text = texts.entry(span.sequence).or_default();
@@ -109,10 +128,10 @@ fn poisoned(Plan { mut steps, limits, .. }: Plan) -> Plan {
         sequence: SequenceId(page as u64),
         start: Position(0),
         tokens: vec![POISON; PAGE_TOKENS].into(),
-        fed: None,
         pages: pools.kinds().map(|kind| pools.id(kind, page)).collect(),
         draws: vec![Choice::Greedy.into(); PAGE_TOKENS].into(),
+        ..Span::default()
     });
-    steps.insert(0, Step { spans: spans.collect() });
+    steps.insert(0, Step { spans: spans.collect(), ..Step::default() });
     Plan::over(pools, steps)
 }

@@ -128,7 +128,7 @@ impl Recorder {
     /// Runs every job to its end.
     fn drain(&mut self, scheduler: &mut Scheduler, mut each: impl FnMut(&mut Scheduler, Update)) -> Result<(), Error> {
         loop {
-            let is_busy = scheduler.begin(self, Duration::ZERO)?;
+            let is_busy = scheduler.begin(self, &|| Duration::ZERO)?;
             scheduler.finish(self, &|| Duration::ZERO)?.into_iter().for_each(|update| each(scheduler, update));
             let orders = scheduler.take_swap_orders();
             if !is_busy && orders.is_empty() {
@@ -156,6 +156,10 @@ impl Executor for Recorder {
 
     fn wait(&mut self) -> Result<Vec<Outcome>, DeviceError> {
         self.executor.wait().inspect(|outcomes| self.outcomes.extend_from_slice(outcomes))
+    }
+
+    fn adapt(&mut self, _: u8, _: &std::sync::Arc<lockstep_core::adapter::Adapter>) -> Result<(), DeviceError> {
+        Err(DeviceError::Unsupported("adapters in a recording".into()))
     }
 
     fn save(&mut self, pages: &[PageId]) -> Result<(), DeviceError> {

@@ -79,6 +79,14 @@ impl Executor for FaultyExecutor {
         self.inner.sample(self.submitted.last().filter(|_| self.faults.early_draws).unwrap_or(step))
     }
 
+    fn adapt(
+        &mut self,
+        slot: u8,
+        adapter: &std::sync::Arc<lockstep_core::adapter::Adapter>,
+    ) -> Result<(), DeviceError> {
+        self.inner.adapt(slot, adapter)
+    }
+
     fn save(&mut self, pages: &[PageId]) -> Result<(), DeviceError> {
         self.inner.save(pages)
     }
@@ -269,9 +277,9 @@ fn a_stray_write_is_caught() {
                 sequence: SequenceId(99),
                 start: Position(0),
                 tokens: tokens.into(),
-                fed: None,
                 pages: pages.into(),
                 draws: Default::default(),
+                ..Span::default()
             });
         }
     };

@@ -4,6 +4,7 @@
 //! versions of lavapipe. Those with `cuda` need an NVIDIA GPU or `scripts/with-cuda-sim`, and fail likewise. Tests of
 //! SmolLM2 and of Granite MoE download them, once.
 
+mod adapters;
 mod answers;
 mod backends;
 mod exact;
@@ -17,6 +18,7 @@ mod quantised;
 mod replay;
 mod requests;
 mod sampling;
+mod speculation;
 
 use std::path::PathBuf;
 

@@ -5,7 +5,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use crate::{PAGE_TOKENS, SequenceId, TokenId};
+use crate::{PAGE_TOKENS, SequenceId, TokenId, adapter::Adapter};
 
 /// Stands for a prefix of whole pages, and for who may share it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,11 @@ impl Key {
     /// The root for all who give this salt.
     pub fn shared(salt: &str) -> Self {
         Key(blake3::derive_key("Lockstep shared prefix", salt.as_bytes()))
+    }
+
+    /// The same root, for those who also have this adapter.
+    pub fn adapted(self, adapter: &Adapter) -> Self {
+        Key(blake3::keyed_hash(&self.0, adapter.digest()).into())
     }
 
     /// The root for one sequence and its forks.
@@ -49,6 +54,10 @@ impl Chain {
             self.keys.push(Key(blake3::keyed_hash(&parent.0, words.as_flattened()).into()));
         }
         self.keys[page]
+    }
+
+    pub fn root(&self) -> String {
+        blake3::Hash::from(self.root.0).to_string()
     }
 
     pub fn known(&self) -> &[Key] {

@@ -34,10 +34,13 @@ impl Cache {
         if self.pinned_from(holding) > self.round {
             return None;
         }
-        for (pool, table) in self.pools.iter_mut().zip(&mut holding.tables) {
+        let position = positions.start.max(found.end * PAGE_TOKENS);
+        for (pool, table) in self.pools.iter_mut().zip(&mut holding.tables).filter(|_| !found.is_empty()) {
             std::mem::take(&mut table.pinned).into_iter().for_each(|(index, page)| table.set(index, page, pool));
+            // A page that it leaves behind may be half written, and would otherwise be published as whole.
+            table.release_before(pool.retention.first_needed(position), pool);
         }
-        Some(positions.start.max(found.end * PAGE_TOKENS))
+        Some(position)
     }
 
     /// How many of a waiting sequence's first `length` tokens are on the device.

@@ -59,6 +59,22 @@ impl Holding {
     pub fn pages(&self) -> Arc<[PageId]> {
         self.pages.clone()
     }
+
+    /// The same for a span that ends at `end`. Pages that were taken for rejected guesses may lie past that.
+    pub fn pages_to(&self, end: usize) -> Arc<[PageId]> {
+        let length = end.div_ceil(PAGE_TOKENS);
+        let mut pages = Vec::with_capacity(self.tables.len() * length);
+        for (index, table) in self.tables.iter().enumerate() {
+            pages.extend_from_slice(&table.pages[..length.min(table.pages.len())]);
+            pages.resize((index + 1) * length, PageId::NONE);
+        }
+        pages.into()
+    }
+
+    /// Names who may share its pages.
+    pub fn root(&self) -> String {
+        self.chain.root()
+    }
 }
 
 impl Cache {
@@ -125,13 +141,20 @@ impl Cache {
 
     /// Lets go of what `span` does not read, and finds pages for what it writes, if every group has them.
     pub fn reserve(&mut self, holding: &mut Holding, span: &Range<usize>) -> bool {
-        if span.end <= span.start.next_multiple_of(PAGE_TOKENS) {
+        let is_listed = holding.pages.len() == self.pools.len() * span.end.div_ceil(PAGE_TOKENS);
+        if is_listed && span.end <= span.start.next_multiple_of(PAGE_TOKENS) {
             return true;
         }
         let mut possible = true;
         for (pool, table) in self.pools.iter_mut().zip(&mut holding.tables) {
             let needed = pool.retention.first_needed(span.start);
+            let passed = table.first_before(needed).filter(|_| pool.retention == Retention::Checkpoint);
             table.release_before(needed, pool);
+            // A prompt leaves a snapshot after every chunk. Only the last two pages' are worth another chat's.
+            passed
+                .filter(|(index, _)| index + 2 < holding.prompt_pages)
+                .into_iter()
+                .for_each(|(_, page)| pool.demote(page));
             // A reply leaves a snapshot at the end of every page. Keeping any but the last would soon evict the prompts'.
             if pool.retention == Retention::Checkpoint && needed > holding.prompt_pages {
                 holding.chain.known().get(needed - 1).into_iter().for_each(|key| pool.forget(key));
@@ -142,7 +165,21 @@ impl Cache {
             for (pool, table) in self.pools.iter_mut().zip(&mut holding.tables) {
                 table.fill(pool.retention.written(span), pool, &mut self.swap);
             }
-            holding.pages = holding.tables.iter().map(|table| &table.pages[..]).collect::<Vec<_>>().concat().into();
+            holding.pages = holding.pages_to(span.end);
+        }
+        possible
+    }
+
+    /// Finds pages for `count` guesses after a reserved span's `end`, if every group that keeps guesses has them.
+    pub fn reserve_ahead(&mut self, holding: &mut Holding, end: usize, count: usize) -> bool {
+        let pages = |pool: &Pool| match pool.retention {
+            Retention::Checkpoint => 0..0,
+            retention => retention.written(&(end..end + count)),
+        };
+        let possible =
+            self.pools.iter().zip(&holding.tables).all(|(pool, table)| table.missing(pages(pool)) <= pool.available());
+        for (pool, table) in self.pools.iter_mut().zip(&mut holding.tables).filter(|_| possible) {
+            table.fill(pages(pool), pool, &mut self.swap);
         }
         possible
     }

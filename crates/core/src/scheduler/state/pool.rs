@@ -40,6 +40,8 @@ struct Page {
     /// The first round in which others may read it, or [`LOADING`].
     usable_from: u64,
     stamp: u64,
+    /// Whether anybody has found it by its key.
+    was_found: bool,
 }
 
 /// For a page whose contents are on their way from swap.
@@ -120,7 +122,7 @@ impl Pool {
     /// Adds a holder to a page that was found.
     pub fn hold(&mut self, id: PageId) {
         let page = self.page_mut(id);
-        page.holders += 1;
+        (page.holders, page.was_found) = (page.holders + 1, true);
         if page.holders == 1 {
             page.stamp += 1;
             self.idle -= 1;
@@ -179,6 +181,16 @@ impl Pool {
         }
     }
 
+    /// Makes an idle page the next to be evicted, unless it has been of use to anybody but its writer.
+    pub fn demote(&mut self, id: PageId) {
+        let page = self.page_mut(id);
+        if page.holders == 0 && page.key.is_some() && !page.was_found {
+            page.stamp += 1;
+            let stamp = page.stamp;
+            self.line.push_front((id, stamp));
+        }
+    }
+
     fn evict(&mut self, swap: &mut Swap) -> PageId {
         loop {
             let (id, stamp) = self.line.pop_front().expect("a page is taken only when one is available");
@@ -193,7 +205,7 @@ impl Pool {
 
     fn unname(&mut self, id: PageId) {
         let page = self.page_mut(id);
-        page.usable_from = 0;
+        (page.usable_from, page.was_found) = (0, false);
         if let key @ Some(_) = page.key.take()
             && let Ok(entry) = self.by_key.find_entry(self.hasher.hash_one(key), |&other| other == id)
         {

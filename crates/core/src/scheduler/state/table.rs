@@ -26,6 +26,11 @@ impl Table {
         self.pages.get(index).copied().filter(|&page| page != PageId::NONE)
     }
 
+    /// The first page that it has before `end`, with its place.
+    pub fn first_before(&self, end: usize) -> Option<(usize, PageId)> {
+        (self.first..end).find_map(|index| Some((index, self.get(index)?)))
+    }
+
     pub fn missing(&self, range: Range<usize>) -> usize {
         range.filter(|&index| self.get(index).is_none()).count()
     }

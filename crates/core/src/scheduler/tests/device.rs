@@ -8,7 +8,9 @@ use std::{
 };
 
 use crate::{
-    Choice, DeviceError, Draw, Drawn, Executor, Logprobs, NotFinite, Outcome, PAGE_TOKENS, PageId, Span, Step, TokenId,
+    Choice, DeviceError, Draw, Drawn, Executor, Logprobs, NotFinite, Outcome, PAGE_TOKENS, PageId, Pass, Span, Step,
+    TokenId,
+    adapter::Adapter,
     scheduler::{Retention, Settings, sampler::mix},
 };
 
@@ -50,6 +52,8 @@ pub struct FakeDevice {
     pub calls_left: usize,
     settings: Settings,
     pages: Vec<[u64; PAGE_TOKENS]>,
+    /// A hash of the adapter in each slot.
+    slots: Vec<u64>,
     logits: Option<Vec<u64>>,
     chosen: Vec<TokenId>,
     finished: VecDeque<Result<(Vec<Outcome>, Duration), DeviceError>>,
@@ -65,6 +69,7 @@ impl FakeDevice {
             calls_left: usize::MAX,
             settings: settings.clone(),
             pages: vec![[SPOILED; PAGE_TOKENS]; settings.groups.iter().map(|group| group.pages).sum()],
+            slots: vec![SPOILED; settings.adapter_slots],
             logits: None,
             chosen: Vec::new(),
             finished: VecDeque::new(),
@@ -90,9 +95,14 @@ impl FakeDevice {
         let mut written = HashSet::new();
         for span in &step.spans {
             assert!(span.tokens.len() >= span.draws.len().max(1) && span.end() <= *context);
+            assert!(span.draft == 0 || self.finished.is_empty(), "guesses were made with a step in flight");
             assert_eq!(span.pages.len(), groups.len() * span.end().div_ceil(PAGE_TOKENS));
             for (index, group) in groups.iter().enumerate() {
-                let mut pages = group.retention.written(&(span.start.index()..span.end()));
+                let end = if group.retention == Retention::Checkpoint { span.known_end() } else { span.end() };
+                if end == span.start.index() {
+                    continue;
+                }
+                let mut pages = group.retention.written(&(span.start.index()..end));
                 assert!(pages.all(|page| written.insert(self.page(span, index, page * PAGE_TOKENS))), "written twice");
             }
         }
@@ -120,12 +130,14 @@ impl FakeDevice {
         let state = |span: &Span| span.start.index().checked_sub(1).map(|at| self.pages[self.page(span, group, at)][0]);
         let states: Vec<_> = step.spans.iter().map(|span| state(span).unwrap_or(1)).collect();
         for ((span, rows), mut state) in step.spans.iter().zip(rows).zip(states) {
-            for row in rows {
+            for (position, row) in (span.start.index()..).zip(rows) {
                 state = join(state, *row);
                 *row = state;
+                if position + 1 == span.known_end() {
+                    let page = self.page(span, group, position);
+                    self.pages[page][0] = state;
+                }
             }
-            let page = self.page(span, group, span.end() - 1);
-            self.pages[page][0] = state;
         }
     }
 
@@ -155,7 +167,11 @@ impl Executor for FakeDevice {
             if let Some(draw) = span.fed {
                 *tokens.last_mut().unwrap() = self.chosen[draw as usize];
             }
-            tokens.into_iter().map(|token| if token == POISON { SPOILED } else { u64::from(token.0) + 1 }).collect()
+            let adapter = span.adapter.map_or(1, |slot| self.slots[usize::from(slot)]);
+            // The drafting pass gets some tokens wrong, and leaves that in the pages.
+            let mistake = |token: TokenId| u64::from(step.pass == Pass::Draft && token.0 < VOCABULARY / 6) << 32;
+            let row = |token: TokenId| if token == POISON { SPOILED } else { u64::from(token.0) + 1 + mistake(token) };
+            tokens.into_iter().map(|token| join(row(token), adapter)).collect()
         };
         let mut rows: Vec<Vec<u64>> = step.spans.iter().map(embed).collect();
         for group in 0..self.settings.groups.len() {
@@ -189,6 +205,12 @@ impl Executor for FakeDevice {
         let (outcomes, took) = self.finished.pop_front().unwrap()?;
         self.clock.set(self.clock.get() + took);
         Ok(outcomes)
+    }
+
+    fn adapt(&mut self, slot: u8, adapter: &Arc<Adapter>) -> Result<(), DeviceError> {
+        self.answer()?;
+        self.slots[usize::from(slot)] = bytemuck::pod_read_unaligned(&adapter.digest()[..8]);
+        Ok(())
     }
 
     fn save(&mut self, pages: &[PageId]) -> Result<(), DeviceError> {

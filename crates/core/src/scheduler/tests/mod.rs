@@ -107,7 +107,7 @@ impl Rig {
     /// Returns whether there was a round to run.
     fn turn(&mut self) -> bool {
         let mut updates = self.scheduler.expire(self.clock.get());
-        let begun = self.scheduler.begin(&mut self.device, self.clock.get());
+        let begun = self.scheduler.begin(&mut self.device, &|| self.clock.get());
         let has_masks = begun.is_ok() && self.set_masks();
         let finish = || self.scheduler.finish(&mut self.device, &|| self.clock.get());
         let turned = begun.and_then(|busy| busy.then(finish).transpose()).unwrap_or_else(|_| {
@@ -128,6 +128,13 @@ impl Rig {
         self.late.iter().for_each(|&id| self.scheduler.pause(id));
         self.pauses += self.late.len() as u64;
         self.paused.append(&mut self.late);
+        // The masks for guesses may be late too, from any one on.
+        let drafts: Vec<_> = self.scheduler.drafts().map(|(id, guesses)| (id, guesses.len())).collect();
+        for (id, count) in drafts {
+            if self.random.f32() < self.lateness {
+                self.scheduler.set_draft_masks(id, vec![None; self.random.usize(..count)]);
+            }
+        }
         awaited
     }
 

@@ -109,6 +109,35 @@ fn a_long_reply_leaves_its_prompts_snapshot_for_a_next_turn_that_drops_the_last_
 }
 
 #[test]
+fn the_chunks_of_a_long_prompt_do_not_evict_another_chats_snapshot() {
+    let mut settings = settings(32, 1024, 100);
+    settings.groups.push(Group { retention: Retention::Checkpoint, pages: 7, idle_pages: 7 });
+    let mut rig = Rig::run(settings, [job(1, 45, 1)]);
+    for next in [job(2, 900, 1), job(1, 60, 1)] {
+        rig.add(next);
+        rig.finish();
+    }
+    assert_eq!(rig.of(2).cached_tokens, 32);
+}
+
+#[test]
+fn a_half_written_page_that_a_sequence_skips_past_is_never_found() {
+    let mut cache =
+        state::Cache::new(&[Group { retention: Retention::Window(16), pages: 8, idle_pages: 8 }], 160, false);
+    let tokens = [TokenId(1); 161];
+    let [mut slow, mut twin, mut later] = [(); 3].map(|()| cache.holding(state::Key::shared(""), 161));
+    assert!(cache.reserve(&mut slow, &(0..20)));
+    for start in (0..160).step_by(16) {
+        assert!(cache.reserve(&mut twin, &(start..start + 16)));
+        cache.publish(&mut twin, &tokens, start + 16);
+    }
+    assert_eq!(cache.resident(&mut later, &tokens, 32), 0);
+    assert_eq!(cache.catch_up(&mut slow, &tokens, 20..160), Some(160));
+    cache.release(&mut slow, &tokens, 160);
+    assert!(cache.resident(&mut later, &tokens, 32) < 32);
+}
+
+#[test]
 fn a_salt_or_a_cache_that_is_off_keeps_jobs_apart_but_not_forks() {
     let salted = |salt: &str| Job { salt: salt.into(), ..job(1, 40, 1) };
     let rig = Rig::run(settings(64, 64, 16), ["a", "b", "a"].map(salted));

@@ -1,6 +1,6 @@
 //! Seeded runs with everything varied at once. Each job must get what it gets alone.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use fastrand::Rng;
 
@@ -8,7 +8,10 @@ use super::{
     device::{CRASH, POISON, VOCABULARY},
     *,
 };
-use crate::{Filters, PAGE_TOKENS, TokenId};
+use crate::{
+    Filters, PAGE_TOKENS, Step, TokenId,
+    adapter::{Adapter, Delta},
+};
 
 /// Cancellations stop after this many turns, or they would in time end a sequence that goes round in circles.
 const CANCELLING_TURNS: usize = 300;
@@ -21,7 +24,7 @@ fn alone(job: &Job, settings: &Settings) -> Transcript {
         crate::Limits { step_tokens: context, step_draws: context, context, pages: Default::default() },
         1,
     );
-    let mut rig = Rig::new(Settings { groups, prefix_caching: false, overlap: false, ..plain });
+    let mut rig = Rig::new(Settings { groups, prefix_caching: false, overlap: false, adapter_slots: 1, ..plain });
     let id = rig.add(Job { deadline: None, ..job.clone() });
     rig.finish();
     rig.records.remove(&id).unwrap().transcript
@@ -49,7 +52,30 @@ fn random_settings(random: &mut Rng) -> Settings {
         prefix_caching: random.u8(..4) > 0,
         swap: random.bool(),
         overlap: random.u8(..4) > 0,
+        adapter_slots: if random.u8(..3) == 0 { random.usize(1..4) } else { 0 },
     }
+}
+
+/// The fake device drafts well with its own pass, and so does a second one unless a job has an adapter or penalties.
+fn random_drafter(random: &mut Rng, settings: &Settings) -> Option<Box<dyn Drafter>> {
+    let (vocabulary, cost) = (VOCABULARY as usize, random.f64() / 8.0);
+    let is_recurrent = settings.groups.iter().any(|group| group.retention == Retention::Checkpoint);
+    let own = Settings { swap: false, admission_window: Duration::ZERO, ..settings.clone() };
+    let load = {
+        let own = own.clone();
+        move || Ok(Box::new(FakeDevice::new(&own, Clock::default())) as _)
+    };
+    match random.u8(..8) {
+        0 => Some(Box::<Ngram>::default()),
+        1 | 2 => Some(Box::new(DraftPass { vocabulary, is_recurrent, cost })),
+        3 => Some(Box::new(DraftModel::new(own, vocabulary, cost, load).unwrap())),
+        _ => None,
+    }
+}
+
+/// One of four, each time as a new copy.
+fn random_adapter(random: &mut Rng) -> Arc<Adapter> {
+    Arc::new(Adapter::new(vec![vec![Delta::new(1, &[random.u8(..4).into()], &[1.0])]]))
 }
 
 /// Most prompts go on from a part of an earlier prompt or reply, as the turns of a chat do.
@@ -113,6 +139,9 @@ impl Simulation {
         let mut rig = Rig::new(random_settings(&mut random));
         rig.store.capacity = random.usize(..120);
         (rig.lateness, rig.random) = ([0.0, 0.0, 0.05, 0.5][random.usize(..4)], random.fork());
+        if let Some(drafter) = random_drafter(&mut random, &rig.settings) {
+            rig.scheduler.speculate(drafter, random.bool().then(|| random.usize(1..=MAX_DRAFT)));
+        }
         let crashes = random.u8(..8) == 0;
         let passing_faults = if crashes { 0 } else { random.usize(..6).saturating_sub(3) };
         Simulation { random, rig, expected: BTreeMap::new(), texts: Vec::new(), crashes, passing_faults }
@@ -120,6 +149,8 @@ impl Simulation {
 
     fn arrive(&mut self) {
         let mut job = random_job(&mut self.random, &self.texts, self.rig.settings.context, self.crashes);
+        job.adapter =
+            (self.random.usize(..=self.rig.settings.adapter_slots) > 0).then(|| random_adapter(&mut self.random));
         let patience = Duration::from_millis(self.random.u64(..200));
         job.deadline = (self.random.u8(..10) == 0).then(|| self.rig.clock.get() + patience);
         let choices = if self.random.u8(..5) == 0 { self.random.usize(2..5) } else { 1 };
@@ -197,6 +228,10 @@ impl Simulation {
         }
         let spans = self.rig.device.steps.iter().flat_map(|step| &step.spans);
         coverage.count("fed spans", spans.filter(|span| span.fed.is_some()).count() as u64);
+        let mixes = |step: &&Step| step.spans.iter().any(|span| span.adapter != step.spans[0].adapter);
+        coverage.count("steps of several adapters", self.rig.device.steps.iter().filter(mixes).count() as u64);
+        coverage.count("accepted guesses", load.accepted_tokens);
+        coverage.count("rejected guesses", load.draft_tokens - load.accepted_tokens);
         coverage.count("pauses", self.rig.pauses);
         coverage.count("faults", self.rig.faults as u64);
         coverage.count("preemptions", load.preemptions);
@@ -225,7 +260,7 @@ fn simulate(seeds: Range<u64>) {
     }
     println!("{coverage:?}");
     let often = |&times: &u64| times > (seeds.end - seeds.start) / 20;
-    assert!(coverage.0.len() == 9 && coverage.0.values().all(often), "too little was exercised");
+    assert!(coverage.0.len() == 12 && coverage.0.values().all(often), "too little was exercised");
 }
 
 #[test]
