@@ -2,7 +2,11 @@
 
 use lockstep_core::{PAGE_TOKENS, Pools, Span, StateKind, Step, TokenId};
 
-use crate::ops::{recurrent::Passage, rope::Place};
+use crate::ops::{
+    adapt::{Team, teams},
+    recurrent::Passage,
+    rope::Place,
+};
 
 pub struct Batch {
     /// Without its draws.
@@ -13,8 +17,8 @@ pub struct Batch {
     /// Each span's, if there is a recurrent pool.
     pub passages: Vec<Passage>,
     pub draw_rows: Vec<usize>,
-    /// Each token's.
-    pub adapters: Vec<Option<u8>>,
+    /// Of the tokens' rows, and of the draws'.
+    pub teams: [Vec<Team>; 2],
 }
 
 impl Batch {
@@ -43,10 +47,12 @@ impl Batch {
             ..*span
         };
         let spans = step.spans.iter().map(bare).collect();
-        let adapters = step.spans.iter().flat_map(|span| span.tokens.iter().map(|_| span.adapter)).collect();
+        let slots = |rows: fn(&Span) -> usize| {
+            step.spans.iter().flat_map(move |span| std::iter::repeat_n(span.adapter, rows(span)))
+        };
         Batch {
             step: Step { spans, pass: step.pass },
-            adapters,
+            teams: [teams(slots(|span| span.tokens.len())), teams(slots(|span| span.draws.len()))],
             tokens,
             places,
             passages,

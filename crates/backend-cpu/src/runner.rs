@@ -35,8 +35,7 @@ pub struct Runner<S> {
     passes: [Range<usize>; 2],
     weights: Weights,
     sites: Vec<Site>,
-    /// For each slot and each site, the deltas of its parts. A slot that has never been filled has no sites.
-    adapters: Vec<Vec<Vec<adapt::Packed>>>,
+    slots: Vec<adapt::Slot>,
     /// Each table grows to the greatest position seen.
     rotaries: Vec<(Rotary, Vec<f32>)>,
     pub cache: Cache,
@@ -52,7 +51,7 @@ pub struct Runner<S> {
 
 impl<S: Simd> Runner<S> {
     pub fn load(mut machine: Machine<S>, program: &Program, limits: Limits) -> Result<Self, DeviceError> {
-        let threads = machine.pool.threads();
+        let (threads, slots) = (machine.pool.threads(), program.room().slots);
         let scratch = |bytes| Region::new(bytes, "scratch space");
         let size = |shape: Shape| shape.rows.limit(&limits) * stride(shape.width) * size_of::<f32>();
         let operands = program.nodes().iter().filter_map(|node| {
@@ -65,7 +64,9 @@ impl<S: Simd> Runner<S> {
             nodes: program.nodes().to_vec(),
             passes: [Pass::Main, Pass::Draft].map(|pass| program.pass(pass)),
             sites: program.sites().to_vec(),
-            adapters: (0..program.room().slots).map(|_| Vec::new()).collect(),
+            slots: (0..slots)
+                .map(|_| adapt::Slot::new(program.adapter_bytes() as usize / slots))
+                .collect::<Result<_, _>>()?,
             rotaries: program.rotaries().iter().map(|rotary| (rotary.clone(), Vec::new())).collect(),
             cache: Cache::new(program, limits.pages)?,
             buffers: buffers.collect::<Result<_, DeviceError>>()?,
@@ -95,7 +96,7 @@ impl<S: Simd> Runner<S> {
     }
 
     pub fn adapt(&mut self, slot: u8, adapter: &Adapter) {
-        self.adapters[usize::from(slot)] = adapt::pack(adapter, self.sites.len());
+        self.slots[usize::from(slot)].fill(adapter, self.sites.len());
     }
 
     pub fn sample(&mut self, draws: &[Draw]) -> Vec<Outcome> {
@@ -139,20 +140,11 @@ impl<S: Simd> Runner<S> {
             let linear = Linear { input, weights, matrix, bias, epilogue, grouping: &grouping, output, operands, sums };
             with_number!(matrix.dtype, multiply or multiply_quantised(machine, linear));
         };
-        let (adapters, for_draws) = (&self.adapters, shape.rows == Rows::Draws);
-        let deltas = |site: SiteId| {
-            move |row: usize| {
-                let slot = batch.adapters[if for_draws { batch.draw_rows[row] } else { row }];
-                slot.and_then(|slot| adapters[usize::from(slot)].get(site.index())).map_or(&[][..], Vec::as_slice)
-            }
-        };
+        let (slots, teams) = (&self.slots[..], &batch.teams[shape.rows as usize][..]);
+        let adapters = |id: SiteId| adapt::Adapters { slots, teams, id, site: &self.sites[id.index()] };
         match op {
-            Op::Shrink { input, site } => {
-                adapt::shrink(machine, input, &self.sites[site.index()], deltas(site), output)
-            }
-            Op::Expand { reduced, sums, site } => {
-                adapt::expand(machine, [reduced, sums], &self.sites[site.index()], deltas(site), output)
-            }
+            Op::Shrink { input, site } => adapt::shrink(machine, input, adapters(site), output),
+            Op::Expand { reduced, sums, site } => adapt::expand(machine, [reduced, sums], adapters(site), output),
             Op::Keep { input } => {
                 rowwise::keep(machine, input, &batch.places[StateKind::Full], &mut self.cache, output)
             }

@@ -1,18 +1,23 @@
 //! Adapters: down to a few numbers, and up again.
 //!
-//! Layout: both of a part's matrices are rows of vectors in bf16, padded with zeros to whole runs of four.
+//! Layout: both of a part's matrices are rows of vectors in bf16, padded with zeros to whole runs of four. An adapter is
+//! one region in the order that a step reads it, so that prefetching runs on from each matrix into the next.
 //!
-//! Threads: a task is one part of one row, so rows with different adapters read their weights side by side.
+//! Threads: a task is one part for a few rows with the same adapter, which read its weights from memory once.
+
+use std::ops::Range;
 
 use half::bf16;
 use lockstep_core::{
-    adapter::{self, Adapter, Delta, Site, SiteId},
+    DeviceError,
+    adapter::{self, Adapter, Site, SiteId},
     arithmetic::{flush, round_operand},
 };
 
 use super::{Input, Machine, Output};
 use crate::{
     math::LANES,
+    memory::Region,
     simd::{Lanes, Number, Simd},
 };
 
@@ -20,99 +25,166 @@ use crate::{
 const RUN: usize = adapter::LANES / LANES;
 /// How far ahead weights are asked for.
 const AHEAD_BYTES: usize = 2048;
+/// The most rows in a task.
+const TASK_ROWS: usize = 8;
 
 type Run = [Lanes<bf16>; RUN];
 
-/// A delta. The way down is `[rank][run]`, and the way up `[run][rank]`, as each is read.
-pub struct Packed {
+/// Room for one adapter.
+pub struct Slot {
+    region: Region,
+    /// By site and then by part. There are none until it has been filled.
+    deltas: Vec<Vec<Placed>>,
+}
+
+/// A delta's runs in its slot. The way down is `[rank][run]`, and the way up `[run][rank]`, as each is read.
+struct Placed {
     rank: usize,
-    down: Vec<Run>,
-    up: Vec<Run>,
+    down: Range<usize>,
+    up: Range<usize>,
 }
 
-/// An adapter, by site and then by part.
-pub fn pack(adapter: &Adapter, sites: usize) -> Vec<Vec<Packed>> {
-    let runs = |row: &[bf16]| -> Vec<Run> {
-        let mut runs = vec![[[bf16::ZERO; LANES]; RUN]; row.len().div_ceil(adapter::LANES)];
-        for (at, &x) in row.iter().enumerate() {
-            runs.as_flattened_mut()[at / LANES][bf16::slot(at % LANES)] = x;
-        }
-        runs
-    };
-    let part = |delta: &Delta| {
-        let [down, up]: [Vec<_>; 2] = delta.rows().map(|rows| rows.map(runs).collect());
-        let up = (0..up.first().map_or(0, Vec::len)).flat_map(|run| up.iter().map(move |row| row[run])).collect();
-        Packed { rank: delta.rank(), down: down.concat(), up }
-    };
-    (0..sites as u32).map(|site| adapter.deltas(SiteId(site)).iter().map(part).collect()).collect()
+/// Rows that have the same adapter, or none.
+pub struct Team {
+    slot: Option<u8>,
+    rows: Vec<usize>,
 }
 
-/// `deltas` gives those of a row's adapter, which are none if it has none.
-pub fn shrink<'a, S: Simd>(
-    machine: &mut Machine<S>,
-    input: Input<'_>,
-    site: &Site,
-    deltas: impl Fn(usize) -> &'a [Packed] + Sync,
-    output: Output<'_>,
-) {
-    let (simd, parts) = (machine.simd, site.parts.len());
-    let (most, length) = (output.width / parts, site.depth.div_ceil(adapter::LANES));
-    machine.pool.run(output.rows * parts, |task, _| {
-        let (row, part) = (task / parts, task % parts);
-        // SAFETY: each task has its own part of its own row.
-        let reduced = unsafe { output.columns(row, part * most, most) };
-        reduced.fill(0.0);
-        let Some(delta) = deltas(row).get(part).filter(|delta| delta.rank > 0) else { return };
-        let mut operands = vec![[[0.0; LANES]; RUN]; length];
+/// The adapters of a step, at one site.
+pub struct Adapters<'a> {
+    pub slots: &'a [Slot],
+    pub teams: &'a [Team],
+    pub id: SiteId,
+    pub site: &'a Site,
+}
+
+impl Slot {
+    pub fn new(bytes: usize) -> Result<Self, DeviceError> {
+        Ok(Slot { region: Region::new(bytes.next_multiple_of(size_of::<Run>()), "adapters")?, deltas: Vec::new() })
+    }
+
+    pub fn fill(&mut self, adapter: &Adapter, sites: usize) {
+        let (runs, mut end) = (self.region.get_mut::<Run>(), 0);
+        let mut place = |rows: Vec<&[bf16]>, by_run: bool| {
+            let (start, length) = (end, rows.first().map_or(0, |row| row.len().div_ceil(adapter::LANES)));
+            end += rows.len() * length;
+            runs[start..end].fill([[bf16::ZERO; LANES]; RUN]);
+            for (index, row) in rows.iter().enumerate() {
+                for (run, numbers) in row.chunks(adapter::LANES).enumerate() {
+                    let target =
+                        &mut runs[start + if by_run { run * rows.len() + index } else { index * length + run }];
+                    numbers.iter().enumerate().for_each(|(at, &x)| target[at / LANES][bf16::slot(at % LANES)] = x);
+                }
+            }
+            start..end
+        };
+        let site = |id| {
+            let deltas = adapter.deltas(SiteId(id));
+            let down = |delta: &adapter::Delta| {
+                let [down, _] = delta.rows();
+                place(down.collect(), false)
+            };
+            let downs: Vec<_> = deltas.iter().map(down).collect();
+            let part = |(delta, down): (&adapter::Delta, _)| {
+                let [_, up] = delta.rows();
+                Placed { rank: delta.rank(), down, up: place(up.collect(), true) }
+            };
+            deltas.iter().zip(downs).map(part).collect()
+        };
+        self.deltas = (0..sites as u32).map(site).collect();
+    }
+}
+
+/// Divides rows into teams, given each one's slot.
+pub fn teams(slots: impl Iterator<Item = Option<u8>>) -> Vec<Team> {
+    let mut rows: Vec<_> = slots.zip(0..).collect();
+    rows.sort_unstable();
+    let team = |rows: &[(_, usize)]| Team { slot: rows[0].0, rows: rows.iter().map(|&(_, row)| row).collect() };
+    rows.chunk_by(|a, b| a.0 == b.0).flat_map(|rows| rows.chunks(TASK_ROWS)).map(team).collect()
+}
+
+impl Adapters<'_> {
+    fn tasks(&self) -> usize {
+        self.teams.len() * self.site.parts.len()
+    }
+
+    /// Its rows, its part, and the delta that they have there with the runs of its slot.
+    #[inline(always)]
+    fn task(&self, task: usize) -> (&[usize], usize, Option<(&Placed, &[Run])>) {
+        let (team, part) = (&self.teams[task % self.teams.len()], task / self.teams.len());
+        let slot = team.slot.map(|slot| &self.slots[usize::from(slot)]);
+        let delta = slot.and_then(|slot| Some((&slot.deltas.get(self.id.index())?[part], slot.region.get())));
+        (&team.rows, part, delta.filter(|(delta, _)| delta.rank > 0))
+    }
+}
+
+pub fn shrink(machine: &mut Machine<impl Simd>, input: Input<'_>, adapters: Adapters<'_>, output: Output<'_>) {
+    let (simd, Site { depth, parts }) = (machine.simd, adapters.site);
+    let (most, length) = (output.width / parts.len(), depth.div_ceil(adapter::LANES));
+    machine.pool.run(adapters.tasks(), |task, _| {
+        let (rows, part, delta) = adapters.task(task);
+        let mut operands = vec![[[0.0; LANES]; RUN]; delta.map_or(0, |_| length)];
         simd.enable(
             #[inline(always)]
             || {
-                for (operand, &x) in operands.as_flattened_mut().as_flattened_mut().iter_mut().zip(input.row(row)) {
-                    *operand = round_operand(x);
-                }
-                for (reduced, weights) in reduced.iter_mut().zip(delta.down.chunks_exact(length)) {
-                    let mut sums = [simd.splat(0.0); RUN];
-                    for (operands, weights) in operands.iter().zip(weights) {
-                        add_run(simd, &mut sums, weights, |index| simd.load(&operands[index]));
+                for &row in rows {
+                    // SAFETY: each task has its own part of its own rows.
+                    let reduced = unsafe { output.columns(row, part * most, most) };
+                    reduced.fill(0.0);
+                    let Some((delta, runs)) = delta else { continue };
+                    for (operand, &x) in operands.as_flattened_mut().as_flattened_mut().iter_mut().zip(input.row(row)) {
+                        *operand = round_operand(x);
                     }
-                    *reduced = flush(simd.sum_lanes(simd.add(simd.add(sums[0], sums[2]), simd.add(sums[1], sums[3]))));
+                    for (reduced, weights) in reduced.iter_mut().zip(runs[delta.down.clone()].chunks_exact(length)) {
+                        let mut sums = [simd.splat(0.0); RUN];
+                        for (operands, weights) in operands.iter().zip(weights) {
+                            add_run(simd, &mut sums, weights, |index| simd.load(&operands[index]));
+                        }
+                        let [a, b, c, d] = sums;
+                        *reduced = flush(simd.sum_lanes(simd.add(simd.add(a, c), simd.add(b, d))));
+                    }
                 }
             },
         );
     });
 }
 
-pub fn expand<'a, S: Simd>(
-    machine: &mut Machine<S>,
+pub fn expand(
+    machine: &mut Machine<impl Simd>,
     [reduced, sums]: [Input<'_>; 2],
-    site: &Site,
-    deltas: impl Fn(usize) -> &'a [Packed] + Sync,
+    adapters: Adapters<'_>,
     output: Output<'_>,
 ) {
-    let (simd, parts) = (machine.simd, site.parts.len());
-    machine.pool.run(output.rows * parts, |task, _| {
-        let (row, part) = (task / parts, task % parts);
-        let columns = site.parts[part].clone();
-        // SAFETY: each task has its own part of its own row.
-        let target = unsafe { output.columns(row, columns.start, columns.len()) };
-        target.copy_from_slice(&sums.row(row)[columns]);
-        let Some(delta) = deltas(row).get(part).filter(|delta| delta.rank > 0) else { return };
-        let operands = reduced.row(row)[part * (reduced.width / parts)..][..delta.rank].iter();
-        let operands: Vec<f32> = operands.copied().map(round_operand).collect();
+    let (simd, parts) = (machine.simd, &adapters.site.parts);
+    machine.pool.run(adapters.tasks(), |task, _| {
+        let (rows, part, delta) = adapters.task(task);
+        let mut operands = vec![0.0; delta.map_or(0, |(delta, _)| delta.rank)];
         simd.enable(
             #[inline(always)]
             || {
-                for (target, weights) in target.chunks_mut(adapter::LANES).zip(delta.up.chunks_exact(delta.rank)) {
-                    let mut sums = [simd.splat(0.0); RUN];
-                    for (&operand, weights) in operands.iter().zip(weights) {
-                        add_run(simd, &mut sums, weights, |_| simd.splat(operand));
+                for &row in rows {
+                    // SAFETY: each task has its own part of its own rows.
+                    let target = unsafe { output.columns(row, parts[part].start, parts[part].len()) };
+                    target.copy_from_slice(&sums.row(row)[parts[part].clone()]);
+                    let Some((delta, runs)) = delta else { continue };
+                    for (operand, &x) in
+                        operands.iter_mut().zip(&reduced.row(row)[part * (reduced.width / parts.len())..])
+                    {
+                        *operand = round_operand(x);
                     }
-                    let mut changes = [[0.0; LANES]; RUN];
-                    for index in 0..RUN {
-                        changes[index] = simd.store(sums[index]);
-                    }
-                    for (x, change) in target.iter_mut().zip(changes.as_flattened()) {
-                        *x = flush(*x + change);
+                    let up = runs[delta.up.clone()].chunks_exact(delta.rank);
+                    for (target, weights) in target.chunks_mut(adapter::LANES).zip(up) {
+                        let mut sums = [simd.splat(0.0); RUN];
+                        for (&operand, weights) in operands.iter().zip(weights) {
+                            add_run(simd, &mut sums, weights, |_| simd.splat(operand));
+                        }
+                        let mut changes = [[0.0; LANES]; RUN];
+                        for index in 0..RUN {
+                            changes[index] = simd.store(sums[index]);
+                        }
+                        for (x, change) in target.iter_mut().zip(changes.as_flattened()) {
+                            *x = flush(*x + change);
+                        }
                     }
                 }
             },
