@@ -29,7 +29,10 @@ struct Softmax {
     // Turns this lane's two scores into weights, and returns the factor for everything summed so far.
     INLINE float absorb(float2& scores, Seen seen) {
         const int lane = threadIdx.x % WARP;
-        scores = {seen.has(lane) ? scores.x : LOWEST, seen.has(lane + WARP) ? scores.y : LOWEST};
+        const auto masked = [&](float score, int at) {
+            return seen.has(at) ? seen.plus_distance(score, at, 1.0f) : LOWEST;
+        };
+        scores = {masked(scores.x, lane), masked(scores.y, lane + WARP)};
         const float now = fmaxf(highest, fold_lanes<WARP>(fmaxf(scores.x, scores.y), Larger()));
         const float decay = exponential(highest - now);
         scores = {round_operand(exponential(scores.x - now)), round_operand(exponential(scores.y - now))};

@@ -15,7 +15,9 @@ extern "C" __global__ void attention_merge(const Step* step, const Merge merge) 
     const u32 row = blockIdx.y, column = blockIdx.x * blockDim.x + threadIdx.x;
     if (row >= step->tokens || column >= merge.output.width) return;
     const Cache& cache = merge.cache;
-    const u32 position = step->token(row).position, head = column / cache.value_width;
+    const Token token = step->token(row);
+    const u32 head = column / cache.value_width, begin = cache.sight.first_seen(token.position, token.source),
+              end = cache.sight.end_seen(token.position, token.source, token.span_end);
     const float sink = merge.sinks ? merge.sinks[head] * (EXACT ? 1.0f : 1.44269504f) : LOWEST;
     const auto weight_of = [](float lead) { return EXACT ? exponential(lead) : power_of_two(lead); };
 
@@ -25,7 +27,7 @@ extern "C" __global__ void attention_merge(const Step* step, const Merge merge) 
 #pragma unroll
     for (u32 split = 0; split < SPLITS; split++) {
         const float* partial = merge.partials + cache.partial_at(row, head, split);
-        const bool is_reached = split_start(split, cache.sight.first_seen(position)) <= position;
+        const bool is_reached = split_start(split, begin) < end;
         softmax[split] = is_reached ? *reinterpret_cast<const float2*>(partial + cache.value_pitch()) : float2{LOWEST};
         sums[split] = is_reached ? partial[column % cache.value_width] : 0.0f;
         highest = fmaxf(highest, softmax[split].x);

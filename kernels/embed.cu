@@ -13,6 +13,8 @@ struct Embed {
     // The packed depth in units of 16 terms, or zero for plain rows.
     u32 packed_steps;
     u32 last_token;
+    // Whether a row is that of the token's turn, and not of its id.
+    u32 by_turn;
 };
 
 INLINE float number_at(const Embed& embed, u32 token, u32 column) {
@@ -34,7 +36,7 @@ INLINE float number_at(const Embed& embed, u32 token, u32 column) {
 extern "C" __global__ void embed(const Step* step, const Embed embed) {
     const u32 row = blockIdx.y, column = blockIdx.x * blockDim.x + threadIdx.x;
     if (row >= step->tokens || column >= embed.output.width) return;
-    u32 token = step->token(row).id;
+    u32 token = embed.by_turn ? min(step->token(row).time, embed.last_token) : step->token(row).id;
     // A draw with no finite logits leaves any word there, and logits may be wider than the table.
     if (token >= FED) token = min(embed.results[(token - FED) * RESULT_WORDS + 1], embed.last_token);
 

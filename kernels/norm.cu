@@ -11,6 +11,8 @@ struct Norm {
     const float* gain;
     Output output;
     float epsilon;
+    // Unless it is null, the row first loses its mean, and this is added last.
+    const float* shift;
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) norm_rows(const Step* step, const Norm norm) {
@@ -18,14 +20,21 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) norm_rows(const Step* s
     if (row >= norm.output.rows(step)) return;
     const float* x = norm.input.row(row);
 
-    float low = 0.0f, high = 0.0f;
-    const auto add = [&](u32 column, float term) {
-        low += column & THREADS ? 0.0f : term * term;
-        high += column & THREADS ? term * term : 0.0f;
+    const auto sum = [&](auto term) {
+        float low = 0.0f, high = 0.0f;
+        const auto add = [&](u32 column, float number) {
+            low += column & THREADS ? 0.0f : term(number);
+            high += column & THREADS ? term(number) : 0.0f;
+        };
+        for_own<THREADS>(width, [=](u32 column) { return x[column]; }, add);
+        return block_sum<WARPS>(low + high);
     };
-    for_own<THREADS>(width, [=](u32 column) { return x[column]; }, add);
-    const float scale = norm_scale(block_sum<WARPS>(low + high), width, norm.epsilon);
-    for_own<THREADS>(
-        width, [&](u32 column) { return float2{x[column], norm.gain[column]}; },
-        [&](u32 column, float2 pair) { norm.output.store_across_warp(row, column, pair.x * scale * pair.y); });
+    const float mean = norm.shift ? sum([](float number) { return number; }) * reciprocal(float(width)) : 0.0f;
+    const float squares = sum([=](float number) { return (number - mean) * (number - mean); });
+    const float scale = norm_scale(squares, width, norm.epsilon);
+    const auto store = [&](u32 column, float2 pair) {
+        const float scaled = (pair.x - mean) * scale * pair.y;
+        norm.output.store_across_warp(row, column, norm.shift ? scaled + norm.shift[column] : scaled);
+    };
+    for_own<THREADS>(width, [&](u32 column) { return float2{x[column], norm.gain[column]}; }, store);
 }

@@ -21,6 +21,8 @@ struct Rope {
     u32 rotary_width;
     // Key heads, or zero if there are only queries.
     u32 stored_heads;
+    // A bit for each pair that turns by a token's row in an image, and by its column.
+    u64 by_row, by_column;
 };
 
 INLINE float rotated(const float* head, const float* angles, u32 dimension, u32 half) {
@@ -61,7 +63,10 @@ extern "C" __global__ void rope(const Step* step, const Rope rope) {
 
     float x = 0.0f;
     if (!is_value && dimension < cache.key_width) {
-        const float* angles = rope.angles + u64(token.position) * rope.rotary_width;
+        const u32 pair = dimension < rope.rotary_width / 2 ? dimension : dimension - rope.rotary_width / 2;
+        const u64 bit = pair < 64 ? 1ull << pair : 0;
+        const u32 turn = rope.by_row & bit ? token.row : rope.by_column & bit ? token.column : token.time;
+        const float* angles = rope.angles + u64(turn) * rope.rotary_width;
         x = rotated(input + head * cache.key_width, angles, dimension, rope.rotary_width / 2);
         if (rope.gains) x *= rope.gains[index];
     }

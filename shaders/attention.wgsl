@@ -1,12 +1,12 @@
-// One split of paged causal attention, with an online softmax. Prefill and decode both run this kernel.
+// One split of paged attention, with an online softmax. Prefill and decode both run this kernel.
 //
 // Threads: x is a split, y a tile of tokens, and z a key head with a bundle: a few of the tile's queries that share
 // it, numbered by token and then by head. For each block of the split, a thread is first a position, which scores
 // its key against the whole bundle, and then a chunk of one query's output.
 // Memory: `partials` is [row][head][split], each the running maximum, the sum of weights and the weighted values.
 // Order: blocks in order. A score sums its dimensions in order, and an output its positions. A query reads no
-// position past its own or before its window, so whatever else a page holds cannot reach it.
-// Constants: QUERY_STRIDE, SCALE, BUNDLE (4 or 8).
+// position outside its sight, so whatever else a page holds cannot reach it.
+// Constants: QUERY_STRIDE, SCALE, BUNDLE (4 or 8), DISTANCES (those of each head, or 0).
 
 const QUADS = BUNDLE / 4u;
 const GROUP = QUERY_HEADS / KV_HEADS;
@@ -17,6 +17,7 @@ const WEIGHT_STRIDE = BLOCK + 1u;
 
 @group(1) @binding(4) var<storage, read> queries: array<f32>;
 @group(1) @binding(5) var<storage, read_write> partials: array<f32>;
+@group(1) @binding(6) var<storage, read> distances: array<f32>;
 
 // For each dimension, the first four queries and then any others.
 var<workgroup> operands: array<vec4<f32>, QUADS * CHUNK * KEY_CHUNKS>;
@@ -37,10 +38,17 @@ fn source_of(bundle: Bundle, query: u32) -> vec2<u32> {
     return vec2(bundle.tile.row + number / GROUP, bundle.head * GROUP + number % GROUP);
 }
 
+fn position_of(bundle: Bundle, query: u32) -> u32 {
+    return bundle.tile.position + (bundle.first + query) / GROUP;
+}
+
+fn seen_by(bundle: Bundle, query: u32) -> vec2<u32> {
+    return sight_of(position_of(bundle, query), bundle.tile.source, bundle.tile.span_end);
+}
+
 // The first offset that a query sees in the block at `start`, and the one after its last.
 fn visible(bundle: Bundle, query: u32, start: u32) -> vec2<u32> {
-    let position = bundle.tile.position + (bundle.first + query) / GROUP;
-    let offsets = clamp(vec2(first_seen(position), position + 1u), vec2(start), vec2(start + BLOCK)) - start;
+    let offsets = clamp(seen_by(bundle, query), vec2(start), vec2(start + BLOCK)) - start;
     return select(vec2(0u), offsets, query < bundle.count);
 }
 
@@ -79,6 +87,12 @@ fn score(bundle: Bundle, start: u32, offset: u32) {
         if BUNDLE > 4u {
             weights[(query + 4u) * WEIGHT_STRIDE + offset] = high[query];
         }
+    }
+    for (var query = 0u; DISTANCES > 0u && query < bundle.count; query++) {
+        let own = position_of(bundle, query);
+        let distance = min(max(start + offset + DISTANCES / 2u, own) - own, max(DISTANCES, 1u) - 1u);
+        let at = query * WEIGHT_STRIDE + offset;
+        weights[at] = plus(weights[at], distances[source_of(bundle, query).y * DISTANCES + distance]);
     }
 }
 
@@ -140,8 +154,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         return;
     }
     let bundle = Bundle(tile, group.z % KV_HEADS, first, min(tile.tokens * GROUP - first, BUNDLE));
-    let end = tile.position + (first + bundle.count - 1u) / GROUP + 1u;
-    let begin = first_seen(tile.position + first / GROUP);
+    let begin = seen_by(bundle, 0u).x;
+    let end = seen_by(bundle, bundle.count - 1u).y;
     if split_start(group.x, begin) >= end {
         return;
     }

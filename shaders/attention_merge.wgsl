@@ -17,8 +17,9 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
     }
     let row = first_y + id.y;
     let start = (row * QUERY_HEADS + id.x / VALUE_WIDTH) * SPLITS * PARTIAL_LENGTH;
-    let position = token_at(row).position;
-    let splits = min(position / BLOCK + 1u, SPLITS);
+    let token = token_at(row);
+    let seen = sight_of(token.position, token.source, token.span_end);
+    let splits = min((seen.y + BLOCK - 1u) / BLOCK, SPLITS);
 
     var sink = LOWEST;
     if HAS_SINKS {
@@ -26,14 +27,14 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
     }
     var highest = sink;
     for (var split = 0u; split < splits; split++) {
-        if split_start(split, first_seen(position)) <= position {
+        if split_start(split, seen.x) < seen.y {
             highest = max(highest, partials[start + split * PARTIAL_LENGTH]);
         }
     }
     var total = 0.0;
     var sum = 0.0;
     for (var split = 0u; split < splits; split++) {
-        if split_start(split, first_seen(position)) <= position {
+        if split_start(split, seen.x) < seen.y {
             let at = start + split * PARTIAL_LENGTH;
             let weight = exponential(partials[at] - highest);
             total = plus(total, times(weight, partials[at + 1u]));

@@ -20,7 +20,7 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
         let chunk = id.x % KEY_CHUNKS;
         for (var i = 0u; i < CHUNK; i++) {
             let dimension = chunk * CHUNK + i;
-            numbers[i] = rotated(row * INPUT_STRIDE + head * KEY_WIDTH, dimension, token.position);
+            numbers[i] = rotated(row * INPUT_STRIDE + head * KEY_WIDTH, dimension, token.turn);
             if head < QUERY_HEADS && dimension < KEY_WIDTH {
                 queries[row * OUTPUT_STRIDE + head * KEY_WIDTH + dimension] = numbers[i];
             }

@@ -12,7 +12,7 @@ const LARGEST = 15000.0f;
 
 @group(1) @binding(7) var<uniform> gains: array<vec4<u32>, select(1u, (QUERY_HEADS + KV_HEADS) * KEY_WIDTH / 16u, HAS_GAINS)>;
 
-fn rotated_group(row: u32, position: u32, head: u32, group: u32) -> Group {
+fn rotated_group(row: u32, turn: vec3<u32>, head: u32, group: u32) -> Group {
     let start = row * INPUT_STRIDE + head * KEY_WIDTH;
     var numbers: Group;
     for (var quad = 0u; quad < 4u; quad++) {
@@ -22,8 +22,8 @@ fn rotated_group(row: u32, position: u32, head: u32, group: u32) -> Group {
             gain = bitcast<vec4<f32>>(unpack4xU8(gains[head * KEY_WIDTH / 16u + group][quad]) << vec4(23u));
         }
         numbers[quad] = gain * vec4(
-            rotated(start, at, position), rotated(start, at + 1u, position),
-            rotated(start, at + 2u, position), rotated(start, at + 3u, position),
+            rotated(start, at, turn), rotated(start, at + 1u, turn),
+            rotated(start, at + 2u, turn), rotated(start, at + 3u, turn),
         );
     }
     return numbers;
@@ -79,7 +79,7 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
         let run = id.x % KEY_RUNS;
         let place = place_of(token.pages[POOL], head - QUERY_HEADS);
         for (var group = 4u * run; group < min(4u * run + 4u, KEY_WIDTH / 16u); group++) {
-            let numbers = rotated_group(row, token.position, head, group);
+            let numbers = rotated_group(row, token.turn, head, group);
             if head >= QUERY_HEADS {
                 scales |= store_group(place, key_record(slot), group, numbers);
                 continue;

@@ -1,5 +1,6 @@
-// What the attention kernels share. The host defines KEY_PITCH, VALUE_PITCH, KV_BITS, LATENT and BOUNDED,
-// which is false if every token sees all before it.
+// What the attention kernels share. The host defines KEY_PITCH, VALUE_PITCH, KV_BITS, LATENT, CAUSAL_ONLY, which is
+// false for any other sight or for scores by distance, and BOUNDED, which is false if every token sees just all before
+// it.
 //
 // Threads: x is a split, y a tile of tokens, and z a key head with a bundle: some of the tile's queries that share it,
 // numbered by token and then by head. Each warp fetches one of each block's four pages.
@@ -23,6 +24,7 @@ struct Attention {
     INLINE Cache known_cache() const {
         Cache known = cache;
         known.bits = KV_BITS, known.is_latent = LATENT;
+        if (CAUSAL_ONLY) known.sight.kind = Sight::CAUSAL, known.sight.distances = nullptr;
         if (!BOUNDED) known.sight = {}, known.pages.table = 0;
         return known;
     }
@@ -31,6 +33,14 @@ struct Attention {
 // The offsets in a block that one query sees.
 struct Seen {
     int first, end;
+    // Its head's score for a distance of zero, or null. The block begins `lead` positions after the query.
+    const float* distances;
+    int lead, reach;
+
+    // A score, plus `unit` times that of its distance.
+    INLINE float plus_distance(float score, int offset, float unit) const {
+        return CAUSAL_ONLY || !distances ? score : score + distances[min(max(lead + offset, -reach), reach)] * unit;
+    }
 
     INLINE bool has(int offset) const { return offset < end && (!BOUNDED || offset >= first); }
 };
@@ -49,8 +59,8 @@ struct Bundle {
         const u32 group = cache.query_heads / cache.kv_heads, first = blockIdx.z / cache.kv_heads * size;
         if (first >= tile.tokens * group) return {};
         const u32 head = blockIdx.z % cache.kv_heads, count = min(tile.tokens * group - first, size);
-        const u32 begin = cache.sight.first_seen(tile.position + first / group);
-        const u32 end = tile.position + (first + count - 1) / group + 1;
+        const u32 begin = cache.sight.first_seen(tile.position + first / group, tile.source);
+        const u32 end = cache.sight.end_seen(tile.position + (first + count - 1) / group, tile.source, tile.span_end);
         return {tile, head, group, first, count, cache.sight, begin, end, split_start(blockIdx.x, begin)};
     }
 
@@ -60,7 +70,10 @@ struct Bundle {
 
     INLINE Seen seen(u32 query, u32 block_start) const {
         const u32 position = tile.position + (first + min(query, count - 1)) / group;
-        return {int(sight.first_seen(position) - block_start), int(position + 1 - block_start)};
+        const u32 centre = query_head(min(query, count - 1)) * (2 * sight.reach + 1) + sight.reach;
+        return {int(sight.first_seen(position, tile.source) - block_start),
+                int(sight.end_seen(position, tile.source, tile.span_end) - block_start),
+                sight.distances ? sight.distances + centre : nullptr, int(block_start - position), int(sight.reach)};
     }
 
     // This warp's page of a block. Where the bundle sees nothing of that, it is one that it does see.

@@ -23,12 +23,23 @@ struct Side {
 
 // What a token attends to.
 struct Sight {
+    enum Kind : u32 { CAUSAL, WHOLE, REPLY, SOURCE };
+
+    // For each head, what is added to scores from `reach` positions before a query to as many after. Null for nothing.
+    const float* distances;
+    u32 reach;
+    Kind kind;
     // Zero for the whole context.
     u32 window;
     u32 skips_first;
 
-    INLINE u32 first_seen(u32 position) const {
+    INLINE u32 first_seen(u32 position, u32 source) const {
+        if (kind != CAUSAL) return kind == REPLY ? (source + PAGE_TOKENS - 1) / PAGE_TOKENS * PAGE_TOKENS : 0;
         return window && position >= window ? position + 1 - window : min(position, skips_first);
+    }
+
+    INLINE u32 end_seen(u32 position, u32 source, u32 span_end) const {
+        return kind == WHOLE ? span_end : kind == SOURCE ? max(source, 1u) : position + 1;
     }
 };
 

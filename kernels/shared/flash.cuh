@@ -12,7 +12,8 @@ struct Softmax {
 #pragma unroll
         for (int i = 0; i < BLOCK / 4; i++) {
             float& score = scores[i / 2].*(i % 2 ? second : first);
-            score = seen.has(threadIdx.x % 4 * 2 + i / 2 * 8 + i % 2) ? score * scale : LOWEST;
+            const int offset = threadIdx.x % 4 * 2 + i / 2 * 8 + i % 2;
+            score = seen.has(offset) ? seen.plus_distance(score * scale, offset, 1.44269504f) : LOWEST;
             now = fmaxf(now, score);
         }
         now = fold_lanes<4>(now, Larger());

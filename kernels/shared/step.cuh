@@ -20,6 +20,11 @@ struct Token {
     u32 full_page, window_page;
     // One more than its slot, or zero.
     u32 adapter;
+    // Where its given row begins in the step's words, or zero.
+    u32 given;
+    // By time, and by the row and the column of an image.
+    u32 time, row, column;
+    u32 source, span_end;
 };
 
 // A few consecutive tokens of one span.
@@ -30,6 +35,7 @@ struct Tile {
     u32 span_start, span_end;
     // Where the span's guesses begin, and so where it leaves its running state.
     u32 known_end;
+    u32 source;
 };
 
 // The rows from `first` up to `end`, which a block multiplies by one expert. See `lockstep_core::Binning`.

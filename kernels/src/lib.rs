@@ -37,6 +37,7 @@ macro_rules! sources {
 sources! {
     EMBED = "embed";
     EMBED_QUANTISED = "embed" with "quantised";
+    GIVEN = "given";
     SELECT = "select";
     NORM = "norm";
     HEAD_NORM = "head_norm";

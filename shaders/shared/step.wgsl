@@ -22,11 +22,21 @@ struct Token {
     pages: vec2<u32>,
     // One more than its slot, or zero.
     adapter: u32,
+    // Where its given row begins in `words`, or zero.
+    given: u32,
+    turn: vec3<u32>,
+    source: u32,
+    span_end: u32,
 }
 
 fn token_at(row: u32) -> Token {
-    let at = 5u * row;
-    return Token(batch.words[at], batch.words[at + 1u], vec2(batch.words[at + 2u], batch.words[at + 3u]), batch.words[at + 4u]);
+    let at = 11u * row;
+    return Token(
+        batch.words[at], batch.words[at + 1u], vec2(batch.words[at + 2u], batch.words[at + 3u]),
+        batch.words[at + 4u], batch.words[at + 5u],
+        vec3(batch.words[at + 6u], batch.words[at + 7u], batch.words[at + 8u]),
+        batch.words[at + 9u], batch.words[at + 10u],
+    );
 }
 
 // A few consecutive tokens of one span.
@@ -40,13 +50,14 @@ struct Tile {
     span_end: u32,
     // Where the span's guesses begin, and so where it leaves its running state.
     known_end: u32,
+    source: u32,
 }
 
 fn tile_at(index: u32) -> Tile {
-    let at = batch.tiles_start + 7u * index;
+    let at = batch.tiles_start + 8u * index;
     return Tile(
         batch.words[at], batch.words[at + 1u], batch.words[at + 2u],
-        batch.words[at + 3u], batch.words[at + 4u], batch.words[at + 5u], batch.words[at + 6u],
+        batch.words[at + 3u], batch.words[at + 4u], batch.words[at + 5u], batch.words[at + 6u], batch.words[at + 7u],
     );
 }
 

@@ -30,6 +30,7 @@ macro_rules! shaders {
 shaders! {
     EMBED = "embed" with "panels", "tokens";
     EMBED_QUANTISED = "embed_quantised" with "quantised", "tokens";
+    GIVEN = "given";
     SELECT = "select";
     NORM = "norm" with "row_sum";
     HEAD_NORM = "head_norm" with "head_sum";

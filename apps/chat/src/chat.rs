@@ -1,8 +1,13 @@
 //! A chat is a tree of messages. Editing or regenerating one adds a sibling, so nothing that was said is lost.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
+
+use crate::attachment::Attachment;
 
 const MAX_TITLE_CHARACTERS: usize = 60;
 
@@ -33,6 +38,9 @@ pub struct Message {
     pub parent: Option<MessageId>,
     /// In Unix seconds.
     pub created: i64,
+    /// They come before the text.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Arc<Attachment>>,
     pub text: String,
     pub reasoning: String,
     /// The model's messages have one, and the user's do not.

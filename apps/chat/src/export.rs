@@ -47,6 +47,7 @@ fn markdown(chat: &Chat) -> String {
         if !message.reasoning.is_empty() {
             parts.push(format!("> {}", message.reasoning.replace('\n', "\n> ")));
         }
+        parts.extend(message.images.iter().map(|image| format!("![An image]({})", image.data_url())));
         parts.push(message.text.clone());
     }
     parts.join("\n\n") + "\n"

@@ -43,6 +43,10 @@ pub enum Error {
     Output(io::Error),
     #[error("this model has no chat template to put --system in; make the instructions part of the prompt")]
     SystemWithoutTemplate,
+    #[error(
+        "this model reads no images, or --max-images is 0; those that do are SmolVLM and Qwen3.5, from safetensors"
+    )]
+    NoImages,
     #[error("cannot read from the terminal: {0}; give the prompt as an argument")]
     Terminal(#[from] ReadlineError),
     #[error("cannot listen for Ctrl-C: {0}")]
@@ -54,7 +58,8 @@ pub enum Error {
 /// The library calls a setting by its field, as in `top_p`, and the user knows it by its flag.
 fn naming_flags(error: &lockstep::Error) -> String {
     let message = error.to_string();
-    let Some(field) = error.field().filter(|field| !matches!(*field, "prompt" | "messages" | "format" | "reply"))
+    let Some(field) =
+        error.field().filter(|field| !matches!(*field, "prompt" | "messages" | "format" | "reply" | "model"))
     else {
         return message;
     };

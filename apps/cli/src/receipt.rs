@@ -6,11 +6,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use lockstep::{Message, Request, Token};
-use serde::{Deserialize, Serialize};
+use base64::{Engine as _, engine::general_purpose::STANDARD};
+use lockstep::{Image, Request, Token};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use tempfile::NamedTempFile;
 
-use crate::flags::{ReplyFlags, SamplingFlags};
+use crate::{
+    flags::{ReplyFlags, SamplingFlags},
+    run::Shown,
+};
 
 /// Rises when a field goes or changes its meaning.
 pub const VERSION: u32 = 1;
@@ -25,6 +29,11 @@ pub struct Receipt {
     pub adapter: Option<String>,
     pub quantization: Option<String>,
     pub kv_cache_dtype: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_image_tokens: Option<usize>,
+    /// The context that it was made in, for a model whose prompt takes more of that than it has tokens.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "max_model_len")]
+    pub positions: Option<usize>,
     pub fingerprint: String,
     /// Where it was made, for people to read.
     pub device: String,
@@ -39,6 +48,15 @@ pub struct Receipt {
 #[serde(deny_unknown_fields)]
 pub struct Asked {
     pub prompt: String,
+    #[serde(
+        default,
+        skip_serializing_if = "Vec::is_empty",
+        serialize_with = "to_base64",
+        deserialize_with = "from_base64"
+    )]
+    pub images: Vec<Image>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fps: Option<f64>,
     pub options: ReplyFlags,
     pub sampling: SamplingFlags,
 }
@@ -61,8 +79,18 @@ pub enum Error {
 
 impl Asked {
     pub fn request(&self) -> Request {
-        self.options.request(&[Message::user(&self.prompt)], self.sampling.sampling())
+        let shown = Shown { images: self.images.clone(), fps: self.fps };
+        self.options.request(&[shown.before(&self.prompt)], self.sampling.sampling())
     }
+}
+
+fn to_base64<S: Serializer>(images: &[Image], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(images.iter().map(|image| STANDARD.encode(image.bytes())))
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Image>, D::Error> {
+    let image = |text: String| Image::new(STANDARD.decode(text).map_err(de::Error::custom)?).map_err(de::Error::custom);
+    Vec::deserialize(deserializer)?.into_iter().map(image).collect()
 }
 
 /// The first 8 bytes of the BLAKE3 hash of the logits behind a token, as little-endian f32.
@@ -100,8 +128,11 @@ impl Receipt {
             return Err(Error::NoTokens);
         }
         let write = || {
-            let (target, mut file) = draft(path)?;
-            file.write_all((serde_json::to_string_pretty(self)? + "\n").as_bytes())?;
+            let ((target, mut file), json) = (draft(path)?, serde_json::to_string_pretty(self)? + "\n");
+            if json.len() as u64 > MOST_MIB << 20 {
+                return Err(io::Error::other(format!("it would be over {MOST_MIB} MiB")));
+            }
+            file.write_all(json.as_bytes())?;
             file.persist(target).map(drop).map_err(io::Error::from)
         };
         write().map_err(|cause| Error::Write(path.into(), cause))
@@ -127,6 +158,9 @@ impl Receipt {
             return Err(malformed(&fault));
         }
         match (receipt.tokens.len(), receipt.logit_hashes.len()) {
+            _ if receipt.request.options.raw && !receipt.request.images.is_empty() => {
+                Err(malformed(&"it has both raw and images"))
+            }
             _ if version == 0 => Err(malformed(&"there is no version 0")),
             (0, _) => Err(malformed(&"it has no tokens")),
             (tokens, hashes) if tokens != hashes => {

@@ -53,6 +53,9 @@ struct ServerFlags {
     /// Names that clients may reach the server by, besides loopback's, or *; comma-separated
     #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
     allowed_hosts: Vec<String>,
+    /// Hosts that images may be fetched from, each with its port unless that is 80 or 443 [default: only data URLs]
+    #[arg(long, value_name = "HOSTS", value_delimiter = ',', num_args = 1.., help_heading = "Images and encoders")]
+    allowed_media_domains: Vec<String>,
     /// Let clients load adapters from inside this folder, and unload them, while the server runs
     #[arg(long, value_name = "DIR", help_heading = "Adapters")]
     lora_dir: Option<PathBuf>,
@@ -74,8 +77,17 @@ struct ServerFlags {
 impl Serve {
     pub fn execute(mut self) -> Result<(), Error> {
         let (models, _logs) = (self.named_models()?, self.logs.start());
-        let ServerFlags { host, port, api_key, allowed_origins, allowed_hosts, max_queued_requests, lora_dir, .. } =
-            self.server;
+        let ServerFlags {
+            host,
+            port,
+            api_key,
+            allowed_origins,
+            allowed_hosts,
+            max_queued_requests,
+            lora_dir,
+            allowed_media_domains,
+            ..
+        } = self.server;
         if let Some(folder) = lora_dir.as_ref().filter(|folder| !folder.is_dir()) {
             return Err(Error::Usage(format!("--lora-dir {} is not a folder", folder.display())));
         }
@@ -88,8 +100,15 @@ impl Serve {
         let inherited = env::var("VLLM_API_KEY").ok().filter(|key| api_key.is_empty() && !key.is_empty());
         let api_keys: Vec<_> = api_key.into_iter().chain(inherited).collect();
         let keyless = api_keys.is_empty();
-        let server =
-            Server::bind(Settings { host, port, api_keys, allowed_origins, allowed_hosts, adapter_folder: lora_dir })?;
+        let server = Server::bind(Settings {
+            host,
+            port,
+            api_keys,
+            allowed_origins,
+            allowed_hosts,
+            adapter_folder: lora_dir,
+            media_hosts: allowed_media_domains,
+        })?;
         let address = server.address();
         if keyless && !address.ip().to_canonical().is_loopback() {
             tracing::warn!("anyone who can reach {address} can use the model; set --api-key or LOCKSTEP_API_KEY");

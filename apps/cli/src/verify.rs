@@ -54,11 +54,12 @@ pub enum Difference {
     CutShort(usize),
 }
 
+/// A fingerprint is the arithmetic, the model and any adapter, in that order.
 fn blame(saved: &str, found: &str) -> &'static str {
-    if saved.split('_').next() == found.split('_').next() {
-        "the weights differ; give the model that made it with --model, and any adapter with --adapter"
-    } else {
-        "the arithmetic differs; verify it with the Lockstep that made it"
+    match saved.split('_').zip(found.split('_')).take_while(|(saved, found)| saved == found).count() {
+        0 => "the arithmetic differs; verify it with the Lockstep that made it",
+        1 => "the weights differ; give the model that made it with --model",
+        _ => "the adapter differs; give the one that made it with --adapter",
     }
 }
 
@@ -73,7 +74,9 @@ impl Verify {
             .device(self.device)
             .max_loras(adapter.iter().count())
             .max_lora_rank(MOST_RANK)
-            .max_model_len(receipt.prompt_tokens.len() + receipt.tokens.len())
+            .max_model_len(receipt.positions.unwrap_or(receipt.prompt_tokens.len() + receipt.tokens.len()))
+            .max_images(receipt.request.images.len())
+            .given(receipt.max_image_tokens, EngineBuilder::max_image_tokens)
             .on_download(move |download| progress.download(download))
             .kv_cache_dtype(receipt.kv_cache_dtype.parse()?)
             .given(receipt.quantization.as_deref().map(str::parse).transpose()?, EngineBuilder::quantization)

@@ -1,5 +1,7 @@
 //! What a forward pass needs of a step, row by row.
 
+use std::ops::Range;
+
 use lockstep_core::{PAGE_TOKENS, Pools, Span, StateKind, Step, TokenId};
 
 use crate::ops::{
@@ -11,6 +13,7 @@ use crate::ops::{
 pub struct Batch {
     /// Without its draws.
     pub step: Step,
+    pub nodes: Range<usize>,
     pub tokens: Vec<TokenId>,
     /// Each token's, in each pool of attention.
     pub places: Pools<Vec<Place>>,
@@ -22,7 +25,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn new(step: &Step, pages: &Pools<usize>) -> Self {
+    pub fn new(step: &Step, nodes: Range<usize>, pages: &Pools<usize>) -> Self {
         let (mut places, mut passages) = (Pools::<Vec<_>>::default(), Vec::new());
         for (first_row, span) in step.spans_with_rows() {
             for kind in pages.kinds() {
@@ -34,7 +37,7 @@ impl Batch {
                     let to = (known > 0).then(|| index(span.known_end() - 1));
                     passages.push(Passage { first_row, tokens: span.tokens.len(), known, from, to });
                 } else {
-                    let place = |position| Place { position, page: page_at(position) };
+                    let place = |position| Place { position, page: page_at(position), turn: span.turn(position) };
                     places[kind].extend((span.start.index()..span.end()).map(place));
                 }
             }
@@ -44,6 +47,8 @@ impl Batch {
             tokens: span.tokens.clone(),
             pages: span.pages.clone(),
             draws: Default::default(),
+            given: span.given.clone(),
+            turns: Vec::new(),
             ..*span
         };
         let spans = step.spans.iter().map(bare).collect();
@@ -51,7 +56,8 @@ impl Batch {
             step.spans.iter().flat_map(move |span| std::iter::repeat_n(span.adapter, rows(span)))
         };
         Batch {
-            step: Step { spans, pass: step.pass },
+            nodes,
+            step: Step { spans, pass: step.pass, part: None },
             teams: [teams(slots(|span| span.tokens.len())), teams(slots(|span| span.draws.len()))],
             tokens,
             places,

@@ -228,6 +228,15 @@ impl Cache {
         ]
     }
 
+    /// Likewise, from one page to another of its pool.
+    pub fn copy(&mut self, pages: [PageId; 2]) {
+        let [(kind, from), (_, to)] = pages.map(|page| self.pages.locate(page).expect("the checker has seen the page"));
+        let (size, trace) = (self.page_bytes[kind] as usize, if kind == StateKind::Full { self.trace.1 } else { 0 });
+        for (region, size) in [(&mut self.regions[kind as usize], size), (&mut self.trace.0, trace)] {
+            region.get_mut::<u8>().copy_within(from * size..(from + 1) * size, to * size);
+        }
+    }
+
     /// What is kept of one token, in a page of the first pool.
     pub fn trace_mut(&mut self, page: PageId, position: usize) -> &mut [u16] {
         let length = self.trace.1 / size_of::<u16>() / PAGE_TOKENS;

@@ -35,6 +35,7 @@ enum Work {
     Sample(Vec<Draw>),
     Save(Vec<PageId>),
     Restore(Vec<(PageId, Vec<u8>)>),
+    Copy(Vec<[PageId; 2]>),
     Adapt(u8, Arc<Adapter>),
     Profile(Batch, Vec<Draw>, Sender<Vec<Instant>>),
     Close,
@@ -76,6 +77,7 @@ impl Desk {
                         layers.copy_from_slice(&contents[..layers.len()]);
                     }
                 }
+                Work::Copy(pages) => pages.into_iter().for_each(|pair| runner.cache.copy(pair)),
                 Work::Adapt(slot, adapter) => runner.adapt(slot, &adapter),
                 Work::Profile(batch, draws, times) => times.send(runner.profile(batch, &draws)).ok()?,
                 Work::Close => return None,
@@ -113,7 +115,7 @@ fn lost<E>(_closed: E) -> DeviceError {
 impl Executor for CpuExecutor {
     fn forward(&mut self, step: &Step) -> Result<(), DeviceError> {
         self.checker.forward(step)?;
-        self.work.send(Work::Forward(Batch::new(step, &self.pages))).map_err(lost)
+        self.work.send(Work::Forward(Batch::new(step, self.checker.nodes(step), &self.pages))).map_err(lost)
     }
 
     fn sample(&mut self, step: &Step) -> Result<(), DeviceError> {
@@ -141,6 +143,11 @@ impl Executor for CpuExecutor {
         self.work.send(Work::Restore(pages)).map_err(lost)
     }
 
+    fn copy(&mut self, pages: &[[PageId; 2]]) -> Result<(), DeviceError> {
+        self.checker.copy(pages)?;
+        self.work.send(Work::Copy(pages.to_vec())).map_err(lost)
+    }
+
     fn adapt(&mut self, slot: u8, adapter: &Arc<Adapter>) -> Result<(), DeviceError> {
         self.checker.adapt(slot, adapter)?;
         self.work.send(Work::Adapt(slot, adapter.clone())).map_err(lost)
@@ -151,7 +158,11 @@ impl Executor for CpuExecutor {
         self.checker.sample(step).and_then(|()| self.checker.wait())?;
         let (sender, times) = channel();
         self.work
-            .send(Work::Profile(Batch::new(step, &self.pages), step.draws().cloned().collect(), sender))
+            .send(Work::Profile(
+                Batch::new(step, self.checker.nodes(step), &self.pages),
+                step.draws().cloned().collect(),
+                sender,
+            ))
             .map_err(lost)?;
         times.recv().map_err(lost)
     }
@@ -206,7 +217,7 @@ mod tests {
             with_simd!(Isa::available()[0], |simd| CpuExecutor::load(Machine { simd, pool }, &program(), LIMITS));
         let mut executor = loaded.unwrap();
         executor.submit(&step(0)).unwrap();
-        executor.work.send(Work::Forward(Batch::new(&step(1 << 20), &LIMITS.pages))).unwrap();
+        executor.work.send(Work::Forward(Batch::new(&step(1 << 20), 0..1, &LIMITS.pages))).unwrap();
         assert_eq!(executor.wait().unwrap()[0].as_ref().unwrap().token, TokenId(1));
         assert!(matches!(executor.run(&step(0)), Err(DeviceError::Lost(_))));
     }

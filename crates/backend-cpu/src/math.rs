@@ -81,6 +81,12 @@ pub fn soft_cap(x: f32, cap: f32) -> f32 {
     flush((1.0 - e) * reciprocal(1.0 + e) * cap)
 }
 
+/// What one head adds to the score of the key at one position, for the query at another.
+#[inline(always)]
+pub fn by_distance(distances: &[f32], query: usize, key: usize) -> f32 {
+    distances[(key + distances.len() / 2).saturating_sub(query).min(distances.len() - 1)]
+}
+
 /// How strongly a scan's head learns a token, and what its state decays by.
 pub fn scan_factors(strength: f32, decay: f32, rate: f32, bias: f32) -> [f32; 2] {
     let x = decay + bias;

@@ -1,9 +1,9 @@
 //! Runs a program's nodes in order on the tuned kernels. Its caller is worker 0 of the pool.
 
-use std::{ops::Range, time::Instant};
+use std::time::Instant;
 
 use lockstep_core::{
-    Buffer, DeviceError, Draw, Epilogue, Limits, Node, Op, Outcome, Pass, Program, Rotary, RowOrder, Rows, Shape, Span,
+    Buffer, DeviceError, Draw, Epilogue, Limits, Node, Op, Outcome, Program, Rotary, RowOrder, Rows, Shape, Span,
     StateKind, TokenId, Weight,
     adapter::{Adapter, Site, SiteId},
 };
@@ -32,7 +32,6 @@ use crate::{
 pub struct Runner<S> {
     machine: Machine<S>,
     nodes: Vec<Node>,
-    passes: [Range<usize>; 2],
     weights: Weights,
     sites: Vec<Site>,
     slots: Vec<adapt::Slot>,
@@ -62,7 +61,6 @@ impl<S: Simd> Runner<S> {
         let buffers = program.buffers().iter().map(|&shape| Ok((shape, scratch(size(shape))?)));
         Ok(Runner {
             nodes: program.nodes().to_vec(),
-            passes: [Pass::Main, Pass::Draft].map(|pass| program.pass(pass)),
             sites: program.sites().to_vec(),
             slots: (0..slots)
                 .map(|_| adapt::Slot::new(program.adapter_bytes() as usize / slots))
@@ -90,7 +88,7 @@ impl<S: Simd> Runner<S> {
         }
         let positions = batch.step.spans.iter().map(Span::end).max().unwrap_or(0);
         self.rotaries.iter_mut().for_each(|(rotary, table)| rotary.extend_table(table, positions));
-        for index in self.passes[batch.step.pass as usize].clone().take_while(|_| go_on()) {
+        for index in batch.nodes.clone().take_while(|_| go_on()) {
             self.run_node(self.nodes[index], &batch);
         }
     }
@@ -164,12 +162,22 @@ impl<S: Simd> Runner<S> {
                     output,
                 );
             }
-            Op::Embed { table } => {
+            Op::Given { first, otherwise } => rowwise::given(machine, &batch.step, first, otherwise, output),
+            Op::Merge { input } => rowwise::merge(machine, input, output),
+            Op::Embed { table, by_turn } => {
                 let table = weights.place(table, RowOrder::Stored);
-                with_number!(table.dtype, embed or embed_quantised(machine, weights, &table, &batch.tokens, output));
+                let turn = |place: &rope::Place| TokenId(place.turn[0].min(table.rows as u32 - 1));
+                let ids =
+                    if by_turn { &batch.places[StateKind::Full].iter().map(turn).collect() } else { &batch.tokens };
+                with_number!(table.dtype, embed or embed_quantised(machine, weights, &table, ids, output));
             }
             Op::Select { input } => rowwise::select(machine, input, &batch.draw_rows, output),
-            Op::Norm { input, gain, epsilon } => rowwise::norm(machine, input, vector(gain), epsilon, output),
+            Op::Norm { input, gain, shift: None, epsilon } => {
+                rowwise::norm(machine, input, vector(gain), epsilon, output)
+            }
+            Op::Norm { input, gain, shift: Some(shift), epsilon } => {
+                rowwise::layer_norm(machine, input, [gain, shift].map(vector), epsilon, output)
+            }
             Op::HeadNorm { input, gain, head_width, epsilon } => {
                 rowwise::head_norm(machine, input, vector(gain), head_width, epsilon, output)
             }
@@ -181,16 +189,12 @@ impl<S: Simd> Runner<S> {
             Op::Rope { input, rotary, layer, gains, stores } => {
                 let ((rotary, table), (layout, cache)) = (&self.rotaries[rotary.index()], self.cache.layer_mut(layer));
                 let (places, gains) = (&batch.places[layout.heads.kind()][..], gains.map_or(&[][..], vector));
-                rope::run(
-                    machine,
-                    Rope { input, table, rotated: rotary.width(), gains, places, layout, stores },
-                    cache,
-                    output,
-                );
+                rope::run(machine, Rope { input, table, rotary, gains, places, layout, stores }, cache, output);
             }
-            Op::Attention { queries, layer, scale, sinks } => {
+            Op::Attention { queries, layer, scale, sinks, sight, distances } => {
                 let (layout, cache) = self.cache.layer(layer);
-                let attention = Attention { queries, scale, sinks: sinks.map(vector), layout, cache, output };
+                let [sinks, distances] = [sinks, distances].map(|weight| weight.map(vector));
+                let attention = Attention { queries, scale, sinks, sight, distances, layout, cache, output };
                 attention::run(machine, attention, (&batch.step, &self.cache.pages), self.partials.get_mut());
             }
             Op::Convolve { input, taps, state } => {

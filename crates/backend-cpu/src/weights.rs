@@ -33,6 +33,7 @@ pub struct Packed {
     experts: usize,
     /// Terms in each product, without padding.
     pub depth: usize,
+    pub rows: usize,
     offset: usize,
 }
 
@@ -76,7 +77,7 @@ impl Weights {
         let (mut places, mut order, mut size) = (HashMap::new(), Vec::new(), 0);
         for node in program.nodes() {
             let (key, experts) = match node.op {
-                Op::Embed { table } => ((table, RowOrder::Stored), 1),
+                Op::Embed { table, .. } => ((table, RowOrder::Stored), 1),
                 Op::Linear { matrix, epilogue, .. } => ((matrix, epilogue.row_order(LANES)), 1),
                 Op::IndexedLinear { experts, .. } => {
                     ((experts.matrix, experts.epilogue::<()>().row_order(LANES)), experts.count)
@@ -86,7 +87,14 @@ impl Weights {
             places.entry(key).or_insert_with(|| {
                 let matrix = &program[key.0];
                 let panels = key.1.packed_rows(matrix.rows() / experts).div_ceil(LANES).next_multiple_of(GROUP_PANELS);
-                let packed = Packed { dtype: matrix.dtype(), panels, experts, depth: matrix.columns(), offset: size };
+                let packed = Packed {
+                    dtype: matrix.dtype(),
+                    panels,
+                    experts,
+                    depth: matrix.columns(),
+                    rows: matrix.rows(),
+                    offset: size,
+                };
                 size += packed.bytes();
                 order.push(key);
                 packed
@@ -135,10 +143,9 @@ fn unpack_vectors(program: &Program) -> HashMap<(Weight, RowOrder), Vec<f32>> {
             }))
         };
     let vectors = program.nodes().iter().flat_map(|node| match node.op {
-        Op::Norm { gain: only, .. }
-        | Op::HeadNorm { gain: only, .. }
-        | Op::Rope { gains: Some(only), .. }
-        | Op::Attention { sinks: Some(only), .. } => vec![plain(only)],
+        Op::HeadNorm { gain: only, .. } | Op::Rope { gains: Some(only), .. } => vec![plain(only)],
+        Op::Norm { gain, shift, .. } => [gain].into_iter().chain(shift).map(plain).collect(),
+        Op::Attention { sinks, distances, .. } => sinks.into_iter().chain(distances).map(plain).collect(),
         Op::Route { bias, factors: other, .. } | Op::Scan { bias, rates: other, .. } => vec![plain(bias), plain(other)],
         Op::Linear { bias: given, epilogue, .. } => bias(given, epilogue.row_order(LANES), 1),
         Op::IndexedLinear { experts, .. } => {

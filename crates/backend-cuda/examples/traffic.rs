@@ -53,7 +53,7 @@ fn layer(dtype: Dtype, cache: KvFormat) -> std::result::Result<Graph, GraphError
         (WIDTH, MLP_WIDTH),
     ];
     let [table, gain, qkv, out, up, down] = shapes.map(|(rows, columns)| g.weight(weights(dtype, rows, columns)));
-    let rotary = g.rotary(Rotary { frequencies: vec![0.01; HEADS.key_width / 2], scale: 1.0 });
+    let rotary = g.rotary(Rotary::plain(vec![0.01; HEADS.key_width / 2]));
     let x = g.embed(table);
     let h = g.norm(x, gain, 1e-5)?;
     let h = g.linear(h, qkv, None)?;

@@ -106,16 +106,16 @@ impl CudaExecutor {
             plan,
         };
         for _ in 0..SLOTS {
-            executor.free.push(executor.new_slot(&limits)?);
+            executor.free.push(executor.new_slot(program, &limits)?);
         }
         Ok(executor)
     }
 
-    fn new_slot(&self, limits: &Limits) -> Result<Slot, DeviceError> {
-        let spans = Upload::new(&self.context, wire::most_words(limits))?;
+    fn new_slot(&self, program: &Program, limits: &Limits) -> Result<Slot, DeviceError> {
+        let spans = Upload::new(&self.context, wire::most_words(limits, program.given_width()))?;
         let most = limits.step_tokens.min(limits.step_draws);
         let needed = BUCKETS.partition_point(|&bucket| bucket < most) + 1;
-        let passes = [Pass::Main, Pass::Draft].into_iter().filter(|&pass| !self.plan.pass(pass).is_empty());
+        let passes = [Pass::Main, Pass::Draft].into_iter().filter(|&pass| !program.pass(pass).is_empty());
         let buckets = passes.flat_map(|pass| BUCKETS.into_iter().take(needed).map(move |rows| (pass, rows)));
         let graphs = buckets.map(|(pass, rows)| {
             let extent = Extent {
@@ -129,7 +129,8 @@ impl CudaExecutor {
             Ok((
                 pass,
                 rows,
-                self.compute.capture(|| unsafe { self.launch(self.plan.pass(pass), &spans.memory, &extent) })?,
+                self.compute
+                    .capture(|| unsafe { self.launch(self.plan.of(program.pass(pass)), &spans.memory, &extent) })?,
             ))
         });
         Ok(Slot {
@@ -164,14 +165,14 @@ impl CudaExecutor {
         let fits = |&&(pass, bucket, _): &&_| {
             pass == step.pass && extent.tokens <= bucket && extent.longest_tile <= self.graph_tile(bucket)
         };
-        let graph = slot.graphs.iter().find(fits).filter(|_| extent.draws == extent.tokens);
+        let graph = slot.graphs.iter().find(fits).filter(|_| extent.draws == extent.tokens && step.part.is_none());
         // SAFETY: the slot's spans are not touched again until its `done` event, and the streams are drained before
         // it is freed. The kernels follow the upload of a checked step.
         unsafe {
             slot.spans.start(&self.words, &self.copy, &self.compute)?;
             match graph {
                 Some((.., graph)) => self.compute.replay(graph),
-                None => self.launch(self.plan.pass(step.pass), &slot.spans.memory, &extent),
+                None => self.launch(self.plan.of(self.checker.nodes(step)), &slot.spans.memory, &extent),
             }
         }
     }
@@ -267,6 +268,14 @@ impl Executor for CudaExecutor {
         unsafe { self.swap.restore(&self.compute, &self.plan.pools, &pages) }
     }
 
+    fn copy(&mut self, pages: &[[PageId; 2]]) -> Result<(), DeviceError> {
+        self.context.make_current()?;
+        self.checker.copy(pages)?;
+        pages.iter().try_for_each(|&[from, to]| {
+            self.compute.copy_within(&self.plan.pools, self.swap.place(from), self.swap.place(to).start)
+        })
+    }
+
     fn adapt(&mut self, slot: u8, adapter: &Arc<Adapter>) -> Result<(), DeviceError> {
         self.context.make_current()?;
         self.checker.adapt(slot, adapter)?;
@@ -290,7 +299,7 @@ impl Executor for CudaExecutor {
         unsafe { slot.spans.start(&self.words, &self.copy, &self.compute) }?;
         let (spans, extent) = (&self.in_flight[0].spans.memory, Extent::of(step, self.tile_tokens));
         let mut instants = vec![Instant::now()];
-        for launches in &self.plan.nodes[step.pass as usize] {
+        for launches in &self.plan.nodes[self.checker.nodes(step)] {
             // SAFETY: likewise.
             unsafe { self.launch(&self.plan.launches[launches.clone()], spans, &extent) }?;
             self.compute.wait()?;

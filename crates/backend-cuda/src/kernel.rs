@@ -72,12 +72,25 @@ pub struct HeadShape {
     format: KvFormat,
     latent: bool,
     bounded: bool,
+    causal_only: bool,
 }
 
 impl HeadShape {
     pub fn of(heads: &Heads, format: KvFormat) -> Self {
         let (keys, values) = (pitch(heads.key_width), pitch(heads.value_width));
-        HeadShape { keys, values, format, latent: heads.latent, bounded: heads.window.is_some() || heads.skips_first }
+        HeadShape {
+            keys,
+            values,
+            format,
+            latent: heads.latent,
+            bounded: heads.window.is_some() || heads.skips_first,
+            causal_only: true,
+        }
+    }
+
+    /// The same for any sight, and for scores by distance.
+    pub fn sighted(self) -> Self {
+        HeadShape { bounded: true, causal_only: false, ..self }
     }
 
     /// Whether keys and values have one place in shared memory.
@@ -101,7 +114,12 @@ impl HeadShape {
 
     fn definitions(self) -> String {
         let sizes = [("KEY_PITCH", self.keys), ("VALUE_PITCH", self.values), ("KV_BITS", self.format.bits())];
-        let switches = [("LATENT", self.latent), ("BOUNDED", self.bounded), ("WIDE", self.is_wide())];
+        let switches = [
+            ("LATENT", self.latent),
+            ("BOUNDED", self.bounded),
+            ("CAUSAL_ONLY", self.causal_only),
+            ("WIDE", self.is_wide()),
+        ];
         define(&sizes) + &define(&switches) + &define(&[("DEPTH", self.depth())])
     }
 
@@ -121,6 +139,7 @@ impl HeadShape {
 pub enum Variant {
     Embed,
     EmbedQuantised(Quant),
+    Given,
     Select,
     Norm,
     HeadNorm,
@@ -157,6 +176,7 @@ impl Variant {
             Variant::EmbedQuantised(quant) => {
                 (sources::EMBED_QUANTISED, Variant::Embed.source().1 + &define(&quant.scheme().constants()))
             }
+            Variant::Given => (sources::GIVEN, String::new()),
             Variant::Select => (sources::SELECT, String::new()),
             Variant::Norm => (sources::NORM, String::new()),
             Variant::HeadNorm => (sources::HEAD_NORM, String::new()),

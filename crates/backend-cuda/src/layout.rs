@@ -184,7 +184,8 @@ pub fn scratch_bytes(program: &Program, limits: &Limits, exact: bool) -> u64 {
     let buffers =
         forms.collect::<HashSet<_>>().into_iter().map(size).sum::<u64>() + BinSpace::of(program, limits).bytes();
     let tables: usize = program.rotaries().iter().map(|rotary| rotary.width() * limits.context).sum();
-    let slot = wire::most_words(limits) + first_draw_words(limits) + RESULT_WORDS * limits.step_draws;
+    let slot =
+        wire::most_words(limits, program.given_width()) + first_draw_words(limits) + RESULT_WORDS * limits.step_draws;
     let attention = partial_bytes(program, limits) + query_bytes(program, limits, exact);
     buffers + size((program.logits(), Form::PLAIN)) + attention + 4 * (tables + SLOTS * slot) as u64
 }

@@ -50,11 +50,18 @@ impl Swap {
         Swap { context: context.clone(), pages, page_bytes, spare: vec![], sent: vec![], saves: VecDeque::new() }
     }
 
+    /// A page's bytes in the pools. One that is in none has none.
+    pub fn place(&self, page: PageId) -> Range<usize> {
+        let Some((kind, index)) = self.pages.locate(page) else { return 0..0 };
+        let size = self.page_bytes[kind] as usize;
+        let start = pool_start(&self.pages, &self.page_bytes, kind) as usize + index * size;
+        start..start + size
+    }
+
     fn pieces(&self, pages: impl Iterator<Item = PageId>) -> Vec<Piece> {
         let (mut pieces, mut staged) = (Vec::new(), 0);
-        for (page, (kind, index)) in pages.filter_map(|page| self.pages.locate(page)).enumerate() {
-            let (size, mut done) = (self.page_bytes[kind] as usize, 0);
-            let start = pool_start(&self.pages, &self.page_bytes, kind) as usize + index * size;
+        for (page, place) in pages.map(|page| self.place(page)).enumerate() {
+            let (start, size, mut done) = (place.start, place.len(), 0);
             while done < size {
                 let (chunk, at) = (staged / CHUNK_BYTES, staged % CHUNK_BYTES);
                 let length = (size - done).min(CHUNK_BYTES - at);

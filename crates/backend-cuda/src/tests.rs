@@ -31,10 +31,16 @@ fn wide_heads(share: usize) -> [HeadShape; 2] {
     [HeadShape::of(&Heads { latent: true, ..Heads::new(1, 1, 576, 512) }, format(0)), square(512, None, format(1))]
 }
 
+/// Those of BERT, of T5 and SigLIP, and of Qwen3.5's tower.
+fn sighted(share: usize) -> HeadShape {
+    square([64, 32, 72, 64][share], None, KvFormat::F16).sighted()
+}
+
 fn plain_variants() -> Vec<Variant> {
     use Variant::*;
     vec![
         Embed,
+        Given,
         Select,
         Norm,
         HeadNorm,
@@ -71,6 +77,7 @@ fn variants(share: usize) -> Vec<Variant> {
             .extend([64, 128, 256].map(|width| Attention(square(width, (share % 2 == turn).then_some(128), format))));
     }
     variants.extend(wide_heads(share).map(Attention));
+    variants.push(Attention(sighted(share)));
     let is_tried = |&quant: &Quant| quant as usize % 4 == share || matches!(quant, Quant::Q4_K | Quant::Q6_K);
     variants.extend(Quant::ALL.into_iter().filter(is_tried).flat_map(quantised_variants));
     for format in [Format::F16, Format::Bf16] {
@@ -89,6 +96,7 @@ fn exact_variants(share: usize) -> Vec<Variant> {
         caches.map(|(width, format)| AttentionExact(square(width, share.is_multiple_of(2).then_some(128), format))),
     );
     variants.extend(wide_heads(share).map(AttentionExact));
+    variants.push(AttentionExact(sighted(share)));
     let (format, quant) = [
         (Format::Bf16, Quant::Q4_K),
         (Format::F16, Quant::Q6_K),

@@ -63,7 +63,7 @@ fn tile_shape(matrix: &Matrix, packing: Packing) -> (usize, usize) {
 /// The size of all matrices on the device, with the slots for adapters.
 pub fn total_bytes(program: &Program, exact: bool) -> u64 {
     let tables = program.nodes().iter().filter_map(|node| match node.op {
-        Op::Embed { table } => Some((table, embedding_packing(program, table, exact))),
+        Op::Embed { table, .. } => Some((table, embedding_packing(program, table, exact))),
         _ => None,
     });
     let all = tables.chain(Product::all(program, exact).map(|product| (product.matrix, Some(product.packing))));

@@ -101,7 +101,7 @@ impl Executor for GpuExecutor {
         self.context.check()?;
         self.checker.forward(step)?;
         self.write_spans(step)?;
-        self.start(self.plan.pass(step.pass), step)
+        self.start(self.plan.of(self.checker.nodes(step)), step)
     }
 
     fn sample(&mut self, step: &Step) -> Result<(), DeviceError> {
@@ -160,6 +160,12 @@ impl Executor for GpuExecutor {
         self.plan.cache.restore(&self.context, &pages)
     }
 
+    fn copy(&mut self, pages: &[[PageId; 2]]) -> Result<(), DeviceError> {
+        self.context.check()?;
+        self.checker.copy(pages)?;
+        self.plan.cache.copy(&self.context, pages)
+    }
+
     fn adapt(&mut self, slot: u8, adapter: &Arc<Adapter>) -> Result<(), DeviceError> {
         self.context.check()?;
         self.checker.adapt(slot, adapter)?;
@@ -174,7 +180,7 @@ impl Executor for GpuExecutor {
         self.checker.alone(step)?;
         self.write_spans(step)?;
         let mut instants = vec![Instant::now()];
-        for launches in &self.plan.nodes[step.pass as usize] {
+        for launches in &self.plan.nodes[self.checker.nodes(step)] {
             self.start(&self.plan.launches[launches.clone()], step)?;
             self.context.wait(None)?;
             instants.push(Instant::now());

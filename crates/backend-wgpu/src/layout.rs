@@ -52,8 +52,10 @@ pub fn ceiling(program: &Program, binding_bytes: u64) -> Limits {
     let widest =
         |rows| program.buffers().iter().filter(|shape| shape.rows == rows).map(|shape| row_bytes(shape.width)).max();
     let partials = program.layers().iter().map(partial_bytes).max();
+    // Given rows share the step's buffer with its page tables.
+    let given = 2 * row_bytes(program.given_width());
     Limits {
-        step_tokens: fitting(widest(Rows::Tokens).max(partials)).min(MOST_STEP_TOKENS),
+        step_tokens: fitting(widest(Rows::Tokens).max(partials).max(Some(given))).min(MOST_STEP_TOKENS),
         step_draws: fitting(widest(Rows::Draws)).min(MOST_STEP_TOKENS),
         context: fitting(program.rotaries().iter().map(|rotary| (rotary.width() * size_of::<f32>()) as u64).max()),
         pages: Pools::from_fn(|pool| {

@@ -1,4 +1,4 @@
-//! Copies pages between the pools and the host, on the queue that steps run on. A page's contents are its share of each
+//! Copies pages between the pools and the host, or within a pool, on the queue that steps run on. A page's contents are its share of each
 //! layer of its kind in turn, wherever the banks keep them.
 
 use lockstep_core::{DeviceError, PageId, Pools};
@@ -44,6 +44,21 @@ impl Cache {
         let part_pages = (PART_BYTES.min(context.binding_bytes) / largest).max(1);
         let parts = pages.chunks(part_pages as usize).map(part).collect::<Result<_, DeviceError>>()?;
         context.check().map(|()| Save(parts))
+    }
+
+    /// WebGPU copies only from one buffer to another, so each page stops in one on its way.
+    pub fn copy(&self, context: &Context, pages: &[[PageId; 2]]) -> Result<(), DeviceError> {
+        let largest = self.layers.iter().map(|layer| layer.page_bytes).max().unwrap_or(0);
+        let stop = context.storage("a page on its way", largest)?;
+        let mut encoder = context.device.create_command_encoder(&Default::default());
+        for &[from, to] in pages {
+            for ((source, start, bytes), (target, offset, _)) in self.shares(from).zip(self.shares(to)) {
+                encoder.copy_buffer_to_buffer(source, start, &stop, 0, bytes);
+                encoder.copy_buffer_to_buffer(&stop, 0, target, offset, bytes);
+            }
+        }
+        context.queue.submit([encoder.finish()]);
+        context.check()
     }
 
     pub fn restore(&self, context: &Context, pages: &[(PageId, Vec<u8>)]) -> Result<(), DeviceError> {

@@ -20,7 +20,7 @@ fn zeros(rows: usize, columns: usize) -> Tensor {
 
 fn dense(layers: usize) -> Result<Graph, GraphError> {
     let mut g = Graph::default();
-    let rotary = g.rotary(Rotary { frequencies: vec![0.5; 16], scale: 1.0 });
+    let rotary = g.rotary(Rotary::plain(vec![0.5; 16]));
     let [square, gain, qkv, up] =
         [(64, 64), (64, 1), (128, 64), (128, 64)].map(|(rows, columns)| g.weight(zeros(rows, columns)));
     let mut x = g.embed(square);

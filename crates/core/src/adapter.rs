@@ -4,7 +4,7 @@
 //! adapter gives a part two thin matrices. Each row goes down through one and up through the other, and the result is
 //! added to the product's.
 
-use std::{fmt, ops::Range};
+use std::{fmt, ops::Range, sync::Arc};
 
 use half::bf16;
 
@@ -49,6 +49,7 @@ pub struct Delta {
 /// An adapter for one program.
 pub struct Adapter {
     deltas: Vec<Vec<Delta>>,
+    encoder: Option<Arc<Adapter>>,
     digest: [u8; blake3::OUT_LEN],
 }
 
@@ -78,7 +79,18 @@ impl Adapter {
             hasher.update(&(*rank as u64).to_le_bytes());
             hasher.update(bytemuck::cast_slice(down)).update(bytemuck::cast_slice(up));
         }
-        Adapter { deltas, digest: hasher.finalize().into() }
+        Adapter { deltas, encoder: None, digest: hasher.finalize().into() }
+    }
+
+    /// The same with one for the model's encoder.
+    pub fn with_encoder(self, encoder: Adapter) -> Self {
+        let digest = blake3::keyed_hash(&self.digest, &encoder.digest).into();
+        Adapter { encoder: Some(Arc::new(encoder)), digest, ..self }
+    }
+
+    /// See [`with_encoder`](Self::with_encoder).
+    pub fn encoder(&self) -> Option<&Arc<Adapter>> {
+        self.encoder.as_ref()
     }
 
     /// A hash of all its numbers.

@@ -1,6 +1,6 @@
 //! Checks every size and index that reaches an executor, and the order of its calls, so that kernels need not.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use crate::{
     Choice, DeviceError, Limits, MAX_TOP_LOGPROBS, PAGE_TOKENS, PageId, Pass, Pools, Program, Span, Step, TokenId,
@@ -22,17 +22,33 @@ pub struct Bounds {
     logits: usize,
     retentions: Pools<Option<Retention>>,
     room: Room,
-    /// For each pass, whether it has a running state, or nothing if the program lacks it.
-    recurs: [Option<bool>; 2],
+    /// For each pass, its first node, their number, and whether it has a running state.
+    passes: [(usize, usize, bool); Pass::ALL.len()],
+    given_width: usize,
+    merged_rows: usize,
 }
 
 impl Bounds {
     /// The bounds of `program` loaded with `limits`.
     pub fn new(program: &Program, limits: Limits) -> Self {
         let (vocabulary, logits) = (program.vocabulary(), program[program.logits()].width);
-        let recurs =
-            [Pass::Main, Pass::Draft].map(|pass| (!program.pass(pass).is_empty()).then(|| program.recurs(pass)));
-        Bounds { limits, vocabulary, logits, retentions: program.retentions(), room: program.room(), recurs }
+        let mut passes: [_; Pass::ALL.len()] = Default::default();
+        for pass in Pass::ALL {
+            passes[pass as usize] = (program.pass(pass).start, program.pass(pass).len(), program.recurs(pass));
+        }
+        let (retentions, given_width, merged_rows) =
+            (program.retentions(), program.given_width(), program.merged_rows());
+        Bounds { limits, vocabulary, logits, retentions, room: program.room(), passes, given_width, merged_rows }
+    }
+
+    fn check_inputs(&self, span: &Span) -> Result<(), DeviceError> {
+        let is_for_each = |length| length == 0 || length == span.tokens.len();
+        require(is_for_each(span.given.len()) && is_for_each(span.turns.len()), "rows or turns do not match a span")?;
+        require(span.given.iter().flatten().all(|row| row.len() == self.given_width), "a row has the wrong width")?;
+        require(span.turns.iter().flatten().all(|&turn| (turn as usize) < span.end()), "a turn is past its span")?;
+        require(span.reply_start() <= span.start.index(), "a span begins inside its source")?;
+        let is_merged = [0, span.tokens.len()].contains(&(span.draws.len() * self.merged_rows));
+        require(self.merged_rows == 1 || is_merged, "the draws of a span do not match its merged rows")
     }
 
     /// Entries that a pool's rule does not need may be anything. Adds the pages that the span writes to `written`.
@@ -69,13 +85,18 @@ impl Step {
         require(self.draws().count() <= limits.step_draws, "too many draws")?;
         let entries: usize = self.spans.iter().map(|span| span.pages.len()).sum();
         require(entries <= limits.step_pages(), "the page tables are too long")?;
-        let recurs = bounds.recurs[self.pass as usize].ok_or(DeviceError::InvalidStep("the program does not draft"))?;
+        let (_, length, recurs) = bounds.passes[self.pass as usize];
+        let part = self.part.clone().unwrap_or(0..length);
+        require(!part.is_empty() && part.end <= length, "the program has no such pass, or no such part of it")?;
+        let has_logits = part.end == length && self.pass != Pass::Source;
+        require(has_logits || self.draws().next().is_none(), "there are draws and no logits")?;
         let mut written = Vec::new();
         for span in &self.spans {
             require(span.tokens.len() >= span.draws.len().max(1), "a span is empty or has more draws than tokens")?;
             require(span.end() <= limits.context, "a span ends past the context")?;
             require(span.draft as usize <= span.tokens.len(), "a span has more guesses than tokens")?;
             require(span.adapter.is_none_or(|slot| usize::from(slot) < bounds.room.slots), "there is no such slot")?;
+            bounds.check_inputs(span)?;
             bounds.check_tables(span, recurs, &mut written)?;
             let given = &span.tokens[..span.tokens.len() - usize::from(span.fed.is_some())];
             require(given.iter().all(|token| token.index() < vocabulary), "a token is outside the vocabulary")?;
@@ -135,6 +156,13 @@ impl Checker {
         Ok(())
     }
 
+    /// Which of the program's nodes a checked step runs.
+    pub fn nodes(&self, step: &Step) -> Range<usize> {
+        let (first, length, _) = self.bounds.passes[step.pass as usize];
+        let part = step.part.clone().unwrap_or(0..length);
+        first + part.start..first + part.end
+    }
+
     /// Checks a step's draws.
     pub fn sample(&mut self, step: &Step) -> Result<(), DeviceError> {
         require(self.unsampled, "there is no forward pass to sample")?;
@@ -173,6 +201,15 @@ impl Checker {
     pub fn restore(&self, pages: &[(PageId, Vec<u8>)]) -> Result<(), DeviceError> {
         pages.iter().try_for_each(|(page, contents)| {
             require(contents.len() as u64 == self.page_bytes(*page)?, "a page's contents have the wrong length")
+        })
+    }
+
+    /// Checks that each pair is two pages of one pool, and that none is copied from after it has been copied to.
+    pub fn copy(&self, pages: &[[PageId; 2]]) -> Result<(), DeviceError> {
+        let kind = |page| self.bounds.limits.pages.locate(page).map(|(kind, _)| kind);
+        pages.iter().enumerate().try_for_each(|(index, &[from, to])| {
+            require(kind(from).is_some() && kind(from) == kind(to), "a copy leaves its pool")?;
+            require(pages[..=index].iter().all(|&[_, written]| written != from), "a copy is copied")
         })
     }
 

@@ -71,6 +71,12 @@ pub trait Executor: Send {
     /// Starts filling pages with what was saved from these or any others.
     fn restore(&mut self, pages: Vec<(PageId, Vec<u8>)>) -> Result<(), DeviceError>;
 
+    /// Starts copying the first page of each pair to the second, in the same pool. None is copied from after it has been
+    /// copied to.
+    fn copy(&mut self, _pages: &[[PageId; 2]]) -> Result<(), DeviceError> {
+        Err(DeviceError::Unsupported("copies of pages".into()))
+    }
+
     /// Puts an adapter in a slot, for the steps that are started from now on. It may wait for those in flight.
     fn adapt(&mut self, slot: u8, adapter: &Arc<Adapter>) -> Result<(), DeviceError>;
 

@@ -103,7 +103,7 @@ fn graph(format: KvFormat) -> Result<Graph, GraphError> {
     // A block is a factor and a minimum in f16, which this keeps small, and then its codes.
     let blocks = (0..32 * 3 * 20).map(|at| mix(at) as u8 & if matches!(at % 20, 1 | 3) { 0x9f } else { 0xff });
     let quantised = g.weight(Tensor::new(Dtype::Quant(Quant::Q4_1), [32, WIDTH], Arc::new(blocks.collect::<Vec<_>>())));
-    let rotary = g.rotary(Rotary { frequencies: numbers(0, [1, HEADS.key_width / 2], |_| 1.0), scale: 1.0 });
+    let rotary = g.rotary(Rotary::plain(numbers(0, [1, HEADS.key_width / 2], |_| 1.0)));
 
     let x = g.embed(table);
     let normed = g.norm(x, gain, 1e-5)?;

@@ -1,11 +1,11 @@
 //! The unit of work that a device runs. A step is plain data: it can be saved, and replayed on any device.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::{Mask, PageId, Position, SequenceId, TokenId};
+use crate::{Mask, PAGE_TOKENS, PageId, Position, SequenceId, TokenId};
 
 /// The most alternatives that a draw can report.
 pub const MAX_TOP_LOGPROBS: usize = 20;
@@ -17,9 +17,18 @@ pub struct Step {
     pub spans: Vec<Span>,
     /// Which of the program's nodes run.
     pub pass: Pass,
+    /// If present, only these of the pass's nodes do. The next step must have the same spans and go on from there, and
+    /// only the one that ends the pass may have draws.
+    pub part: Option<Range<usize>>,
 }
 
-/// One of the two ways through a program, from tokens to logits.
+/// Numbers that the host gives a token, such as a patch's pixels or what an encoder made of them.
+pub type Row = Arc<[f32]>;
+
+/// A token's place along each of three axes: time, and an image's rows and columns. For plain text all are its position.
+pub type Turn = [u32; 3];
+
+/// One of the ways through a program.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Pass {
     /// The model.
@@ -27,6 +36,15 @@ pub enum Pass {
     Main,
     /// A cheap guess at it, which only some programs have.
     Draft,
+    /// Stores the keys and values of an encoder's output, for a decoder to attend to. It has no logits.
+    Source,
+    /// All of an encoder, which is a program of its own. Its "logits" are its output.
+    Encode,
+}
+
+impl Pass {
+    /// In the order of a program's nodes.
+    pub const ALL: [Pass; 4] = [Pass::Main, Pass::Encode, Pass::Draft, Pass::Source];
 }
 
 /// Consecutive tokens of one sequence. A prefill chunk is a long span and a decode is a span of one, which allocates
@@ -55,12 +73,35 @@ pub struct Span {
     pub pages: Arc<[PageId]>,
     /// What to do with the logits of the span's last `draws.len()` tokens. The others get no logits.
     pub draws: SmallVec<[Draw; 1]>,
+    /// For [`Op::Given`](crate::Op::Given): an entry for each token, or none at all.
+    pub given: Vec<Option<Row>>,
+    /// Likewise, if tokens do not simply turn by their place in the reply.
+    pub turns: Vec<Turn>,
+    /// In an encoder-decoder, the sequence begins with this many positions of the encoder's output. The decoder's own
+    /// begin with the next page.
+    pub source: u32,
 }
 
 impl Span {
     /// The position after the last token.
     pub fn end(&self) -> usize {
         self.start.index() + self.tokens.len()
+    }
+
+    /// See [`source`](Self::source).
+    pub fn reply_start(&self) -> usize {
+        (self.source as usize).next_multiple_of(PAGE_TOKENS)
+    }
+
+    /// Of the token at `position`.
+    pub fn turn(&self, position: usize) -> Turn {
+        let plain = [position.saturating_sub(self.reply_start()) as u32; 3];
+        self.turns.get(position - self.start.index()).copied().unwrap_or(plain)
+    }
+
+    /// Likewise.
+    pub fn row(&self, position: usize) -> Option<&Row> {
+        self.given.get(position - self.start.index())?.as_ref()
     }
 
     /// The position of the first guess, or else the end.

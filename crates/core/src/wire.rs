@@ -2,11 +2,12 @@
 //!
 //! A step is two uploads. Each has a header of four words (tokens, draws, and where the tiles and the draws' rows
 //! begin), and offsets count from the end of it. The forward pass gets the tokens, page tables, tiles and the row of
-//! each draw. Sampling gets the draws and then the adjustments and mask of each, under a header that counts only draws.
+//! each draw, and then any given rows. Sampling gets the draws and then the adjustments and mask of each, under a header that counts only draws.
 //!
 //! A page is given by its index in its own pool. A token has its id, its position, its page in each of the two pools
-//! of attention, and one more than its adapter's slot or else zero. A tile has its first row, its tokens, its first
-//! position, where its span's tables begin, and that span's start, end, and end without its guesses.
+//! of attention, one more than its adapter's slot or else zero, where its given row begins or else zero, its turn, and its
+//! span's source and end. A tile has its first row, its tokens, its first position, where its span's tables begin, and
+//! that span's start, end, end without its guesses, and source.
 //!
 //! A result is a flag for logits that are not finite, the token, its log-probability, and then a token and a
 //! log-probability for each alternative.
@@ -22,8 +23,9 @@ pub const RESULT_WORDS: usize = 4 + 2 * MAX_TOP_LOGPROBS;
 pub const FED: u32 = 1 << 31;
 
 const HEADER_WORDS: usize = 4;
-const TOKEN_WORDS: usize = 5;
-const TILE_WORDS: usize = 7;
+const TOKEN_WORDS: usize = 11;
+const GIVEN_WORD: usize = 5;
+const TILE_WORDS: usize = 8;
 const DRAW_WORDS: usize = 12;
 const ADJUSTMENT_WORDS: usize = 4;
 const NO_LOGPROBS: u32 = u32::MAX;
@@ -64,8 +66,11 @@ impl Extent {
 }
 
 /// Room for the forward pass of any step that passes its checks.
-pub fn most_words(limits: &Limits) -> usize {
-    HEADER_WORDS + (TOKEN_WORDS + TILE_WORDS) * limits.step_tokens + limits.step_pages() + limits.step_draws
+pub fn most_words(limits: &Limits, given_width: usize) -> usize {
+    HEADER_WORDS
+        + (TOKEN_WORDS + TILE_WORDS + given_width) * limits.step_tokens
+        + limits.step_pages()
+        + limits.step_draws
 }
 
 /// Room for this many draws, with this many adjustments among them.
@@ -88,7 +93,8 @@ pub fn encode_spans(step: &Step, pages: &Pools<usize>, tile_tokens: usize, words
             let fed = span.fed.filter(|_| position as usize + 1 == span.end());
             let token = fed.map_or(token.0, |draw| FED | draw);
             words.extend([token, position, page_at(StateKind::Full, position), page_at(StateKind::Window, position)]);
-            words.push(span.adapter.map_or(0, |slot| u32::from(slot) + 1));
+            words.extend([span.adapter.map_or(0, |slot| u32::from(slot) + 1), 0]);
+            words.extend(span.turn(position as usize).into_iter().chain([span.source, span.end() as u32]));
         }
     }
     let mut pages_start = offset(words);
@@ -103,14 +109,31 @@ pub fn encode_spans(step: &Step, pages: &Pools<usize>, tile_tokens: usize, words
             let tokens = tile_tokens.min(span.tokens.len() - first);
             let start = span.start.index();
             words.extend(
-                [row + first, tokens, start + first, pages_start, start, span.end(), span.known_end()]
-                    .map(|word| word as u32),
+                [
+                    row + first,
+                    tokens,
+                    start + first,
+                    pages_start,
+                    start,
+                    span.end(),
+                    span.known_end(),
+                    span.source as usize,
+                ]
+                .map(|word| word as u32),
             );
         }
         pages_start += span.pages.len();
     }
     let rows_start = offset(words);
     words.extend(step.draw_rows().map(|row| row as u32));
+    for (first_row, span) in step.spans_with_rows() {
+        for (row, given) in (first_row..).zip(&span.given) {
+            if let Some(numbers) = given {
+                words[HEADER_WORDS + row * TOKEN_WORDS + GIVEN_WORD] = offset(words) as u32;
+                words.extend_from_slice(bytemuck::cast_slice(numbers));
+            }
+        }
+    }
     let header = [step.token_count(), step.draws().count(), tiles_start, rows_start];
     words[..HEADER_WORDS].copy_from_slice(&header.map(|word| word as u32));
 }

@@ -10,7 +10,7 @@ use std::{
 use lockstep_core::adapter::Room;
 
 use crate::{
-    Device, Download, KvCacheDtype, Quantization, Sampling, Scheduler, Speculative, adapters, limits::Wanted,
+    Device, Download, KvCacheDtype, Quantization, Sampling, Scheduler, Speculative, adapters, encoder, limits::Wanted,
     scheduling::Scheduling, source::OnDownload, speculative, swap,
 };
 #[cfg(doc)]
@@ -30,6 +30,7 @@ pub struct EngineBuilder {
     pub(crate) scheduling: Scheduling,
     pub(crate) speculative: speculative::Wanted,
     pub(crate) room: Room,
+    pub(crate) encoder: encoder::Wanted,
     pub(crate) swap: swap::Wanted,
     pub(crate) request_timeout: Option<Duration>,
     pub(crate) max_queued_requests: usize,
@@ -52,6 +53,7 @@ impl EngineBuilder {
             scheduling: Scheduling::default(),
             speculative: speculative::Wanted::default(),
             room: Room { slots: 0, rank: adapters::DEFAULT_RANK },
+            encoder: encoder::Wanted::default(),
             swap: swap::Wanted::default(),
             request_timeout: None,
             max_queued_requests: usize::MAX,
@@ -232,6 +234,33 @@ impl EngineBuilder {
     /// The greatest rank that an adapter may have, up to 512. The default is 64. It changes no reply.
     pub fn max_lora_rank(mut self, rank: usize) -> Self {
         self.room.rank = rank;
+        self
+    }
+
+    /// The most [images](crate::Image) in one request, where each frame of a video counts. The default is 32. With 0, a
+    /// model's vision tower is not loaded.
+    pub fn max_images(mut self, images: usize) -> Self {
+        self.encoder.max_images = images;
+        self
+    }
+
+    /// For a model that takes images at their own size, as Qwen3.5 does: one that would make more tokens than this is
+    /// scaled down. The default is 4,096.
+    pub fn max_image_tokens(mut self, tokens: usize) -> Self {
+        self.encoder.max_image_tokens = tokens;
+        self
+    }
+
+    /// The most patches or tokens that the encoder takes at once, unless a single input has more. The default is 8,192.
+    /// It changes no reply.
+    pub fn encoder_batch_tokens(mut self, tokens: usize) -> Self {
+        self.encoder.batch_tokens = Some(tokens);
+        self
+    }
+
+    /// GiB of host memory for what the encoder has made of recent images and sources. The default is 0.25.
+    pub fn encoder_cache_space(mut self, gib: f64) -> Self {
+        self.encoder.cache_gib = gib;
         self
     }
 

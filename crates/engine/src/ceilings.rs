@@ -3,7 +3,7 @@
 use crate::{
     Device, Error,
     device::{self, Settings},
-    load::checked_threads,
+    fit::checked_threads,
 };
 
 /// A device's speeds on the simplest kernels that read and that multiply.

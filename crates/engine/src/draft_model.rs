@@ -4,7 +4,7 @@ use lockstep_core::{
     Capacity, Limits, PAGE_TOKENS, Pass, Program, StateKind,
     scheduler::{DraftModel, Settings},
 };
-use lockstep_models::Precision;
+use lockstep_models::{Intake, Precision};
 use lockstep_text::Tokenizer;
 
 use crate::{
@@ -36,6 +36,9 @@ impl Junior {
             .model(precision, false)
             .or_else(|_| source.model(Precision::default(), false))
             .map_err(|cause| blame(&cause))?;
+        if !matches!(model.intake, Intake::Text | Intake::Images(_)) {
+            return Err(blame(&"the model is an encoder or an encoder-decoder, and cannot draft"));
+        }
         let program = model.graph.lower(chosen.backend.fusions()).map_err(|cause| blame(&cause))?;
         let (tokenizer, _) = source.text(program.vocabulary()).map_err(|cause| blame(&cause))?;
         Ok(Junior {
@@ -84,7 +87,8 @@ impl Junior {
         let Junior { chosen, program, context, capacity, .. } = self;
         let most_pages = capacity.ceiling.pages.0[..2].iter().copied().min().unwrap_or(0);
         let wanted = Wanted {
-            max_num_seqs: Some(settings.max_running),
+            max_num_seqs: Some(settings.max_running.min(capacity.ceiling.step_tokens)),
+            max_num_batched_tokens: Some(settings.step_tokens.min(capacity.ceiling.step_tokens)),
             kv_cache_tokens: Some(settings.groups[0].pages.min(most_pages) * PAGE_TOKENS),
             ..Wanted::default()
         };
@@ -100,7 +104,7 @@ impl Junior {
         let load = move || {
             let mut executor = chosen.backend.load(&program, limits)?;
             // Its first draft is timed, and must not pay for this.
-            warm_up(&mut *executor, &limits).map(|()| executor)
+            warm_up(&mut *executor, &program, &limits).map(|()| executor)
         };
         DraftModel::new(settings, vocabulary, cost, load).map_err(Error::device)
     }

@@ -9,7 +9,7 @@ use crate::{
     DeviceInfo, EngineBuilder, Error, KvCacheDtype, Replay, Reply, Request, Sampling, Scheduler, Speculative, Stats,
     prepare::{Prepared, Preparer, reply_count},
     queue::{Place, Queue},
-    stream::Stream,
+    stream::{Extent, Stream},
     work::Work,
     worker::Worker,
 };
@@ -64,6 +64,12 @@ pub struct EngineInfo {
     pub tbt_deadline: Duration,
     /// Where guesses come from, if anywhere.
     pub speculative: Option<Speculative>,
+    /// The most [images](crate::Image) that a request may have, which is 0 for a model that reads none.
+    pub max_images: usize,
+    /// Whether a prompt is a source to answer, as T5's is, and not a text to continue.
+    pub is_encoder_decoder: bool,
+    /// The numbers in an [embedding](Engine::embed), if that is what the model makes. It then generates nothing.
+    pub embedding_size: Option<usize>,
     /// Whether the model takes [`Request::chat`].
     pub has_chat_template: bool,
     /// How its template has tools called, such as `hermes`, or `generic` if Lockstep's own prompt is used.
@@ -101,6 +107,15 @@ impl Engine {
         Ok(replies)
     }
 
+    /// For an embedding model: queues each text or list of tokens in the request. Each reply has one
+    /// [`Event::Embedding`](crate::Event::Embedding), which [`Reply::complete`] also returns.
+    pub fn embed(&self, request: Request) -> Result<Vec<Reply>, Error> {
+        let arrival = self.worker.now();
+        let places = self.queue.take(reply_count(request.prompt.count(), 1)?)?;
+        let prepared = self.preparer.embeddings(request, arrival)?.into_iter().zip(places);
+        prepared.map(|(prepared, place)| Ok(self.start(prepared, vec![place], arrival)?.remove(0))).collect()
+    }
+
     /// Works out in one prefill pass, and not a step for each token, which token the request would choose in each place
     /// of an earlier `reply`. If they all agree with it, it is the reply that the request gets.
     pub fn replay(&self, request: Request, reply: &[u32]) -> Result<Replay, Error> {
@@ -112,15 +127,15 @@ impl Engine {
 
     fn start(
         &self,
-        Prepared { mut job, choices }: Prepared,
+        Prepared { mut job, prompt, pooling, choices }: Prepared,
         places: Vec<Place>,
         arrival: Duration,
     ) -> Result<Vec<Reply>, Error> {
         job.adapter.clone_from(&self.adapter);
-        let (prompt, seed): (Arc<[u32]>, _) = (job.prompt.iter().map(|token| token.0).collect(), job.sampling.seed);
+        let (extent, seed) = (Extent { tokens: prompt.len(), positions: job.prompt.len(), pooling }, job.sampling.seed);
         let connect = |(choice, place)| {
             let (sender, events) = flume::unbounded();
-            (Stream::new(sender, choice, place, prompt.len(), arrival), events)
+            (Stream::new(sender, choice, place, extent, arrival), events)
         };
         let (streams, events): (_, Vec<_>) = choices.into_iter().zip(places).map(connect).unzip();
         let choices = (0..).zip(events).zip(self.worker.submit(job, streams)?);
@@ -131,7 +146,7 @@ impl Engine {
         Ok(choices.map(reply).collect())
     }
 
-    /// The token ids that a request's prompt comes to, with its template and tools, whether or not they fit the context.
+    /// The token ids that a request's prompt comes to, with its template, tools and images, whether or not they fit the context.
     pub fn prompt_tokens(&self, request: Request) -> Result<Vec<u32>, Error> {
         self.preparer.prompt_tokens(alone(request)?)
     }

@@ -21,14 +21,20 @@ pub(crate) struct Budget {
     /// The tokens of the closing tag, next first. They go round, since a reply with channels can start another thought.
     pub closing: VecDeque<TokenId>,
     pub logits: usize,
-    /// Whether the latest mask allowed only the first of `closing`.
-    pub forcing: bool,
 }
 
 impl Guide {
     /// Whether any token may ever need a mask.
     pub fn is_active(&self) -> bool {
         self.grammar.is_some() || self.budget.is_some()
+    }
+
+    /// A copy to try guesses on, whose work counts against no limit of this one.
+    pub fn fork(&self) -> Self {
+        Guide {
+            grammar: self.grammar.as_ref().map(|(matcher, field)| (matcher.fork(), *field)),
+            budget: self.budget.clone(),
+        }
     }
 
     /// Whether [`mask`](Self::mask) has anything to say.
@@ -41,18 +47,18 @@ impl Guide {
             matcher.mask().map_err(|cause| Error::invalid(field, cause))
         };
         let mask = self.grammar.as_mut().map(allowed).transpose()?.map(|words| Mask(words.into()));
-        let Some(budget) = self.budget.as_mut().filter(|budget| thinking && budget.left == 0) else { return Ok(mask) };
+        let Some(budget) = self.budget.as_ref().filter(|budget| thinking && budget.left == 0) else { return Ok(mask) };
         // A grammar allows the tag anywhere in a thought but in the middle of a character.
         let next = budget.closing.front().filter(|&&token| mask.as_ref().is_none_or(|mask| mask.allows(token)));
-        budget.forcing = next.is_some();
         Ok(next.map(|&token| Mask::of([token], budget.logits)).or(mask))
     }
 
     /// Takes in a token, which was drawn while `thinking` or not. Returns whether the grammar is complete.
     pub fn accept(&mut self, token: TokenId, thinking: bool) -> Result<bool, Error> {
         if let Some(budget) = self.budget.as_mut().filter(|_| thinking) {
+            let was_forced = budget.left == 0 && budget.closing.front() == Some(&token);
+            budget.closing.rotate_left(was_forced.into());
             budget.left = budget.left.saturating_sub(1);
-            budget.closing.rotate_left(usize::from(budget.forcing));
         }
         let Some((matcher, field)) = &mut self.grammar else { return Ok(false) };
         matcher.accept(token.0).map_err(|cause| Error::invalid(field, cause))

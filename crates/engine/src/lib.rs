@@ -9,14 +9,18 @@
 //! ```
 
 mod adapters;
+mod beams;
 mod builder;
 mod ceilings;
 mod device;
 mod draft_model;
+mod encoder;
 mod engine;
 mod error;
+mod fit;
 mod format;
 mod guide;
+mod image;
 mod limits;
 mod load;
 mod message;
@@ -41,12 +45,14 @@ mod warm_up;
 mod work;
 mod worker;
 
+pub use beams::EarlyStopping;
 pub use builder::EngineBuilder;
 pub use ceilings::{Ceilings, ceilings};
 pub use device::{Device, DeviceInfo, Devices, UnusableDevice, devices};
 pub use engine::{Engine, EngineInfo};
 pub use error::{Error, ErrorKind};
 pub use format::OutputFormat;
+pub use image::Image;
 pub use message::Message;
 pub use precision::{KvCacheDtype, Quantization};
 pub use profile::{OpTime, Profiler};

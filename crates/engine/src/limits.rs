@@ -86,6 +86,20 @@ pub(crate) fn fit(wanted: Wanted, needs: &Needs<'_>, capacity: &Capacity) -> Res
     Ok((limits, sequences))
 }
 
+/// The same for a model that is only an encoder, whose limits follow from its longest input.
+pub(crate) fn fit_encoder(
+    wanted: Wanted,
+    needs: &Needs<'_>,
+    capacity: &Capacity,
+    limits: impl FnOnce(usize) -> Result<Limits, Error>,
+) -> Result<(Limits, usize), Error> {
+    let limits =
+        limits(within("--max-model-len", wanted.max_model_len, needs.context, "the model")?.unwrap_or(needs.context))?;
+    let sequences = within("--max-num-seqs", wanted.max_num_seqs, usize::MAX, "")?.unwrap_or(DEFAULT_SEQUENCES);
+    capacity.free_memory.map_or(Ok(()), |free| check_memory(&limits, needs, capacity, free))?;
+    Ok((limits, sequences.min(limits.step_draws)))
+}
+
 /// A sequence needs two, as a span reads one and writes another.
 fn recurrent_states(given: Option<usize>, needs: &Needs<'_>, ceiling: &Limits) -> Result<Option<usize>, Error> {
     let most = ceiling.pages[StateKind::Recurrent];

@@ -1,31 +1,24 @@
 //! Loading an engine.
 
-use std::{num::NonZeroUsize, panic::resume_unwind, path::Path, sync::Arc, thread};
+use std::{panic::resume_unwind, sync::Arc, thread};
 
 use lockstep_core::{
-    Capacity, Limits, PAGE_TOKENS, Program, StateKind, TokenId,
+    DeviceError, Executor, Limits, PAGE_TOKENS, Paired, Program, StateKind, TokenId,
     scheduler::{self, DraftPass, Drafter, Ngram},
 };
-use lockstep_models::Generation;
+use lockstep_models::{Generation, Intake};
 use lockstep_text::{Chat, Grammars};
 
 use crate::{
     Device, Engine, EngineBuilder, EngineInfo, Error, Profiler, Sampling, Speculative,
-    adapters::{self, Adaptable},
-    device::{self, Chosen},
-    draft_model::Junior,
-    limits::{self, Needs},
-    precision::precision,
-    prepare::Preparer,
+    fit::Fitted,
+    prepare::{Inputs, Preparer},
     queue::Queue,
     scheduling::spare_memory,
-    source::Source,
-    warm_up::warm_up,
+    warm_up::{trial, warm_up},
     work::Work,
     worker::{Loader, Worker},
 };
-
-const MAX_THREADS: usize = 1024;
 
 impl EngineBuilder {
     /// Downloads the model unless it is on disk or already cached, and loads it.
@@ -36,8 +29,19 @@ impl EngineBuilder {
             return Err(Error::settings("the request timeout is 0, which would end every request at once"));
         }
         let path = self.model.clone();
-        let Fitted { chosen, source, generation, adaptable, program, capacity, limits, sequences, junior } =
-            self.fit(&path)?;
+        let Fitted {
+            chosen,
+            source,
+            generation,
+            intake,
+            adaptable,
+            program,
+            capacity,
+            limits,
+            sequences,
+            encoder,
+            junior,
+        } = self.fit(&path)?;
         let sampling = self.sampling.or(suggested_sampling(&generation));
         sampling.check().map_err(|cause| {
             Error::model(format!(
@@ -45,8 +49,10 @@ impl EngineBuilder {
                 path.display()
             ))
         })?;
-        let (vocabulary, weight_bytes, logits) =
-            (program.vocabulary(), program.weight_bytes(), program[program.logits()].width);
+        let embedder = if let Intake::Embedding(embedder) = &intake { Some(embedder) } else { None };
+        let vocabulary = embedder.map_or(program.vocabulary(), |embedder| embedder.words.vocabulary());
+        let weight_bytes = program.weight_bytes() + encoder.as_ref().map_or(0, |(program, _)| program.weight_bytes());
+        let logits = program[program.logits()].width;
         let (work, tiers) = (Work::of(&program), self.swap.open(&capacity.page_bytes.0, lockstep_cpu::free_memory())?);
         let mut settings = self.scheduling.settings(limits, program.retentions(), sequences, work.attention_parity());
         (settings.swap, settings.adapter_slots) = (tiers.is_some(), self.room.slots);
@@ -63,18 +69,22 @@ impl EngineBuilder {
         };
         let mut scheduler = scheduler::Scheduler::new(settings);
         drafter.into_iter().for_each(|drafter| scheduler.speculate(drafter, self.speculative.tokens));
+        let encoding =
+            encoder.as_ref().map(|(program, limits)| (program, *limits)).or(embedder.map(|_| (&program, limits)));
+        let encoding = encoding.map(|(program, limits)| self.encoder.for_scheduler(program, limits));
+        let most_outputs = encoding.as_ref().map_or(0, |encoder| encoder.limits.context / encoder.merged_rows);
+        encoding.into_iter().for_each(|encoder| scheduler.encode_with(encoder));
 
         // The tokenizer takes about as long to read as a small model does to pack.
         let (worker, text) = thread::scope(|scope| {
             let text = scope.spawn(|| {
                 source.text(vocabulary).map(|(tokenizer, template)| (Arc::new(tokenizer), template.map(Chat::new)))
             });
-            let loader = Loader::new(limits.pages, move || {
-                let mut executor = chosen.backend.load(&program, limits)?;
-                if self.warm_up {
-                    warm_up(&mut *executor, &limits)?;
-                }
-                Ok(executor)
+            let loader = Loader::new(trial(&program, &limits, 1), move || {
+                let load = |program, limits| open(&*chosen.backend, program, limits, self.warm_up);
+                let model = load(&program, limits)?;
+                let Some((program, limits)) = &encoder else { return Ok(model) };
+                Ok(Box::new(Paired::new(model, load(program, *limits)?)))
             });
             let worker = Worker::start(scheduler, loader, tiers);
             (worker, text.join().unwrap_or_else(|panic| resume_unwind(panic)))
@@ -99,6 +109,9 @@ impl EngineBuilder {
             scheduler: self.scheduling.scheduler(),
             tbt_deadline: self.scheduling.tbt_deadline(),
             speculative: self.speculative.method(),
+            max_images: if matches!(intake, Intake::Images(_)) { self.encoder.max_images } else { 0 },
+            is_encoder_decoder: matches!(intake, Intake::Source(_)),
+            embedding_size: embedder.map(|_| logits),
             has_chat_template: chat.is_some(),
             tool_format: chat.as_ref().map(|chat| chat.dialect().tool_format()),
             default_sampling: sampling,
@@ -119,8 +132,10 @@ impl EngineBuilder {
             context: limits.context,
             timeout: self.request_timeout,
             adaptable,
+            inputs: Inputs::new(intake, self.encoder, most_outputs, generation.forced_bos_token),
+            speculates: info.speculative.is_some(),
         };
-        if self.warm_up {
+        if self.warm_up && info.embedding_size.is_none() {
             preparer.grammars.warm_up();
         }
         let queue = Queue::new(sequences.saturating_add(self.max_queued_requests));
@@ -136,89 +151,25 @@ impl EngineBuilder {
 
     /// Loads the model to time its ops, and not to serve requests.
     pub fn profiler(mut self) -> Result<Profiler, Error> {
-        let Fitted { chosen, program, limits, .. } = self.fit(&self.model.clone())?;
+        let Fitted { chosen, program, limits, intake, .. } = self.fit(&self.model.clone())?;
+        if matches!(intake, Intake::Embedding(_)) {
+            return Err(Error::settings("an embedding model has no steps of prefill or decoding to time"));
+        }
         Ok(Profiler { executor: chosen.backend.load(&program, limits).map_err(Error::device)?, program, limits })
     }
-
-    fn fit<'a>(&mut self, model: &'a Path) -> Result<Fitted<'a>, Error> {
-        self.speculative.check()?;
-        adapters::check(self.room)?;
-        let threads = self.threads.map(checked_threads).transpose()?;
-        let utilization = self.gpu_memory_utilization.map(checked_utilization).transpose()?;
-        let precision = precision(self.quantization, self.kv_cache_dtype);
-        let exact = self.exact.then_some(precision.cache);
-        let chosen = device::choose(self.device, device::Settings { threads, utilization, exact })?;
-        let source = Source::find(model, &mut self.on_download)?;
-        let with_head = self.speculative.method() == Some(Speculative::Mtp);
-        let mut model = source.model(precision, with_head).map_err(Error::model)?;
-        self.speculative.skip_layers(&mut model)?;
-        model.graph.make_room(self.room);
-        let junior = self.speculative.model.as_ref().map(|name| {
-            // Guesses need not be exact.
-            let chosen = device::choose(chosen.info.device, device::Settings { threads, utilization, exact: None })?;
-            let junior = Junior::open(
-                name.display().to_string(),
-                &Source::find(name, &mut self.on_download)?,
-                chosen,
-                precision,
-            )?;
-            junior.check_vocabulary(&source.text(model.graph.vocabulary()).map_err(Error::model)?.0).map(|()| junior)
-        });
-        let junior = junior.transpose()?;
-        let threads = threads.or(thread::available_parallelism().ok()).map_or(1, usize::from);
-        let fingerprint = self.exact.then(|| model.graph.fingerprint(threads));
-        let adaptable = Adaptable { targets: model.targets, room: self.room, fingerprint };
-        let program = model.graph.lower(chosen.backend.fusions()).map_err(Error::model)?;
-        let capacity = chosen.backend.capacity(&program);
-        let scratch_bytes = &|limits: &_| {
-            chosen.backend.scratch_bytes(&program, limits)
-                + junior.as_ref().map_or(0, |junior| junior.scratch_bytes(limits))
-        };
-        let first =
-            StateKind::ALL.into_iter().find(|&kind| program.retentions()[kind].is_some()).unwrap_or(StateKind::Full);
-        let (limits, sequences) = limits::fit(
-            self.wanted,
-            &Needs { context: model.context, retentions: program.retentions(), scratch_bytes },
-            &junior.as_ref().map_or(capacity, |junior| junior.added_to(capacity, first)),
-        )?;
-        Ok(Fitted {
-            chosen,
-            source,
-            generation: model.generation,
-            adaptable,
-            program,
-            capacity,
-            limits,
-            sequences,
-            junior,
-        })
-    }
 }
 
-/// A model and the sizes that it will have on a device, before any weight is packed.
-struct Fitted<'a> {
-    chosen: Chosen,
-    source: Source<'a>,
-    generation: Generation,
-    adaptable: Adaptable,
-    program: Program,
-    capacity: Capacity,
+fn open(
+    device: &dyn lockstep_core::Device,
+    program: &Program,
     limits: Limits,
-    sequences: usize,
-    junior: Option<Junior>,
-}
-
-pub(crate) fn checked_threads(threads: usize) -> Result<NonZeroUsize, Error> {
-    NonZeroUsize::new(threads)
-        .filter(|_| threads <= MAX_THREADS)
-        .ok_or_else(|| Error::settings(format!("--threads is {threads}, and must be from 1 to {MAX_THREADS}")))
-}
-
-fn checked_utilization(share: f64) -> Result<f64, Error> {
-    if share > 0.0 && share <= 1.0 {
-        return Ok(share);
+    warm: bool,
+) -> Result<Box<dyn Executor>, DeviceError> {
+    let mut executor = device.load(program, limits)?;
+    if warm {
+        warm_up(&mut *executor, program, &limits)?;
     }
-    Err(Error::settings(format!("--gpu-memory-utilization is {share}, and must be above 0 and at most 1")))
+    Ok(executor)
 }
 
 fn suggested_sampling(generation: &Generation) -> Sampling {

@@ -26,6 +26,8 @@ pub enum Event {
     ToolCall(ToolCall),
     /// More of the latest call's arguments.
     ToolArguments(String),
+    /// All that a prompt gets from [`Engine::embed`](crate::Engine::embed).
+    Embedding(Vec<f32>),
     /// The last event.
     Finished(Finish),
 }
@@ -104,6 +106,8 @@ pub struct Completion {
     pub tokens: Vec<Token>,
     /// The prompt's tokens from the second on, if the request asked for their log-probabilities.
     pub scored_prompt: Vec<Token>,
+    /// From [`Engine::embed`](crate::Engine::embed), unless it was cancelled or ran out of time. Otherwise it is empty.
+    pub embedding: Vec<f32>,
     /// How it ended.
     pub finish: Finish,
 }
@@ -150,7 +154,7 @@ impl Reply {
     /// Waits for the rest of the reply.
     pub fn complete(self) -> Result<Completion, Error> {
         let (mut text, mut tokens, mut scored_prompt) = (String::new(), Vec::new(), Vec::new());
-        let (mut reasoning, mut tool_calls) = (String::new(), Vec::<ToolCall>::new());
+        let (mut reasoning, mut tool_calls, mut embedding) = (String::new(), Vec::<ToolCall>::new(), Vec::new());
         for event in self {
             match event? {
                 Event::Prefill(_) => {}
@@ -162,8 +166,9 @@ impl Reply {
                 Event::ToolArguments(more) => {
                     tool_calls.last_mut().into_iter().for_each(|call| call.arguments += &more)
                 }
+                Event::Embedding(numbers) => embedding = numbers,
                 Event::Finished(finish) => {
-                    return Ok(Completion { text, reasoning, tool_calls, tokens, scored_prompt, finish });
+                    return Ok(Completion { text, reasoning, tool_calls, tokens, scored_prompt, embedding, finish });
                 }
             }
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use crate::{Message, OutputFormat, Sampling, Tool, ToolChoice};
+use crate::{EarlyStopping, Message, OutputFormat, Sampling, Tool, ToolChoice, beams::Search};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Prompt {
@@ -51,6 +51,10 @@ pub(crate) struct Options {
     pub add_special_tokens: Option<bool>,
     pub show_special_tokens: bool,
     pub chat: ChatOptions,
+    pub search: Search,
+    pub src_lang: Option<String>,
+    pub tgt_lang: Option<String>,
+    pub truncation: Option<usize>,
 }
 
 /// What only a chat has.
@@ -71,7 +75,8 @@ impl Request {
         Request { prompt: Prompt::Chat(messages.into_iter().collect()), options: Options::default() }
     }
 
-    /// A continuation of plain text. The tokenizer adds a beginning-of-sequence token if the model uses one.
+    /// A continuation of plain text. The tokenizer adds a beginning-of-sequence token if the model uses one. For
+    /// an encoder-decoder, it is the source.
     pub fn text(prompt: impl Into<String>) -> Self {
         Request::text_batch([prompt])
     }
@@ -180,6 +185,42 @@ impl Request {
     /// Whether special tokens are left out of the reply's text. By default they are.
     pub fn skip_special_tokens(self, skip: bool) -> Self {
         self.with(|options| options.show_special_tokens = !skip)
+    }
+
+    /// Searches for the likeliest replies with up to 32 beams, as transformers does. The choices are the best results in
+    /// order, so there can be no more of them than beams, and their events come when the search ends.
+    ///
+    /// A search does not sample, and does not go with a format, bound tools, a thinking budget, logits or speculation.
+    /// One beam is greedy decoding.
+    pub fn num_beams(self, beams: usize) -> Self {
+        self.with(|options| options.search.num_beams = Some(beams))
+    }
+
+    /// A search ranks each result by its log-probability over its length to this power, from -10 to 10. The default is 1.
+    pub fn length_penalty(self, power: f32) -> Self {
+        self.with(|options| options.search.length_penalty = Some(power))
+    }
+
+    /// When a search ends.
+    pub fn early_stopping(self, rule: EarlyStopping) -> Self {
+        self.with(|options| options.search.early_stopping = rule)
+    }
+
+    /// The language of a text for a translation model, such as NLLB's `fra_Latn` or M2M-100's `fr`. The default is the
+    /// tokenizer's.
+    pub fn src_lang(self, code: impl Into<String>) -> Self {
+        self.with(|options| options.src_lang = Some(code.into()))
+    }
+
+    /// The language to translate into. It is needed unless the checkpoint has a `forced_bos_token_id`.
+    pub fn tgt_lang(self, code: impl Into<String>) -> Self {
+        self.with(|options| options.tgt_lang = Some(code.into()))
+    }
+
+    /// For [embeddings](crate::Engine::embed): cuts each prompt to this many tokens, or to the model's limit if that is
+    /// fewer, and keeps its closing token. By default one that is too long is refused.
+    pub fn truncate_prompt_tokens(self, tokens: usize) -> Self {
+        self.with(|options| options.truncation = Some(tokens))
     }
 
     /// Holds the answer to a form.

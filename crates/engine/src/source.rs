@@ -47,17 +47,21 @@ pub struct CachedModel {
     pub bytes: u64,
     /// If not, [`pull`] finishes its download.
     pub complete: bool,
+    /// Whether it continues a text, as an embedding model or an encoder-decoder does not.
+    pub chats: bool,
 }
 
 /// The models in the Hugging Face cache whose architecture Lockstep runs, whoever downloaded them.
 pub fn cached_models() -> Result<Vec<CachedModel>, Error> {
-    let runnable = hub()?.stored().into_iter().filter(|stored| Model::vet(&stored.folder).is_ok());
-    Ok(runnable.map(|Stored { id, bytes, complete, .. }| CachedModel { id, bytes, complete }).collect())
+    let runnable = |Stored { id, bytes, complete, folder, .. }| {
+        Some(CachedModel { id, bytes, complete, chats: Model::vet(&folder).ok()? })
+    };
+    Ok(hub()?.stored().into_iter().filter_map(runnable).collect())
 }
 
 /// Says whether Lockstep runs the model in a folder or a GGUF file, as far as its config or its header shows.
 pub fn check_model(path: impl AsRef<Path>) -> Result<(), Error> {
-    Model::vet(path.as_ref()).map_err(Error::model)
+    Model::vet(path.as_ref()).map(drop).map_err(Error::model)
 }
 
 /// Deletes a model from the Hugging Face cache, which other programs share: every revision of a repository, or for

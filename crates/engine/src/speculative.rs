@@ -3,7 +3,7 @@
 use std::{fmt, path::PathBuf, str::FromStr};
 
 use lockstep_core::scheduler::MAX_DRAFT;
-use lockstep_models::Model;
+use lockstep_models::{Intake, Model};
 
 use crate::Error;
 
@@ -85,7 +85,12 @@ impl Wanted {
 
     /// Gives the model its drafting pass, if it is to draft by skipping layers. By default those are every other one,
     /// but for the first and the last few, which matter most.
-    pub fn skip_layers(&self, model: &mut Model) -> Result<(), Error> {
+    pub fn prepare(&self, model: &mut Model) -> Result<(), Error> {
+        if self.method().is_some() && matches!(model.intake, Intake::Source(_) | Intake::Embedding(_)) {
+            return Err(Error::settings(
+                "--speculative is not for an encoder-decoder or an embedding model; leave it out",
+            ));
+        }
         if self.method() != Some(Speculative::SkipLayers) {
             return Ok(());
         }

@@ -48,6 +48,12 @@ pub struct Stats {
     pub draft_tokens: u64,
     /// Those that were right, and so saved a step.
     pub accepted_draft_tokens: u64,
+    /// Tiles of images, sources and texts to embed that the encoder has finished.
+    pub encoded_inputs: u64,
+    /// The batches that they were in.
+    pub encoder_batches: u64,
+    /// Inputs that it was spared by its own cache. One that the prefix cache covers is not counted.
+    pub encoder_cache_hits: u64,
     /// Reads and writes of the swap file that failed, or gave back a damaged page.
     pub swap_errors: u64,
     /// Times that the device has failed.
@@ -84,6 +90,9 @@ impl Stats {
             drafts: 0,
             draft_tokens: 0,
             accepted_draft_tokens: 0,
+            encoded_inputs: 0,
+            encoder_batches: 0,
+            encoder_cache_hits: 0,
             swap_errors: 0,
             device_faults: 0,
             queue_time: Histogram::new(WHOLE_REQUEST),
@@ -101,6 +110,8 @@ impl Stats {
         (self.preemptions, self.swapped_in_tokens) = (load.preemptions, load.swapped_in_tokens);
         (self.drafts, self.draft_tokens, self.accepted_draft_tokens) =
             (load.drafts, load.draft_tokens, load.accepted_tokens);
+        (self.encoded_inputs, self.encoder_batches) = (load.encoded_inputs, load.encoder_batches);
+        self.encoder_cache_hits = load.encoder_cache_hits;
         (self.prefix_cache_queries, self.prefix_cache_hits) = (load.prefix_cache_queries, load.prefix_cache_hits);
     }
 

@@ -6,6 +6,7 @@ use lockstep_core::{
     DeviceError, Drawn, Mask, TokenId,
     scheduler::{Ending, Update},
 };
+use lockstep_models::Pooling;
 
 use crate::{
     Error, ErrorKind, Event, Finish, FinishReason, Prefill, Stats, Token, guide::Guide, output::Output, queue::Place,
@@ -18,13 +19,23 @@ pub(crate) struct Moment<'a> {
     pub fault: Option<&'a DeviceError>,
 }
 
+/// A prompt as its caller knows it, and as the scheduler does.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    pub tokens: usize,
+    /// A source is followed by padding, and by the tokens that its decoder begins with.
+    pub positions: usize,
+    /// Present if it is to be embedded.
+    pub pooling: Option<Pooling>,
+}
+
 pub(crate) struct Stream {
     events: flume::Sender<Result<Event, Error>>,
     output: Output,
     guide: Guide,
     /// Given up before the last event, so that a caller who has seen that finds room for another request.
     place: Option<Place>,
-    prompt_tokens: usize,
+    prompt: Extent,
     cached_tokens: usize,
     generated: usize,
     reasoning_tokens: usize,
@@ -38,7 +49,7 @@ impl Stream {
         events: flume::Sender<Result<Event, Error>>,
         (output, guide): (Output, Guide),
         place: Place,
-        prompt_tokens: usize,
+        prompt: Extent,
         arrival: Duration,
     ) -> Self {
         Stream {
@@ -46,7 +57,7 @@ impl Stream {
             output,
             guide,
             place: Some(place),
-            prompt_tokens,
+            prompt,
             cached_tokens: 0,
             generated: 0,
             reasoning_tokens: 0,
@@ -59,12 +70,17 @@ impl Stream {
     /// Sends an update's events, and returns whether the reply goes on.
     pub fn advance(&mut self, update: Update, moment: &mut Moment<'_>) -> bool {
         self.measure(&update, moment);
-        self.cached_tokens = update.cached_tokens;
-        if let Some(done) = update.prefilled {
-            self.send(Ok(Event::Prefill(Prefill { done, total: self.prompt_tokens })));
+        let Extent { tokens: total, positions, pooling } = self.prompt;
+        self.cached_tokens = update.cached_tokens.min(total);
+        if let Some(done) = update.prefilled.map(|done| if done == positions { total } else { done.min(total - 1) }) {
+            self.send(Ok(Event::Prefill(Prefill { done, total })));
         }
         update.scored.into_iter().for_each(|drawn| self.send(Ok(Event::PromptToken(token(drawn)))));
         let mut ending = update.ending;
+        if let Some((rows, pooling)) = update.encoded.zip(pooling) {
+            self.send(Ok(Event::Embedding(pooling.apply(&rows))));
+            ending = Some(Ending::StopToken);
+        }
         if let Some(drawn) = update.generated {
             let id = drawn.token;
             self.generated += 1;
@@ -93,7 +109,7 @@ impl Stream {
 
     /// If this reply may need masks, works out those that would follow each of these guesses, as far as they could be right.
     pub fn foresee(&self, guesses: Vec<TokenId>) -> Option<impl Iterator<Item = Option<Mask>> + use<>> {
-        let (mut output, mut guide) = self.guide.is_active().then(|| (self.output.clone(), self.guide.clone()))?;
+        let (mut output, mut guide) = self.guide.is_active().then(|| (self.output.clone(), self.guide.fork()))?;
         let mut allowed: Option<Mask> = None;
         let next = move |guess| {
             let was_thinking = output.is_thinking();
@@ -119,8 +135,8 @@ impl Stream {
             self.started = true;
             stats.queue_time.observe(start.saturating_sub(self.arrival));
         }
-        if update.prefilled == Some(self.prompt_tokens) {
-            stats.prompt_tokens += self.prompt_tokens as u64;
+        if update.prefilled == Some(self.prompt.positions) || update.encoded.is_some() {
+            stats.prompt_tokens += self.prompt.tokens as u64;
         }
         if update.generated.is_some() {
             stats.generated_tokens += 1;
@@ -152,7 +168,13 @@ impl Stream {
             FinishReason::Stop if self.output.has_calls() => FinishReason::ToolCalls,
             reason => reason,
         };
-        let Stream { prompt_tokens, cached_tokens, generated: completion_tokens, reasoning_tokens, .. } = *self;
+        let Stream {
+            prompt: Extent { tokens: prompt_tokens, .. },
+            cached_tokens,
+            generated: completion_tokens,
+            reasoning_tokens,
+            ..
+        } = *self;
         let stop_string = self.output.stop_string().map(String::from);
         moment.stats.count_finish(reason, moment.now.saturating_sub(self.arrival));
         self.send(Ok(Event::Finished(Finish {

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use crate::Error;
 use crate::digest::Digest;
+use crate::files::POOLING_FOLDER;
 use crate::http::{ATTEMPTS, Client, header_text};
 use crate::names::{Commit, RepoId, is_file_name};
 use crate::url::{next_page_query, segment};
@@ -23,7 +24,8 @@ pub(crate) struct Entry {
     pub digest: Option<Digest>,
 }
 
-/// Files by name: those at the top level and, for a GGUF model, those one folder down. Those with unsafe names are left out.
+/// Files by name: those at the top level and, for a GGUF or an embedding model, those one folder down.
+/// Those with unsafe names are left out.
 pub(crate) type Listing = BTreeMap<String, Entry>;
 
 pub(crate) fn commit(client: &Client, id: &RepoId) -> Result<Commit, Error> {
@@ -55,13 +57,16 @@ struct Object {
     size: u64,
 }
 
-/// The top level, and if `deep` one folder down too.
+/// The top level, and one folder down too if `deep` or if there is a pooling folder.
 pub(crate) fn listing(client: &Client, id: &RepoId, commit: &Commit, deep: bool) -> Result<Listing, Error> {
     let first = format!("api/models/{}/tree/{}", id.repo(), commit.as_str());
     let (mut path, depth) = if deep { (format!("{first}?recursive=true"), 2) } else { (first.clone(), 1) };
     let mut listing = Listing::new();
     for _ in 0..MAX_PAGES {
         let (items, link): (Vec<TreeItem>, _) = get_json(client, id, &path)?;
+        if !deep && items.iter().any(|item| item.path == POOLING_FOLDER) {
+            return self::listing(client, id, commit, true);
+        }
         for item in
             items.into_iter().filter(|item| item.r#type == "file" && item.path.splitn(depth, '/').all(is_file_name))
         {

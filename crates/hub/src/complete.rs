@@ -7,10 +7,12 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use crate::cache::{RepoCache, Sizes, file_len};
-use crate::files::{self, CONFIG, GENERATION_CONFIG, INDEX, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS};
+use crate::files::{
+    self, CONFIG, GENERATION_CONFIG, INDEX, MODULES, POOLING_FOLDER, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS,
+};
 use crate::gguf::Models;
 use crate::names::RepoId;
 
@@ -23,11 +25,15 @@ pub(crate) fn snapshot(cache: &RepoCache, id: &RepoId) -> Option<PathBuf> {
     if let Some(quant) = id.quant() {
         return Some(folder.join(&Models::in_folder(&folder).find(quant)?[0]));
     }
+    let present = |name: &str| file_len(&folder.join(name)).is_some_and(|len| len > 0);
+    let settled = |name: &str| present(name) || cache.is_marked_absent(&commit, name);
     let complete = match cache.sizes(&commit) {
         Some(sizes) => matches_listing(&folder, &sizes),
-        None => looks_complete(&folder, |name| cache.is_marked_absent(&commit, name)),
+        None => looks_complete(&folder, present, settled),
     };
-    complete.then_some(folder)
+    // A saved listing may be of the top level alone.
+    let pools = || json(&folder, MODULES).as_array().into_iter().flatten().any(|step| step["path"] == POOLING_FOLDER);
+    (complete && (settled(files::POOLING) || !pools())).then_some(folder)
 }
 
 pub(crate) fn adapter(cache: &RepoCache, id: &RepoId) -> Option<PathBuf> {
@@ -38,17 +44,23 @@ pub(crate) fn adapter(cache: &RepoCache, id: &RepoId) -> Option<PathBuf> {
 fn matches_listing(folder: &Path, sizes: &Sizes) -> bool {
     let whole = |name: &str| sizes.get(name).is_some_and(|&size| file_len(&folder.join(name)) == Some(size));
     whole(CONFIG)
-        && files::OPTIONAL.into_iter().all(|name| !sizes.contains_key(name) || whole(name))
+        && files::small(sizes).all(whole)
         && weights(folder, sizes.contains_key(WEIGHTS)).is_some_and(|names| names.iter().all(|name| whole(name)))
 }
 
 /// transformers fetches file by file and saves no listing, but marks the files that the hub says are absent.
-fn looks_complete(folder: &Path, absent: impl Fn(&str) -> bool) -> bool {
-    let present = |name: &str| file_len(&folder.join(name)).is_some_and(|len| len > 0);
-    let settled = |name: &str| present(name) || absent(name);
+fn looks_complete(folder: &Path, present: impl Fn(&str) -> bool, settled: impl Fn(&str) -> bool) -> bool {
+    // It never asks for a file that only another kind of model has, so the config says which to expect.
+    let config = json(folder, CONFIG);
+    let has_inline_template = || !json(folder, TOKENIZER_CONFIG)["chat_template"].is_null();
+    let has_inline_preprocessor = || !json(folder, files::PROCESSOR)["image_processor"].is_null();
     present(CONFIG)
-        && [GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG].into_iter().all(settled)
-        && (settled(files::TEMPLATE) || present(files::TEMPLATE_JSON) || has_inline_template(folder))
+        && [GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG].into_iter().all(&settled)
+        && (config["vision_config"].is_null() || settled(files::PREPROCESSOR) || has_inline_preprocessor())
+        && (config["model_type"] != "bert" || settled(MODULES))
+        && (!present(MODULES) || settled(files::SENTENCE_CONFIG))
+        && (config["model_type"] != "m2m_100" || present(TOKENIZER) || files::SENTENCE_PIECE.into_iter().all(&settled))
+        && (settled(files::TEMPLATE) || present(files::TEMPLATE_JSON) || has_inline_template())
         && weights(folder, present(WEIGHTS)).is_some_and(|names| names.iter().all(|name| is_whole(&folder.join(name))))
 }
 
@@ -56,13 +68,9 @@ fn weights(folder: &Path, single: bool) -> Option<BTreeSet<String>> {
     if single { Some([WEIGHTS.into()].into()) } else { files::shards(&fs::read(folder.join(INDEX)).ok()?).ok() }
 }
 
-fn has_inline_template(folder: &Path) -> bool {
-    #[derive(Deserialize)]
-    struct Config {
-        chat_template: Option<IgnoredAny>,
-    }
-    let config = fs::read(folder.join(TOKENIZER_CONFIG)).unwrap_or_default();
-    serde_json::from_slice(&config).is_ok_and(|config: Config| config.chat_template.is_some())
+/// Null if the file is missing or broken.
+fn json(folder: &Path, name: &str) -> Value {
+    serde_json::from_slice(&fs::read(folder.join(name)).unwrap_or_default()).unwrap_or_default()
 }
 
 fn is_whole(path: &Path) -> bool {

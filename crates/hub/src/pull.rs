@@ -47,7 +47,7 @@ pub(crate) fn run(
     if !listing.contains_key(CONFIG) {
         return Err(Error::NoConfig { id: id.to_string() });
     }
-    let mut small: Vec<&str> = files::OPTIONAL.into_iter().filter(|&name| listing.contains_key(name)).collect();
+    let mut small: Vec<&str> = files::small(&listing).collect();
     let mut likely_weights = vec![WEIGHTS];
     if sharded {
         small.push(INDEX);

@@ -13,7 +13,7 @@ use std::{
 use lockstep_core::{Bytes, Dtype, Tensor, quant::Quant};
 
 use crate::{
-    Error, Precision, fp8, gguf, random,
+    Error, Precision, fp8, gguf, random, transformers,
     views::{self, Window},
 };
 
@@ -27,6 +27,8 @@ pub struct Checkpoint {
     pub precision: Precision,
     /// Whether to build the head for multi-token prediction, if there is one.
     pub wants_head: bool,
+    /// Whether what a vision tower makes may stand in for tokens.
+    pub takes_images: bool,
 }
 
 pub enum Origin {
@@ -36,6 +38,7 @@ pub enum Origin {
     Random(random::Tensors),
 }
 
+#[derive(Clone)]
 pub struct Entry {
     pub kind: Kind,
     pub shape: Vec<usize>,
@@ -55,7 +58,15 @@ pub enum Kind {
 
 impl Checkpoint {
     pub fn new(path: &Path, origin: Origin, entries: BTreeMap<String, Entry>, precision: Precision) -> Self {
-        Checkpoint { path: path.into(), origin, entries, ignored: Vec::new(), precision, wants_head: false }
+        Checkpoint {
+            path: path.into(),
+            origin,
+            entries,
+            ignored: Vec::new(),
+            precision,
+            wants_head: false,
+            takes_images: false,
+        }
     }
 
     pub fn random(precision: Precision) -> Self {
@@ -119,6 +130,14 @@ impl Checkpoint {
         Ok(self.take_unrounded(name, shape, self.precision)?.0)
     }
 
+    /// The same for a matrix that the host reads, and that may yet be taken.
+    pub fn peek(&mut self, name: &str, shape: [usize; 2]) -> Result<Tensor, Error> {
+        let entry = self.entries.get(name).cloned();
+        let tensor = self.unrounded(name, &shape);
+        self.entries.extend(entry.map(|entry| (name.into(), entry)));
+        tensor
+    }
+
     /// For a small tensor that is worked on as it loads.
     pub fn numbers(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>, Error> {
         Ok(self.unrounded(name, shape)?.to_f32())
@@ -128,6 +147,18 @@ impl Checkpoint {
     pub fn ignore(&mut self, name: &str) {
         for name in [Some(self.stored_name(name)), self.stack_name(name)].into_iter().flatten() {
             self.entries.remove(&name);
+        }
+    }
+
+    /// The same for all whose names begin so.
+    pub fn ignore_under(&mut self, prefix: &str) {
+        self.entries.retain(|name, _| !name.starts_with(prefix));
+    }
+
+    /// Has a convolution over whole patches be the matrix that it amounts to.
+    pub fn flatten(&mut self, name: &str) {
+        if let Some(Entry { shape, .. }) = self.entries.get_mut(name).filter(|entry| entry.shape.len() > 2) {
+            *shape = vec![shape[0], shape[1..].iter().product()];
         }
     }
 
@@ -161,6 +192,7 @@ impl Checkpoint {
         };
         let is_spare = |name: &str| {
             name.starts_with("mtp.")
+                || transformers::is_beside_text(name)
                 || layer(name).is_some_and(|layer| self.ignored.iter().any(|layers| layers.contains(&layer)))
         };
         match self.entries.keys().find(|name| !is_spare(name)) {

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use crate::Error;
 
-pub const FILE: &str = "config.json";
+const FILE: &str = "config.json";
 
 /// No size in a real model comes near this, and products of two such sizes cannot overflow.
 pub const LARGEST_SIZE: usize = 1 << 24;
@@ -37,6 +37,16 @@ impl Config {
             fault: format!("it is not a JSON object ({cause})"),
         })?;
         Ok(Config::new(path, keys))
+    }
+
+    /// A model's.
+    pub fn of_folder(folder: &Path) -> Result<Self, Error> {
+        let path = folder.join(FILE);
+        if !path.exists() && folder.join(crate::peft::CONFIG).exists() {
+            let remedy = "this is an adapter, so give its model, and this with --lora-modules";
+            return Err(Error::Missing { path, remedy });
+        }
+        Config::read(&path)
     }
 
     pub fn read_if_present(path: &Path) -> Result<Option<Self>, Error> {

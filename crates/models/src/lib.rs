@@ -8,6 +8,7 @@ mod error;
 mod fp8;
 mod generation;
 mod gguf;
+mod intake;
 mod peft;
 mod precision;
 mod random;
@@ -25,6 +26,7 @@ use checkpoint::Checkpoint;
 use config::Config;
 pub use error::Error;
 pub use generation::Generation;
+pub use intake::{Embedder, Intake, Layout, Pooling, Source, Tile, Vision, Words};
 use lockstep_core::{Graph, Value};
 use lockstep_gguf::Gguf;
 pub use peft::Targets;
@@ -34,8 +36,12 @@ pub use random::PREFIX as RANDOM_PREFIX;
 /// A checkpoint, ready to lower. Its weights are mapped and not yet read.
 #[derive(Debug)]
 pub struct Model {
-    /// From tokens to logits.
+    /// From tokens to logits, or for [`Intake::Embedding`] an encoder.
     pub graph: Graph,
+    /// What comes before that for images and for a source.
+    pub encoder: Option<Graph>,
+    /// What it reads.
+    pub intake: Intake,
     /// The longest sequence that the model was made for.
     pub context: usize,
     /// How its authors suggest generating from it.
@@ -64,7 +70,7 @@ impl Model {
 
     fn read(path: &Path, precision: Precision, wants_head: bool) -> Result<Model, Error> {
         let (architecture, mut checkpoint, generation) = if path.is_dir() {
-            let config = Config::read(&path.join(config::FILE))?;
+            let config = Config::of_folder(path)?;
             (
                 architectures::find(&config)?,
                 transformers::checkpoint(path, &config, precision)?,
@@ -88,11 +94,23 @@ impl Model {
         )
     }
 
-    /// Says whether the model is supported. Of a folder it needs only `config.json`, so no weights need be downloaded.
-    pub fn vet(path: &Path) -> Result<(), Error> {
-        let config =
-            if path.is_dir() { Config::read(&path.join(config::FILE))? } else { gguf::config(&Gguf::open(path)?)? };
-        architectures::find(&config).map(drop)
+    /// Says whether the model is supported, and if so whether it can chat, as an encoder or an encoder-decoder cannot.
+    /// Of a folder it needs only `config.json`, so no weights need be downloaded.
+    pub fn vet(path: &Path) -> Result<bool, Error> {
+        let config = if path.is_dir() { Config::of_folder(path)? } else { gguf::config(&Gguf::open(path)?)? };
+        Ok(architectures::find(&config)?.chats())
+    }
+
+    /// That of its graph, with its encoder and what the host does before that mixed in.
+    pub fn fingerprint(&self, threads: usize) -> String {
+        let own = self.graph.fingerprint(threads);
+        let (Some((arithmetic, _)), false) = (own.split_once('_'), matches!(self.intake, Intake::Text)) else {
+            return own;
+        };
+        let (mut hasher, encoder) =
+            (blake3::Hasher::new(), self.encoder.as_ref().map(|graph| graph.fingerprint(threads)));
+        self.intake.hash_into(hasher.update(own.as_bytes()).update(encoder.unwrap_or_default().as_bytes()));
+        format!("{arithmetic}_{}", &hasher.finalize().to_hex()[..32])
     }
 
     fn build(
@@ -100,12 +118,16 @@ impl Model {
         mut checkpoint: Checkpoint,
         generation: Generation,
     ) -> Result<Model, Error> {
-        let Built { graph, stream, targets, has_head } = architecture.graph(&mut checkpoint)?;
+        let (encoder, intake) = architecture.encoder(&mut checkpoint)?;
+        checkpoint.takes_images = matches!(intake, Intake::Images(_));
+        let Built { graph, stream, mut targets, has_head } = architecture.graph(&mut checkpoint)?;
+        let (encoder, encoder_targets) = encoder.map(|built| (built.graph, built.targets.sites)).unzip();
+        targets.encoder_sites = encoder_targets;
         if checkpoint.wants_head && !has_head {
             return Err(Error::NoHead { path: checkpoint.path });
         }
         checkpoint.finish()?;
         let layers = stream.array_windows().map(|&[input, output]| (input, output)).collect();
-        Ok(Model { graph, context: architecture.context(), generation, layers, targets })
+        Ok(Model { graph, encoder, intake, context: architecture.context(), generation, layers, targets })
     }
 }

@@ -1,6 +1,6 @@
 //! LoRA adapters as PEFT saves them.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
 
 use lockstep_core::{
     Dtype, Tensor,
@@ -13,9 +13,10 @@ use crate::{
     checkpoint::{Entry, Kind},
     config::Config,
     transformers,
+    views::Window,
 };
 
-const CONFIG: &str = "adapter_config.json";
+pub const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: &str = "adapter_model.safetensors";
 /// Each makes an adapter more than two matrices for each module, unless it is empty.
 const VARIANTS: [&str; 13] = [
@@ -46,9 +47,15 @@ pub struct Module {
     pub(crate) rows: Tensor,
 }
 
-/// What adapters may change in a model: for each site, the module of each part.
+/// For each site of a graph, the module of each part.
+type Sites = Vec<Vec<Option<Module>>>;
+
+/// What adapters may change in a model.
 #[derive(Clone, Debug, Default)]
-pub struct Targets(pub(crate) Vec<Vec<Option<Module>>>);
+pub struct Targets {
+    pub(crate) sites: Sites,
+    pub(crate) encoder_sites: Option<Sites>,
+}
 
 /// One module's matrices, row by row, and what multiplies their product.
 struct Pair {
@@ -61,7 +68,7 @@ struct Pair {
 impl Module {
     pub(crate) fn new(name: String, shape: [usize; 2]) -> Self {
         let index = |_: &[u8], row: usize| (row as f32).to_le_bytes().to_vec();
-        let rows = Tensor::derived(Dtype::F32, [shape[0], 1], std::sync::Arc::new(Vec::new()), move |bytes, row| {
+        let rows = Tensor::derived(Dtype::F32, [shape[0], 1], Arc::new(Vec::new()), move |bytes, row| {
             index(bytes, row).into()
         });
         Module { name, shape, rows }
@@ -88,16 +95,24 @@ impl Targets {
             return Err(missing(WEIGHTS));
         }
         let refuse = |fault| Error::Adapter { folder: folder.into(), fault };
-        let modules: BTreeMap<_, _> = self.0.iter().flatten().flatten().map(|module| (&*module.name, module)).collect();
+        let sites = self.sites.iter().chain(self.encoder_sites.iter().flatten());
+        let modules: BTreeMap<_, _> = sites.flatten().flatten().map(|module| (&*module.name, module)).collect();
+        // It is not mapped, since whoever trains it may write the file again at any moment.
+        let path = folder.join(WEIGHTS);
+        let file = Arc::new(fs::read(&path).map_err(|cause| Error::opening(&path, cause))?);
         let mut stored: BTreeMap<_, [Option<Entry>; 2]> = BTreeMap::new();
-        for (name, entry) in transformers::entries(&folder.join(WEIGHTS), None)? {
+        for (name, entry) in
+            transformers::entries(&path, &file, None, |range| Arc::new(Window { whole: file.clone(), range }))?
+        {
             let inner = name.strip_prefix("base_model.model.").unwrap_or(&name);
             let side = |(side, end)| Some((side, inner.strip_suffix(end)?));
             let Some((side, own)) = [(0, ".lora_A.weight"), (1, ".lora_B.weight")].into_iter().find_map(side) else {
                 return Err(refuse(format!("tensor {name:?} is not the lora_A or lora_B of a linear module")));
             };
-            // One that sees or hears is never run.
-            let Some(module) = transformers::in_text_model(own) else { continue };
+            let module = transformers::usual_name(own);
+            if transformers::is_beside_text(&module) && self.encoder_sites.is_none() {
+                continue;
+            }
             let Some((&known, _)) = modules.get_key_value(&*module) else {
                 return Err(refuse(format!(
                     "it changes {module:?}, which is not one of the linear modules that this model lets adapters change"
@@ -111,13 +126,20 @@ impl Targets {
         let mut pairs = BTreeMap::new();
         for ((name, own), sides) in stored {
             let (rank, down, up) = matrices(modules[name], sides, most_rank).map_err(refuse)?;
-            pairs.insert(name, Pair { rank, down, up, scale: scale(&config, &own, rank)? });
+            let scale = scale(&config, &own, rank)?;
+            if !up.iter().all(|number| (number * scale).is_finite()) {
+                return Err(refuse(format!("`lora_alpha` takes {name:?} outside the range of a 32-bit float")));
+            }
+            pairs.insert(name, Pair { rank, down, up, scale });
         }
         let delta =
             |part: &Option<Module>| part.as_ref().and_then(|module| Some(module.delta(pairs.get(&*module.name)?)));
-        Ok(Adapter::new(
-            self.0.iter().map(|parts| parts.iter().map(|part| delta(part).unwrap_or_default()).collect()).collect(),
-        ))
+        let adapter = |sites: &Sites| {
+            Adapter::new(
+                sites.iter().map(|parts| parts.iter().map(|part| delta(part).unwrap_or_default()).collect()).collect(),
+            )
+        };
+        Ok(self.encoder_sites.iter().map(adapter).fold(adapter(&self.sites), Adapter::with_encoder))
     }
 }
 
@@ -127,6 +149,7 @@ fn check_kind(config: &Config) -> Result<(), Error> {
     if kind != "LORA" {
         return Err(config.unsupported(format!("an adapter of type {kind:?}"), SUPPORTED));
     }
+    config.allow_only("task_type", &["CAUSAL_LM", "SEQ_2_SEQ_LM", "FEATURE_EXTRACTION"].map(Value::from))?;
     config.allow_only("bias", &[json!("none")])?;
     for key in VARIANTS {
         if config.optional::<Value>(key)?.is_some_and(|value| ![json!(false), json!([]), json!({})].contains(&value)) {
@@ -172,6 +195,11 @@ fn matrices(
 }
 
 fn scale(config: &Config, module: &str, rank: usize) -> Result<f32, Error> {
+    let has_one_rank =
+        config.optional::<serde_json::Map<String, Value>>("rank_pattern")?.is_none_or(|ranks| ranks.is_empty());
+    if let Some(stated) = config.size("r")?.filter(|&stated| has_one_rank && stated != rank) {
+        return Err(config.fault(format!("`r` is {stated}, but {module:?} has rank {rank}")));
+    }
     let mut alpha = config.optional::<f64>("lora_alpha")?.unwrap_or(8.0);
     let patterns: serde_json::Map<String, Value> = config.optional("alpha_pattern")?.unwrap_or_default();
     // PEFT takes the first that matches the end of the name. They are regular expressions, though nearly always names.

@@ -50,7 +50,7 @@ pub fn read(config: &Config, head_width: usize) -> Result<Rope, Error> {
     });
     let trained = either("original_max_position_embeddings")?.unwrap_or(context as f64);
 
-    let unscaled = |frequencies| Rope { rotary: Rotary { frequencies, scale: 1.0 }, context, sharpening: 1.0 };
+    let unscaled = |frequencies| Rope { rotary: Rotary::plain(frequencies), context, sharpening: 1.0 };
     match kind {
         "default" => Ok(unscaled(plain.collect())),
         "linear" => {
@@ -76,6 +76,18 @@ pub fn read_partial(config: &Config, head_width: usize) -> Result<Rope, Error> {
     let whole = section(config)?.map(|section| section.with(json!({SHARE: null})));
     let rest = config.with(json!({SHARE: null, "rope_scaling": null, "rope_parameters": whole}));
     read(&rest, part(head_width, share(config)?))
+}
+
+/// The pairs that turn by rows and by columns, where the axes take turns until each has its share of `mrope_section`.
+pub fn interleaved_axes(config: &Config, usual: [u8; 3]) -> Result<[u64; 2], Error> {
+    let shares = section(config)?.map(|own| own.optional("mrope_section")).transpose()?.flatten().unwrap_or(usual);
+    let pairs = |axis: usize| (axis..3 * usize::from(shares[axis])).step_by(3);
+    if pairs(1).chain(pairs(2)).any(|pair| pair >= u64::BITS as usize) {
+        return Err(
+            config.unsupported(format!("an `mrope_section` of {shares:?}"), "up to 21 pairs for rows and for columns")
+        );
+    }
+    Ok([1, 2].map(|axis| pairs(axis).fold(0, |bits, pair| bits | 1 << pair)))
 }
 
 /// The config as layers of type `kind` see it, where `rope_parameters` has a section for each type. `older` is what
@@ -142,7 +154,7 @@ fn yarn(scaling: &Config, plain: Vec<f32>, base: f64, trained: f64, context: usi
     let (first, last) = (first.max(0.0), last.min(2.0 * plain.len() as f64 - 1.0));
     let length = if first == last { 0.001 } else { last - first };
     let frequencies = plain.iter().enumerate().map(|(pair, &f)| blend(f, factor, 1.0 - (pair as f64 - first) / length));
-    let rotary = Rotary { frequencies: frequencies.collect(), scale: scale as f32 };
+    let rotary = Rotary { frequencies: frequencies.collect(), scale: scale as f32, axes: [0; 2] };
     let sharpening = nonzero("mscale_all_dim")?.map_or(1.0, |all| magnitude(all) * magnitude(all)) as f32;
     Ok(Rope { rotary, context: context.max((trained * factor) as usize), sharpening })
 }

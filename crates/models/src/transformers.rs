@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
     path::Path,
     sync::Arc,
 };
@@ -21,10 +22,17 @@ const WHOLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 
 /// Where multimodal checkpoints keep their text part, and where a text model has the same tensors.
-const TEXT_PARTS: [(&str, &str); 3] =
-    [("model.mtp.", "mtp."), ("model.language_model.", "model."), ("language_model.", "")];
+const TEXT_PARTS: [(&str, &str); 5] = [
+    ("model.mtp.", "mtp."),
+    ("model.language_model.", "model."),
+    ("model.text_model.", "model."),
+    ("language_model.", ""),
+    ("bert.", ""),
+];
 /// The modules beside a text model, under `model.` or not: those that see or hear.
-const OTHER_PARTS: [&str; 7] = [
+const OTHER_PARTS: [&str; 9] = [
+    "vision_model",
+    "connector",
     "vision_tower",
     "visual",
     "vision_embedder",
@@ -34,7 +42,9 @@ const OTHER_PARTS: [&str; 7] = [
     "multi_modal_projector",
 ];
 /// The ends of names that transformers changes as it loads them.
-const RENAMED: [(&str, &str); 3] = [
+const RENAMED: [(&str, &str); 5] = [
+    ("LayerNorm.gamma", "LayerNorm.weight"),
+    ("LayerNorm.beta", "LayerNorm.bias"),
     ("block_sparse_moe.input_linear.weight", "block_sparse_moe.experts.gate_up_proj"),
     ("block_sparse_moe.output_linear.weight", "block_sparse_moe.experts.down_proj"),
     ("block_sparse_moe.router.layer.weight", "block_sparse_moe.router.weight"),
@@ -43,8 +53,12 @@ const RENAMED: [(&str, &str); 3] = [
 pub fn checkpoint(folder: &Path, config: &Config, precision: Precision) -> Result<Checkpoint, Error> {
     let (mut all, fp8_block) = (BTreeMap::new(), fp8::block(config)?);
     for file in weight_files(folder)? {
-        for (name, entry) in entries(&folder.join(file), fp8_block)? {
-            let Some(name) = in_text_model(&name) else { continue };
+        let path = folder.join(file);
+        let file = Mapped::open(&path).map_err(|cause| Error::opening(&path, cause))?;
+        let entries = entries(&path, file.bytes(), fp8_block, |range| Arc::new(file.part(range)))?;
+        // Older checkpoints store the rotary frequencies, which follow from the config.
+        for (name, entry) in entries.into_iter().filter(|(name, _)| !name.ends_with("rotary_emb.inv_freq")) {
+            let name = usual_name(&name);
             if all.insert(name.clone(), entry).is_some() {
                 return Err(Error::Mismatch {
                     folder: folder.into(),
@@ -56,11 +70,14 @@ pub fn checkpoint(folder: &Path, config: &Config, precision: Precision) -> Resul
     Ok(Checkpoint::new(folder, Origin::Transformers, all, precision))
 }
 
-/// The tensors of one file, by name.
-pub fn entries(path: &Path, fp8_block: Option<[usize; 2]>) -> Result<BTreeMap<String, Entry>, Error> {
-    let file = Mapped::open(path).map_err(|cause| Error::opening(path, cause))?;
-    let (header, metadata) =
-        SafeTensors::read_metadata(file.bytes()).map_err(|cause| unreadable(path, file.bytes(), &cause))?;
+/// The tensors in a file's `bytes`, by name. Each has a `part` of those.
+pub fn entries(
+    path: &Path,
+    bytes: &[u8],
+    fp8_block: Option<[usize; 2]>,
+    part: impl Fn(Range<usize>) -> Arc<dyn Bytes>,
+) -> Result<BTreeMap<String, Entry>, Error> {
+    let (header, metadata) = SafeTensors::read_metadata(bytes).map_err(|cause| unreadable(path, bytes, &cause))?;
     let entry = |info: &safetensors::tensor::TensorInfo| {
         let kind = match (info.dtype, fp8_block) {
             (safetensors::Dtype::F32, _) => Kind::Usable(Dtype::F32),
@@ -71,21 +88,22 @@ pub fn entries(path: &Path, fp8_block: Option<[usize; 2]>) -> Result<BTreeMap<St
             (other, _) => Kind::Other(other.to_string()),
         };
         let start = size_of::<u64>() + header;
-        let data = Arc::new(file.part(start + info.data_offsets.0..start + info.data_offsets.1));
+        let data = part(start + info.data_offsets.0..start + info.data_offsets.1);
         Entry { kind, shape: info.shape.clone(), data }
     };
     Ok(metadata.tensors().into_iter().map(|(name, info)| (name, entry(info))).collect())
 }
 
-/// What a text model of today calls a stored tensor, if it has any use for it.
-pub fn in_text_model(stored: &str) -> Option<String> {
-    let module = stored.strip_prefix("model.").unwrap_or(stored).split('.').next()?;
-    // Older checkpoints store the rotary frequencies, which follow from the config.
-    if OTHER_PARTS.contains(&module) || stored.ends_with("rotary_emb.inv_freq") {
-        return None;
-    }
-    let moved = TEXT_PARTS.iter().find_map(|(from, to)| Some(format!("{to}{}", stored.strip_prefix(from)?)));
-    Some(RENAMED.iter().fold(moved.unwrap_or(stored.into()), |name, (old, new)| name.replacen(old, new, 1)))
+/// What a text model of today calls a stored tensor. Those [beside it](is_beside_text) are not under `model.`.
+pub fn usual_name(stored: &str) -> String {
+    let beside = stored.strip_prefix("model.").filter(|rest| is_beside_text(rest)).map(String::from);
+    let moved =
+        beside.or_else(|| TEXT_PARTS.iter().find_map(|(from, to)| Some(format!("{to}{}", stored.strip_prefix(from)?))));
+    RENAMED.iter().fold(moved.unwrap_or(stored.into()), |name, (old, new)| name.replacen(old, new, 1))
+}
+
+pub fn is_beside_text(name: &str) -> bool {
+    name.split('.').next().is_some_and(|module| OTHER_PARTS.contains(&module))
 }
 
 fn weight_files(folder: &Path) -> Result<BTreeSet<String>, Error> {

@@ -18,7 +18,7 @@ pub(crate) async fn load(State(served): State<Arc<Served>>, body: Body) -> Resul
     let (folder, shared) = (folder(&served)?, served.clone());
     let answer = served.intake.work(body, move |body| {
         let (name, path): (String, String) = (body.require("lora_name")?, body.require("lora_path")?);
-        if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
             return Err(Failure::invalid(
                 "lora_name",
                 format!("lora_name must be from 1 to {MAX_NAME_BYTES} bytes of text"),
@@ -28,7 +28,7 @@ pub(crate) async fn load(State(served): State<Arc<Served>>, body: Body) -> Resul
         let within =
             |found: &PathBuf| found.is_dir() && folder.canonicalize().is_ok_and(|folder| found.starts_with(folder));
         let outside = || {
-            Failure::invalid("lora_path", format!("lora_path {path:?} is not a folder inside the server's --lora-dir"))
+            Failure::invalid("lora_path", format!("lora_path {path:?} is not a folder inside the server's --lora-dir, which a relative path starts from"))
         };
         let found = folder.join(&path).canonicalize().ok().filter(within).ok_or_else(outside)?;
         let engine =

@@ -35,6 +35,9 @@ pub enum Error {
     /// No client would send this host.
     #[error("--allowed-hosts has {0:?}, which is not a host; give a name or an address, or * for all")]
     InvalidHost(String),
+    /// An entry of [`Settings::media_hosts`](crate::Settings::media_hosts) is not a host.
+    #[error("--allowed-media-domains has {0:?}; write a host such as images.example or images.example:8080")]
+    InvalidMediaHost(String),
     /// The system refused a thread, a socket or a signal handler.
     #[error("cannot run the server: {0}; check the process's limits on threads and open files")]
     Runtime(io::Error),

@@ -10,7 +10,7 @@ use lockstep::ErrorKind;
 use crate::{body::Body, openai};
 
 /// The parts of the engine's request that protocols know by other names.
-const ALIASES: [(&str, &[&str]); 4] = [
+const ALIASES: [(&str, &[&str]); 6] = [
     (
         "format",
         &[
@@ -26,6 +26,8 @@ const ALIASES: [(&str, &[&str]); 4] = [
         ],
     ),
     ("messages", &["messages", "input"]),
+    ("prompt", &["prompt", "input"]),
+    ("prompt_logprobs", &["echo"]),
     ("stop", &["stop", "stop_sequences"]),
     ("template_variable", &["chat_template_kwargs"]),
 ];
@@ -52,7 +54,7 @@ pub(crate) enum Kind {
     UnknownModel,
     UnknownRoute,
     WrongMethod,
-    BodyStalled,
+    TimedOut,
     BodyTooLarge,
     Overloaded,
     Internal,
@@ -71,7 +73,7 @@ impl Kind {
             Kind::UnknownModel | Kind::UnknownRoute => StatusCode::NOT_FOUND,
             Kind::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             Kind::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Kind::BodyStalled => StatusCode::REQUEST_TIMEOUT,
+            Kind::TimedOut => StatusCode::REQUEST_TIMEOUT,
             Kind::Overloaded => StatusCode::TOO_MANY_REQUESTS,
             Kind::Internal => StatusCode::INTERNAL_SERVER_ERROR,
             Kind::Loading | Kind::EngineStopped => StatusCode::SERVICE_UNAVAILABLE,
@@ -91,7 +93,7 @@ impl Kind {
             Kind::UnknownRoute => "unknown_url",
             Kind::WrongMethod => "method_not_allowed",
             Kind::BodyTooLarge => "request_too_large",
-            Kind::BodyStalled => "request_timeout",
+            Kind::TimedOut => "request_timeout",
             Kind::Overloaded => "rate_limit_exceeded",
             Kind::Loading => "model_loading",
             Kind::Internal => "internal_error",

@@ -27,7 +27,7 @@ const GAUGES: [Metric<f64>; 3] = [
     }),
 ];
 
-const COUNTERS: [Metric<u64>; 11] = [
+const COUNTERS: [Metric<u64>; 14] = [
     ("vllm:prompt_tokens_total", "Tokens in finished prompts.", |m| m.stats.prompt_tokens),
     ("vllm:generation_tokens_total", "Tokens generated.", |m| m.stats.generated_tokens),
     ("vllm:num_preemptions_total", "Times that a request gave up its pages.", |m| m.stats.preemptions),
@@ -36,6 +36,9 @@ const COUNTERS: [Metric<u64>; 11] = [
     ("vllm:spec_decode_num_drafts_total", "Times that a request had guesses in a step.", |m| m.stats.drafts),
     ("vllm:spec_decode_num_draft_tokens_total", "Tokens guessed.", |m| m.stats.draft_tokens),
     ("vllm:spec_decode_num_accepted_tokens_total", "Guesses that were right.", |m| m.stats.accepted_draft_tokens),
+    ("lockstep:encoded_inputs_total", "Tiles and texts that the encoder finished.", |m| m.stats.encoded_inputs),
+    ("lockstep:encoder_batches_total", "The batches that they were in.", |m| m.stats.encoder_batches),
+    ("lockstep:encoder_cache_hits_total", "Inputs that came from its cache.", |m| m.stats.encoder_cache_hits),
     ("lockstep:swapped_in_tokens_total", "Tokens brought back from swap.", |m| m.stats.swapped_in_tokens),
     ("lockstep:swap_errors_total", "Failed or damaged reads and writes of the swap file.", |m| m.stats.swap_errors),
     ("lockstep:device_faults_total", "Times that the device failed.", |m| m.stats.device_faults),

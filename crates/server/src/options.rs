@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use lockstep::{OutputFormat, Request, Sampling, Tool, ToolChoice};
+use lockstep::{EarlyStopping, OutputFormat, Request, Sampling, Tool, ToolChoice};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -36,7 +36,9 @@ pub(crate) fn apply(body: &Body<'_>, mut request: Request, format: Option<Output
         Some(TextOr::List(stops)) => stops,
         None => Vec::new(),
     };
-    Ok(request
+    Ok(with_search(body, request)?
+        .given(body.get::<String>("src_lang")?, Request::src_lang)
+        .given(body.get::<String>("tgt_lang")?, Request::tgt_lang)
         .given(seed(body)?, Request::seed)
         .given(timeout(body)?, Request::timeout)
         .given(only_format(body, format)?, Request::format)
@@ -49,6 +51,22 @@ pub(crate) fn apply(body: &Body<'_>, mut request: Request, format: Option<Output
         .stop(stop)
         .stop_token_ids(body.get::<Vec<u32>>("stop_token_ids")?.unwrap_or_default())
         .ignore_eos(body.flag("ignore_eos")?))
+}
+
+fn with_search(body: &Body<'_>, request: Request) -> Result<Request, Failure> {
+    let beams = body.count("num_beams", usize::MAX)?;
+    if beams > Some(1) && body.flag("stream")? {
+        return Err(Failure::invalid(
+            "stream",
+            "a search with num_beams has no text until it ends, so it cannot be streamed",
+        ));
+    }
+    let stopping =
+        body.raw("early_stopping").map(|json| json.trim_matches('"').parse::<EarlyStopping>()).transpose()?;
+    Ok(request
+        .given(beams, Request::num_beams)
+        .given(body.get("length_penalty")?, Request::length_penalty)
+        .given(stopping, Request::early_stopping))
 }
 
 /// The fields that reach a chat's template. `effort` is OpenAI's word for how much to think.
@@ -178,7 +196,7 @@ fn sampling(body: &Body<'_>) -> Result<Sampling, Failure> {
     Ok(sampling)
 }
 
-fn timeout(body: &Body<'_>) -> Result<Option<Duration>, Failure> {
+pub(crate) fn timeout(body: &Body<'_>) -> Result<Option<Duration>, Failure> {
     match body.get::<f64>("timeout")? {
         Some(seconds) if seconds <= 0.0 => {
             Err(Failure::invalid("timeout", format!("timeout is {seconds}, and must be above 0 seconds")))

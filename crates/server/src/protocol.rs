@@ -22,6 +22,7 @@ use tokio::task::block_in_place;
 use crate::{
     body::Body,
     failure::Failure,
+    media::Media,
     pieces::{Piece, Pieces},
     record::Record,
     served::{Served, unix_seconds},
@@ -45,7 +46,7 @@ pub(crate) trait Protocol: Sized + Send + 'static {
     const LAST_EVENT: Option<&str> = None;
 
     /// Translates the body and submits it. This blocks.
-    fn submit(body: &Body<'_>, heading: Heading) -> Result<(Self, Vec<Reply>), Failure>;
+    fn submit(body: &Body<'_>, media: &Media, heading: Heading) -> Result<(Self, Vec<Reply>), Failure>;
 
     /// The answer that is not streamed, from each reply's pieces joined.
     fn whole(self, replies: Vec<Piece>) -> Value;
@@ -72,7 +73,7 @@ pub(crate) async fn generate<P: Protocol>(
         let (model, streamed) = (models.chosen_by(body)?, body.flag("stream")?);
         unsupported::refuse(body, unsupported::EVERYWHERE)?;
         let heading = Heading { engine: model.engine.clone(), model: model.name.clone(), id, created: unix_seconds() };
-        Ok((P::submit(body, heading)?, model.name.clone(), streamed))
+        Ok((P::submit(body, &models.media(&model.engine), heading)?, model.name.clone(), streamed))
     });
     let ((protocol, replies), model, streamed) = submitted.await?;
     // The choices of one prompt share it.

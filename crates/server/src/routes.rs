@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::{
     adapters,
     anthropic::{self, Messages},
+    embeddings,
     failure::{Failure, Kind},
     guard::{self, Guard},
     metrics,
@@ -41,6 +42,7 @@ pub(crate) fn table() -> Vec<(&'static str, MethodRouter<Arc<Served>>)> {
         ("/v1/models/{*id}", get(openai::models::retrieve)),
         ("/v1/chat/completions", post(generate::<Choices<Chat>>)),
         ("/v1/completions", post(generate::<Choices<Completions>>)),
+        ("/v1/embeddings", post(embeddings::create)),
         ("/v1/responses", post(generate::<Responses>)),
         ("/v1/messages", post(generate::<Messages>)),
         ("/v1/messages/count_tokens", post(anthropic::count_tokens)),

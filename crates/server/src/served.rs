@@ -12,6 +12,7 @@ use crate::{
     body::Body,
     failure::{Failure, Kind},
     intake::Intake,
+    media::{Hosts, Media},
 };
 
 /// A model to serve, or the first of them with an adapter.
@@ -39,17 +40,32 @@ pub(crate) struct Served {
     /// Set once all are loaded and warm. A change replaces the list, so a request keeps what it found there.
     models: RwLock<Option<Arc<[Model]>>>,
     pub adapter_folder: Option<PathBuf>,
+    media_hosts: Arc<Hosts>,
     pub intake: Intake,
     /// When the server started, in Unix seconds.
     pub created: u64,
 }
 
 impl Served {
-    pub fn new(adapter_folder: Option<PathBuf>) -> Self {
-        Served { models: RwLock::default(), adapter_folder, intake: Intake::new(), created: unix_seconds() }
+    pub fn new(adapter_folder: Option<PathBuf>, media_hosts: Hosts) -> Self {
+        Served {
+            models: RwLock::default(),
+            adapter_folder,
+            media_hosts: media_hosts.into(),
+            intake: Intake::new(),
+            created: unix_seconds(),
+        }
+    }
+
+    /// For one request to this engine.
+    pub fn media(&self, engine: &Engine) -> Media {
+        Media::new(&self.media_hosts, engine)
     }
 
     pub fn open(&self, models: Vec<Model>) {
+        if models.iter().any(|model| model.engine.info().max_images > 0) {
+            self.intake.expect_images();
+        }
         *self.models.write().unwrap_or_else(PoisonError::into_inner) = Some(models.into());
     }
 

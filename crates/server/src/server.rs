@@ -12,7 +12,7 @@ use std::{
 use futures_util::future::{pending, select_all};
 use tokio::{runtime, sync::oneshot, task::spawn_blocking, time::sleep};
 
-use crate::{Error, Model, Settings, connection, guard::Guard, routes, served::Served, signals::Signals};
+use crate::{Error, Model, Settings, connection, guard::Guard, media::Hosts, routes, served::Served, signals::Signals};
 
 /// These only move bytes, and the cores belong to the engine.
 const ASYNC_THREADS: usize = 2;
@@ -26,6 +26,7 @@ pub struct Server {
     address: SocketAddr,
     guard: Guard,
     adapter_folder: Option<std::path::PathBuf>,
+    media_hosts: Hosts,
 }
 
 /// A server on its own thread. Dropping this ends its replies at once and frees its port.
@@ -53,8 +54,8 @@ impl Server {
             _ => Error::Bind { host, port, cause },
         })?;
         let address = listener.local_addr().map_err(Error::Runtime)?;
-        let guard = Guard::new(&settings, address.ip())?;
-        Ok(Server { listener, address, guard, adapter_folder: settings.adapter_folder })
+        let (guard, media_hosts) = (Guard::new(&settings, address.ip())?, Hosts::new(&settings.media_hosts)?);
+        Ok(Server { listener, address, guard, adapter_folder: settings.adapter_folder, media_hosts })
     }
 
     /// Where it listens.
@@ -99,7 +100,8 @@ impl Server {
     ) -> Result<(), E> {
         let mut builder = runtime::Builder::new_multi_thread();
         builder.worker_threads(ASYNC_THREADS).thread_name("lockstep-http").enable_all();
-        let (runtime, served) = (builder.build().map_err(Error::Runtime)?, Arc::new(Served::new(self.adapter_folder)));
+        let (runtime, served) =
+            (builder.build().map_err(Error::Runtime)?, Arc::new(Served::new(self.adapter_folder, self.media_hosts)));
         let ending = runtime.block_on(async {
             let listener = self.listener.set_nonblocking(true).and_then(|()| self.listener.try_into());
             let (listener, router) = (listener.map_err(Error::Runtime)?, routes::router(served.clone(), self.guard));

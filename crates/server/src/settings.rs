@@ -15,6 +15,8 @@ pub struct Settings {
     pub allowed_hosts: Vec<String>,
     /// If present, clients may load adapters for the first model from inside this folder, and unload any.
     pub adapter_folder: Option<std::path::PathBuf>,
+    /// Hosts that images may be fetched from, each with its port unless that is the usual one.
+    pub media_hosts: Vec<String>,
 }
 
 impl Default for Settings {
@@ -26,6 +28,7 @@ impl Default for Settings {
             allowed_origins: Vec::new(),
             allowed_hosts: Vec::new(),
             adapter_folder: None,
+            media_hosts: Vec::new(),
         }
     }
 }

@@ -19,7 +19,7 @@ pub(crate) async fn tokenize(State(served): State<Arc<Served>>, body: Body) -> R
         let engine = &models.chosen_by(body)?.engine;
         unsupported::refuse(body, unsupported::EVERYWHERE)?;
         let request = if body.raw("messages").is_some() {
-            chat_request(body)?
+            chat_request(body, &models.media(engine))?
         } else {
             Request::text(body.require::<String>("prompt")?)
         };

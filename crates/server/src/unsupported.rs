@@ -25,6 +25,7 @@ pub(crate) const EVERYWHERE: &[Field] = &[
     ("chat_template", &[]),
     ("grammar", &[r#""""#]),
     ("json_schema", &[]),
+    ("mm_processor_kwargs", &["{}"]),
     ("prompt_embeds", &[]),
     ("prompt_logprobs", &[]),
     ("return_token_ids", &["false"]),
@@ -51,6 +52,7 @@ pub(crate) const IN_MESSAGES: &[Field] = &[("mcp_servers", &["[]"]), ("n", &["1"
 
 pub(crate) fn refuse(body: &Body<'_>, fields: &[Field]) -> Result<(), Failure> {
     match fields.iter().find(|(name, idle)| body.raw(name).is_some_and(|json| !is_one_of(json, idle))) {
+        Some((name @ "use_beam_search", _)) => Err(Failure::unsupported(name, "give num_beams in its place")),
         Some((name, [])) => Err(Failure::unsupported(name, "leave it out")),
         Some((name, idle)) => Err(Failure::unsupported(name, &format!("leave it out, or give {}", idle.join(" or ")))),
         None => Ok(()),

@@ -7,13 +7,18 @@ use serde_json::{Map, Value};
 
 use crate::Error;
 
-/// A file's text, or `None` if there is no such file.
-pub(crate) fn read_text(path: &Path) -> Result<Option<String>, Error> {
+/// A file's bytes, or `None` if there is no such file.
+pub(crate) fn read_bytes(path: &Path) -> Result<Option<Vec<u8>>, Error> {
     match fs::read(path) {
-        Ok(bytes) => String::from_utf8(bytes).map(Some).map_err(|cause| Error::invalid(path, cause)),
+        Ok(bytes) => Ok(Some(bytes)),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(cause) => Err(Error::Read { path: path.into(), cause }),
     }
+}
+
+/// A file's text, or `None` if there is no such file.
+pub(crate) fn read_text(path: &Path) -> Result<Option<String>, Error> {
+    read_bytes(path)?.map(|bytes| String::from_utf8(bytes).map_err(|cause| Error::invalid(path, cause))).transpose()
 }
 
 /// A file's JSON object, or `None` if there is no such file.
@@ -48,6 +53,11 @@ impl Config {
 
     pub fn flag(&self, name: &str) -> Option<bool> {
         self.fields.get(name)?.as_bool()
+    }
+
+    /// A string, or the text of a token.
+    pub fn text(&self, name: &str) -> Option<&str> {
+        token_text(self.fields.get(name)?)
     }
 
     /// Special tokens that have a name, such as `bos_token`.

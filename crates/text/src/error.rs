@@ -35,7 +35,9 @@ pub enum Error {
     #[error(transparent)]
     Gguf(#[from] lockstep_gguf::Error),
     /// The tokenizer turns tokens into text in a way that is not implemented.
-    #[error("{path} has an unsupported decoder step, {step}; use a model with a byte-level or SentencePiece tokenizer")]
+    #[error(
+        "{path} has an unsupported decoder step, {step}; use a model with a byte-level, SentencePiece or WordPiece tokenizer"
+    )]
     UnsupportedDecoder {
         /// The tokenizer's file.
         path: PathBuf,
@@ -47,6 +49,20 @@ pub enum Error {
     Encode {
         /// What the tokenizer reported.
         cause: String,
+    },
+    /// A language was named to a tokenizer that has none.
+    #[error("the model has no language codes, so it cannot take {code:?}; leave the language out")]
+    NoLanguages {
+        /// The start of the code that was given.
+        code: String,
+    },
+    /// A language is not one of the tokenizer's.
+    #[error("the model has no language {code:?}; use one of its codes, such as {examples}")]
+    UnknownLanguage {
+        /// The start of the code that was given.
+        code: String,
+        /// A few that it has.
+        examples: String,
     },
     /// The chat template does not compile.
     #[error(

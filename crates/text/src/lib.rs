@@ -15,7 +15,7 @@ mod stop;
 mod template;
 mod tokenizer;
 
-pub use chat::{CallFormat, Chat, Dialect, ThinkingTags, Tool};
+pub use chat::{CallFormat, Chat, Dialect, IMAGE_MARK, ThinkingTags, Tool, VIDEO_MARK};
 pub use decoder::Decoder;
 pub use error::Error;
 pub use grammar::{CallRules, Format, Grammar, Grammars, Matcher};

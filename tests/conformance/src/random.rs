@@ -61,5 +61,5 @@ impl Random {
 
 /// Frequencies that halve from pair to pair, and then start again.
 pub fn rotary(width: usize) -> Rotary {
-    Rotary { frequencies: (0..width / 2).map(|pair| 1.0 / (1 << (pair % 12)) as f32).collect(), scale: 1.0 }
+    Rotary::plain((0..width / 2).map(|pair| 1.0 / (1 << (pair % 12)) as f32).collect())
 }

@@ -28,7 +28,7 @@ pub struct Report {
 }
 
 /// The work that every device replayed.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Replayed {
     /// The model's name.
     pub model: String,

@@ -26,8 +26,10 @@ const PASSAGE: &str = "The ferry left the harbour at six, an hour before sunrise
 pub struct Subject {
     /// For the report.
     pub name: String,
-    /// From tokens to logits.
+    /// From tokens to logits, unless it is an encoder.
     pub graph: Graph,
+    /// Any encoder before it.
+    pub encoder: Option<Graph>,
     /// The longest sequence that it allows.
     pub context: usize,
     /// The length of the longest sequence, unless another is asked for.
@@ -43,6 +45,7 @@ impl Subject {
         Ok(Subject {
             name: "built-in".into(),
             graph: built_in::graph()?,
+            encoder: None,
             context: 1 << 16,
             default_tokens: (SPLITS + 1) * BLOCK + 23,
             text: (0..1009).map(|_| TokenId(random.u32(..built_in::VOCABULARY as u32))).collect(),
@@ -55,6 +58,7 @@ impl Subject {
         Ok(Subject {
             name: format!("hybrid of {kinds:?}"),
             graph: hybrid::graph(kinds, cache)?,
+            encoder: None,
             context: 1 << 16,
             default_tokens: 2 * BLOCK + 7,
             text: (0..1009).map(|_| TokenId(random.u32(1..hybrid::LOGITS))).collect(),
@@ -68,11 +72,11 @@ impl Subject {
             Some(id) => Hub::from_env()?.cached(id).map_or_else(|| lockstep::pull(id, on_download), Ok)?,
             None => return Err(Error::NoModel(model.into())),
         };
-        let Model { graph, context, .. } = Model::open(&path)?;
+        let Model { graph, encoder, context, .. } = Model::open(&path)?;
         let text: Vec<_> = lockstep_text::open(&path)?.0.encode(PASSAGE, true)?.into_iter().map(TokenId).collect();
         if text.len() < 2 {
             return Err(Error::NoPrompt);
         }
-        Ok(Subject { name: model.display().to_string(), graph, context, default_tokens: 50, text })
+        Ok(Subject { name: model.display().to_string(), graph, encoder, context, default_tokens: 50, text })
     }
 }

@@ -81,7 +81,7 @@ impl Models {
             device,
             exact,
             listing_devices: Some(Task::start(&wake, lockstep::devices)),
-            listing_cache: Some(Task::start(&wake, lockstep::cached_models)),
+            listing_cache: Some(Task::start(&wake, chat_models)),
             elsewhere: Vec::new(),
             listing_elsewhere: Some(Task::start(&wake, elsewhere::find)),
             loading: Arc::default(),
@@ -151,7 +151,7 @@ impl Models {
     }
 
     pub fn refresh(&mut self) {
-        self.listing_cache = Some(Task::start(&self.wake, lockstep::cached_models));
+        self.listing_cache = Some(Task::start(&self.wake, chat_models));
         self.listing_elsewhere = Some(Task::start(&self.wake, elsewhere::find));
     }
 
@@ -217,6 +217,10 @@ fn free(status: Status) {
     if let Status::Ready(engine) = status {
         engine.shut_down();
     }
+}
+
+fn chat_models() -> Result<Vec<CachedModel>, lockstep::Error> {
+    Ok(lockstep::cached_models()?.into_iter().filter(|model| model.chats).collect())
 }
 
 /// Whether it is a plain id that the cache lacks. This never waits for the network.

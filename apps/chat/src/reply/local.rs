@@ -2,7 +2,7 @@
 
 use lockstep::{Engine, ErrorKind, Event, FinishReason, Message, Request, Sampling};
 
-use super::{Question, Signal};
+use super::{Question, Signal, Turn};
 use crate::chat::{Ending, Settings};
 
 /// For models that suggest nothing. Small ones ramble when sampled from their whole distribution.
@@ -56,13 +56,20 @@ fn filled(given: Settings, model: &Sampling) -> Settings {
     }
 }
 
-fn request(turns: Vec<(&str, String)>, settings: &Settings, has_template: bool) -> Request {
-    let request = if has_template {
-        let chat = Request::chat(turns.into_iter().map(|(role, text)| Message::new(role, text)));
+fn request(turns: Vec<Turn>, settings: &Settings, has_template: bool) -> Request {
+    let message = |Turn { role, images, text }: &Turn| {
+        images
+            .iter()
+            .fold(Message::new(*role, ""), |message, shown| message.with_image(shown.image.clone()))
+            .with_text(text)
+    };
+    // A script would lose the images, and the engine says why it cannot have them.
+    let request = if has_template || turns.iter().any(|turn| !turn.images.is_empty()) {
+        let chat = Request::chat(turns.iter().map(message));
         settings.thinking.into_iter().fold(chat, Request::thinking)
     } else {
         // Such a model only continues text, so it gets a script to continue.
-        let script: String = turns.iter().map(|(role, text)| format!("{role}: {}\n", text.trim())).collect();
+        let script: String = turns.iter().map(|Turn { role, text, .. }| format!("{role}: {}\n", text.trim())).collect();
         Request::text(script + "assistant:").stop(["\nuser:"])
     };
     let mut sampling = Sampling::default();

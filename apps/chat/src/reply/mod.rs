@@ -18,6 +18,7 @@ use std::{
 use lockstep::Engine;
 
 use crate::{
+    attachment::Attachment,
     chat::{ChatId, Ending, MessageId, Record, Settings},
     preferences::Remote,
     store::Store,
@@ -29,10 +30,16 @@ const SAVE_WITHIN: Duration = Duration::from_millis(250);
 
 /// What to ask a model.
 pub struct Question {
-    /// Roles and texts, the system prompt's among them.
-    pub turns: Vec<(&'static str, String)>,
+    /// The system prompt is among them.
+    pub turns: Vec<Turn>,
     /// They have a seed.
     pub settings: Settings,
+}
+
+pub struct Turn {
+    pub role: &'static str,
+    pub images: Vec<Arc<Attachment>>,
+    pub text: String,
 }
 
 pub enum Source {

@@ -13,7 +13,7 @@ use ureq::{
     tls::{RootCerts, TlsConfig},
 };
 
-use super::{Question, Signal};
+use super::{Question, Signal, Turn};
 use crate::{chat::Ending, preferences::Remote};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
@@ -86,7 +86,7 @@ fn relay(data: &[u8], send: impl Fn(Signal) -> Result<(), Ending>) -> Result<Opt
 fn body(remote: &Remote, Question { turns, settings }: &Question) -> Value {
     let mut body = json!({
         "model": remote.model,
-        "messages": turns.iter().map(|(role, text)| json!({"role": role, "content": text})).collect::<Value>(),
+        "messages": turns.iter().map(message).collect::<Value>(),
         "stream": true,
         "stream_options": {"include_usage": true},
         "seed": settings.seed,
@@ -100,6 +100,13 @@ fn body(remote: &Remote, Question { turns, settings }: &Question) -> Value {
     });
     body.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
     body
+}
+
+fn message(Turn { role, images, text }: &Turn) -> Value {
+    let shown = images.iter().map(|image| json!({"type": "image_url", "image_url": {"url": image.data_url()}}));
+    let content =
+        if images.is_empty() { json!(text) } else { shown.chain([json!({"type": "text", "text": text})]).collect() };
+    json!({"role": role, "content": content})
 }
 
 /// An address with no path means its `/v1`.

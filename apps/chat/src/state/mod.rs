@@ -1,19 +1,22 @@
 //! All that the app knows and does. The file has each change before the window shows it.
 
 mod chats;
+mod dropped;
 mod replies;
 mod share;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     fmt::Display,
     fs::File,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 pub use share::Share;
 
 use crate::{
+    attachment::Attachment,
     chat::{Chat, ChatId, MessageId},
     models::Models,
     preferences::Preferences,
@@ -32,6 +35,8 @@ pub struct State {
     pub search: String,
     /// The deletions that can be undone, latest last, with the chats' titles.
     pub deleted: Vec<(ChatId, String)>,
+    /// For the next message, in whichever chat.
+    pub attached: Vec<Arc<Attachment>>,
     pub live: HashMap<MessageId, Live>,
     pub models: Models,
     pub share: Share,
@@ -44,6 +49,7 @@ pub struct State {
     pub unopened: Option<OpenError>,
     pub wake: Wake,
     applied: Preferences,
+    attaching: VecDeque<Task<Result<Attachment, String>>>,
     exports: Vec<Task<Result<(), String>>>,
     /// A search in progress, and what it is for.
     searching: Option<(String, Task<rusqlite::Result<Vec<Listed>>>)>,
@@ -66,6 +72,8 @@ impl State {
             listed: Vec::new(),
             search: String::new(),
             deleted: Vec::new(),
+            attached: Vec::new(),
+            attaching: VecDeque::new(),
             live: HashMap::new(),
             models: Models::new(preferences.device.parse().unwrap_or_default(), preferences.exact, wake.clone()),
             share: Share::default(),
@@ -103,6 +111,7 @@ impl State {
         self.exports.retain(|task| task.poll().map(|outcome| exported.push(outcome)).is_none());
         exported.into_iter().for_each(|outcome| _ = self.check("The chat could not be exported", outcome));
         self.poll_search();
+        self.poll_dropped();
         self.apply_preferences();
         self.share.follow(self.models.engine().filter(|_| self.preferences.share), self.preferences.port);
         self.poll_replies();
@@ -113,17 +122,6 @@ impl State {
         self.release_engine();
         self.models.choose(model);
         (self.preferences.use_remote, self.applied.use_remote) = (false, false);
-    }
-
-    /// Loads what was dropped on the window, if it is a model. Returns whether it is.
-    pub fn choose_dropped(&mut self, path: &Path) -> bool {
-        let is_model = crate::models::is_model(path);
-        if is_model {
-            self.choose(&path.display().to_string());
-        } else {
-            self.report("That is not a model", format!("{} has no config.json with it", path.display()));
-        }
-        is_model
     }
 
     pub fn delete_model(&mut self, id: String) {

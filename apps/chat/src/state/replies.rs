@@ -1,10 +1,13 @@
 //! Asking, and following the answers.
 
+use std::sync::Arc;
+
 use super::State;
 use crate::{
+    attachment::Attachment,
     chat::{Ending, MessageId, Record, Settings, title_of},
     models::Status,
-    reply::{Live, Question, Source},
+    reply::{Live, Question, Source, Turn},
 };
 
 /// Text is seldom denser than this, so a chat cut by it leaves about half of the context free.
@@ -35,11 +38,12 @@ impl State {
     }
 
     /// Adds a question after `parent`, and answers it. Returns whether it was saved.
-    pub fn ask(&mut self, parent: Option<MessageId>, text: &str) -> bool {
+    pub fn ask(&mut self, parent: Option<MessageId>, images: &[Arc<Attachment>], text: &str) -> bool {
         if self.chat.id.is_none() {
-            self.chat.title = title_of(text);
+            self.chat.title =
+                title_of(images.first().filter(|_| text.trim().is_empty()).map_or(text, |image| &image.name));
         }
-        let added = self.store.append(&mut self.chat, parent, text, None);
+        let added = self.store.append(&mut self.chat, parent, (images, text), None);
         let question = self.check("Your message could not be saved", added);
         question.inspect(|&question| self.answer(Some(question), self.chat.settings.clone(), None)).is_some()
     }
@@ -80,17 +84,22 @@ impl State {
         settings.seed.get_or_insert_with(|| fastrand::u32(..1 << 31));
         let mut record =
             Record { version: env!("CARGO_PKG_VERSION").into(), settings: settings.clone(), ..Record::default() };
-        let added = self.store.append(&mut self.chat, question, "", Some(&record));
+        let added = self.store.append(&mut self.chat, question, (&[], ""), Some(&record));
         let (Some(id), Some(chat)) = (self.check("The reply could not be saved", added), self.chat.id) else { return };
         record.left_out = left_out.unwrap_or_else(|| self.chat.left_out());
 
-        let mut turns =
-            Vec::from_iter((!settings.system.trim().is_empty()).then(|| ("system", settings.system.clone())));
-        for message in self.chat.branch().skip(record.left_out).filter(|message| !message.text.is_empty()) {
+        let system = Turn { role: "system", images: Vec::new(), text: settings.system.clone() };
+        let mut turns = Vec::from_iter((!system.text.trim().is_empty()).then_some(system));
+        for message in
+            self.chat.branch().skip(record.left_out).filter(|message| message.text.len() + message.images.len() > 0)
+        {
             // After a reply that said nothing, two questions are one turn, since many templates want turns to alternate.
             match (turns.last_mut(), if message.reply.is_some() { "assistant" } else { "user" }) {
-                (Some((last, text)), role) if *last == role => text.extend(["\n\n", &message.text]),
-                (_, role) => turns.push((role, message.text.clone())),
+                (Some(last), role) if last.role == role => {
+                    last.images.extend_from_slice(&message.images);
+                    last.text.extend(["\n\n", &message.text]);
+                }
+                (_, role) => turns.push(Turn { role, images: message.images.clone(), text: message.text.clone() }),
             }
         }
         let mut live = Live::new(chat, id, record, Question { turns, settings }, self.store.clone(), self.wake.clone());

@@ -11,7 +11,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior, functions:
 /// "LkCh"
 const APPLICATION_ID: i32 = 0x4c6b_4368;
 /// Entry `n` takes a database from version `n` to `n + 1`.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("images.sql")];
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {

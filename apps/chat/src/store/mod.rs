@@ -12,6 +12,7 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, params, types::Type};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
+    attachment::Attachment,
     chat::{Chat, ChatId, Message, MessageId, Record},
     preferences::Preferences,
     task::lock,
@@ -80,6 +81,13 @@ impl Store {
         for message in query.query_map([id.0], message)? {
             chat.add(message?);
         }
+        let mut query = connection.prepare_cached(
+            "SELECT message, name, width, thumbnail, file FROM images JOIN messages ON messages.id = message WHERE chat = ?1 ORDER BY images.id",
+        )?;
+        for found in query.query_map([id.0], |row| Ok((MessageId(row.get(0)?), attachment(row)?)))? {
+            let (message, image) = found?;
+            chat.get_mut(message).into_iter().for_each(|message| message.images.push(image.clone()));
+        }
         chat.reveal(leaf.unwrap_or(MessageId(0)));
         Ok(chat)
     }
@@ -96,7 +104,7 @@ impl Store {
         &self,
         chat: &mut Chat,
         parent: Option<MessageId>,
-        text: &str,
+        (images, text): (&[Arc<Attachment>], &str),
         reply: Option<&Record>,
     ) -> Result<MessageId> {
         let mut connection = lock(&self.0);
@@ -112,11 +120,15 @@ impl Store {
             params![id.0, parent.map(|id| id.0), text, reply.map(to_json).transpose()?],
             message,
         )?;
+        for Attachment { name, image, width, thumbnail } in images.iter().map(|image| &**image) {
+            let insert = "INSERT INTO images (message, name, width, thumbnail, file) VALUES (?1, ?2, ?3, ?4, ?5)";
+            change.execute(insert, params![added.id.0, name, *width as i64, thumbnail, image.bytes()])?;
+        }
         change.execute("UPDATE chats SET leaf = ?2 WHERE id = ?1", [id.0, added.id.0])?;
         change.commit()?;
         let leaf = added.id;
         chat.id = Some(id);
-        chat.add(added);
+        chat.add(Message { images: images.into(), ..added });
         chat.reveal(leaf);
         Ok(leaf)
     }
@@ -150,10 +162,22 @@ fn message(row: &Row<'_>) -> Result<Message> {
         id,
         parent,
         created: row.get(2)?,
+        images: Vec::new(),
         text: row.get(3)?,
         reasoning: row.get(4)?,
         reply: from_json(row, 5)?,
     })
+}
+
+fn attachment(row: &Row<'_>) -> Result<Arc<Attachment>> {
+    let damaged = |cause: lockstep::Error| rusqlite::Error::FromSqlConversionFailure(4, Type::Blob, cause.into());
+    let image = lockstep::Image::new(row.get::<_, Vec<u8>>(4)?).map_err(damaged)?;
+    Ok(Arc::new(Attachment {
+        name: row.get(1)?,
+        image,
+        width: row.get::<_, u16>(2)?.max(1).into(),
+        thumbnail: row.get(3)?,
+    }))
 }
 
 fn message_id(row: &Row<'_>, column: usize) -> Result<Option<MessageId>> {

@@ -62,7 +62,7 @@ fn a_long_prompt_shows_its_progress_and_another_model_ends_its_reply() {
     window.send("Go on");
     window.until(|state| state.live.values().any(|live| live.prefill().is_some()));
     assert!(window.shows("Reading the chat: "));
-    assert!(!window.app().choose_dropped(&fixture("llama.json")) && window.app().is_answering());
+    assert!(!window.app().take_dropped(&fixture("llama.json")) && window.app().is_answering());
     window.app().choose(fixture("llama").to_str().unwrap());
     window.until(|state| state.models.engine().is_some() && state.live.is_empty());
     assert!(window.record().ending == Ending::Stopped && !engine.is_healthy());

@@ -2,6 +2,7 @@
 
 mod chatting;
 mod connections;
+mod images;
 mod models;
 mod storage;
 mod support;

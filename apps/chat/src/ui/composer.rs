@@ -10,7 +10,8 @@ use lucide_icons::Icon;
 
 use super::{
     theme::Palette,
-    widgets::{icon, primary, progress, small, writing_box},
+    thumbnails::Thumbnails,
+    widgets::{icon, note, primary, progress, small, writing_box},
 };
 use crate::{
     chat::{ChatId, Ending},
@@ -24,6 +25,7 @@ pub struct Composer {
     chat: Option<ChatId>,
     drafts: HashMap<Option<ChatId>, String>,
     wants_focus: bool,
+    thumbnails: Thumbnails,
 }
 
 impl Composer {
@@ -62,8 +64,16 @@ impl Composer {
             bottom: 8,
         });
         let asked = frame.show(ui, |ui| {
+            self.thumbnails.show_unsent(ui, &mut state.attached);
+            if !state.attached.is_empty() && state.is_blind() {
+                note(
+                    ui,
+                    "This model reads no images. Choose one that does, such as HuggingFaceTB/SmolVLM-256M-Instruct.",
+                );
+            }
             let entered = writing_box(ui, id, &mut self.text, "Message", "Ask anything");
-            let is_ready = state.can_answer() && !state.is_answering() && !self.text.trim().is_empty();
+            let is_empty = self.text.trim().is_empty() && state.attached.is_empty();
+            let is_ready = state.can_answer() && !state.is_answering() && state.can_send_images() && !is_empty;
             let buttons = ui.allocate_ui_with_layout(
                 vec2(ui.available_width(), 30.0),
                 Layout::right_to_left(Align::Center),
@@ -75,9 +85,11 @@ impl Composer {
             );
             is_ready && (entered || buttons.inner)
         });
-        let is_sent = asked.inner && state.ask(state.chat.last().map(|last| last.id), self.text.trim_end());
+        let is_sent = asked.inner
+            && state.ask(state.chat.last().map(|last| last.id), &state.attached.clone(), self.text.trim_end());
         if is_sent {
             self.text.clear();
+            state.attached.clear();
             self.focus();
         }
         is_sent

@@ -7,6 +7,7 @@ use lucide_icons::Icon;
 
 use super::{
     theme::{BODY, Palette},
+    thumbnails::Thumbnails,
     widgets::{
         card, copy_button, flat, icon, icon_button, note, primary, progress, sentence, small, strong, writing_box,
     },
@@ -23,6 +24,7 @@ use crate::{
 pub struct View {
     text: Document,
     reasoning: Document,
+    images: Thumbnails,
     /// Until the user says, thinking is open only while it is being written.
     shows_reasoning: Option<bool>,
 }
@@ -47,6 +49,7 @@ pub enum Action {
 
 pub fn show(ui: &mut Ui, message: &Message, view: &mut View, mut context: Context<'_>) -> Option<Action> {
     let divided = context.starts_context.then(|| divider(ui)).flatten();
+    view.images.show_sent(ui, &message.images);
     let action = match (&message.reply, context.editing.take()) {
         (Some(record), _) => reply(ui, message, record, view, &context),
         (None, Some(text)) => editor(ui, text, context.model.is_some()),
@@ -73,14 +76,16 @@ fn question(ui: &mut Ui, message: &Message, context: &Context<'_>) -> Option<Act
     let (palette, widest) = (Palette::of(ui), ui.available_width() * 0.8);
     let text =
         ui.painter().layout(message.text.clone(), eframe::egui::FontId::proportional(BODY), palette.text, widest);
-    ui.with_layout(Layout::right_to_left(Align::Min).with_main_wrap(false), |ui| {
-        ui.set_max_height(text.size().y);
-        Frame::new()
-            .fill(palette.raised)
-            .corner_radius(14)
-            .inner_margin(Margin::symmetric(14, 9))
-            .show(ui, |ui| ui.label(text));
-    });
+    if !message.text.is_empty() {
+        ui.with_layout(Layout::right_to_left(Align::Min).with_main_wrap(false), |ui| {
+            ui.set_max_height(text.size().y);
+            Frame::new()
+                .fill(palette.raised)
+                .corner_radius(14)
+                .inner_margin(Margin::symmetric(14, 9))
+                .show(ui, |ui| ui.label(text));
+        });
+    }
     let buttons =
         ui.allocate_ui_with_layout(vec2(ui.available_width(), 28.0), Layout::right_to_left(Align::Center), |ui| {
             ui.spacing_mut().item_spacing.x = 0.0;

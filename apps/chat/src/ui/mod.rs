@@ -11,6 +11,7 @@ mod settings;
 mod shortcuts;
 mod sidebar;
 pub mod theme;
+mod thumbnails;
 mod transcript;
 pub mod widgets;
 

@@ -155,6 +155,7 @@ pub fn about_the_context(ui: &mut Ui, state: &mut State, composer: &mut Composer
             if ui.button("Start a new chat").clicked() {
                 let question = last.parent.and_then(|id| state.chat.get(id));
                 composer.offer(question.map(|question| question.text.clone()).unwrap_or_default());
+                state.attached.extend(question.iter().flat_map(|question| question.images.clone()));
                 let settings = state.chat.settings.clone();
                 state.new_chat();
                 state.chat.settings = settings;

@@ -48,9 +48,10 @@ pub fn handle(ui: &Ui, app: &mut App) {
             action(app);
         }
     }
-    if let Some(path) = ui.input(|input| input.raw.dropped_files.first().map(|file| file.path().to_owned()))
-        && app.state.choose_dropped(&path)
-    {
-        app.screen = Screen::Chat;
+    for file in ui.input(|input| input.raw.dropped_files.clone()) {
+        if app.state.take_dropped(file.path()) {
+            app.screen = Screen::Chat;
+            app.composer.focus();
+        }
     }
 }

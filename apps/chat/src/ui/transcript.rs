@@ -150,12 +150,12 @@ impl Transcript {
     }
 
     fn act(&mut self, id: MessageId, action: Action, state: &mut State) {
-        let Some(Message { parent, text, .. }) = state.chat.get(id).cloned() else { return };
+        let Some(Message { parent, images, text, .. }) = state.chat.get(id).cloned() else { return };
         match action {
             Action::Edit => self.editing = Some((id, text)),
             Action::CancelEdit => self.editing = None,
             Action::Resend => {
-                self.editing.take_if(|(_, text)| state.ask(parent, text.trim_end()));
+                self.editing.take_if(|(_, text)| state.ask(parent, &images, text.trim_end()));
                 self.follow();
             }
             Action::Regenerate { as_recorded } => {
@@ -201,7 +201,7 @@ fn greeting(ui: &mut Ui, state: &mut State) {
                     )
                     .clicked()
                 {
-                    state.ask(None, suggestion);
+                    state.ask(None, &[], suggestion);
                 }
             }
         })

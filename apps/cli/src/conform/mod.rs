@@ -114,7 +114,7 @@ impl Conform {
         let bar = ProgressBar::new(checks.len() as u64).with_finish(ProgressFinish::AndClear);
         let ops = bar.wrap_iter(checks.iter()).map(|check| check.result(&**device, *arithmetic)).collect();
         if replay.is_some() {
-            output::note(format_args!("Replaying {} plans on {id}", self.plans + 1));
+            output::note(format_args!("Replaying the plans on {id}"));
         }
         let searching =
             |what: &str| output::note(format_args!("On {id}, {what}. Looking for the first op that differs"));

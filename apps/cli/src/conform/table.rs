@@ -19,6 +19,9 @@ pub fn of(report: &Report) -> String {
 }
 
 fn heading(Replayed { model, sequences, preemptions, .. }: &Replayed) -> String {
+    if sequences.is_empty() {
+        return format!("Model: {model}, which is only an encoder.");
+    }
     format!("Model: {model}. Sequence lengths: {sequences:?}. Preemptions in the recorded plan: {preemptions}.")
 }
 

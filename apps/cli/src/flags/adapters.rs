@@ -18,7 +18,7 @@ pub struct AdapterFlags {
     #[arg(long, value_name = "NAME=PATH", num_args = 1.., value_parser = parse_module)]
     pub lora_modules: Vec<(String, PathBuf)>,
     /// The most adapters that running requests can have among them; other requests wait [default: 4]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     max_loras: Option<u16>,
     /// The greatest rank that an adapter may have [default: 64]
     #[arg(long, value_name = "N")]

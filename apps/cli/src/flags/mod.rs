@@ -1,6 +1,8 @@
 //! The flags that several commands share, and loading an engine from them. The library checks their ranges.
 
 mod adapters;
+mod beams;
+mod encoder;
 mod reply;
 mod sampling;
 mod scheduling;
@@ -10,7 +12,9 @@ use std::path::{Path, PathBuf};
 
 use adapters::AdapterFlags;
 pub use adapters::adapted;
+pub use beams::BeamFlags;
 use clap::Args;
+use encoder::EncoderFlags;
 use lockstep::{Device, Engine, EngineBuilder, KvCacheDtype, Quantization, Request, Sampling};
 pub use reply::ReplyFlags;
 pub use sampling::SamplingFlags;
@@ -64,6 +68,8 @@ pub struct EngineFlags {
     speculation: SpeculationFlags,
     #[command(flatten)]
     pub adapters: AdapterFlags,
+    #[command(flatten)]
+    pub encoder: EncoderFlags,
 }
 
 impl EngineFlags {
@@ -88,7 +94,7 @@ impl EngineFlags {
             .given(self.kv_cache_tokens, EngineBuilder::kv_cache_tokens)
             .given(self.recurrent_states, EngineBuilder::recurrent_states)
             .given(self.gpu_memory_utilization, EngineBuilder::gpu_memory_utilization);
-        self.adapters.apply(self.speculation.apply(self.scheduling.apply(builder)))
+        self.adapters.apply(self.speculation.apply(self.scheduling.apply(self.encoder.apply(builder))))
     }
 }
 

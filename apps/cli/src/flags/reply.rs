@@ -51,6 +51,14 @@ pub struct ReplyFlags {
     /// What a chat template takes for the present, such as 2026-01-31T12:00:00 [default: the clock]
     #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "raw")]
     pub now: Option<String>,
+    /// The prompt's language, for a translation model: such as eng_Latn for NLLB, or en for M2M-100
+    #[arg(long, value_name = "CODE")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    src_lang: Option<String>,
+    /// The language to translate into
+    #[arg(long, value_name = "CODE")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tgt_lang: Option<String>,
 }
 
 /// Both readings of 64 bits are taken, as the server takes them.
@@ -97,6 +105,8 @@ impl ReplyFlags {
         let schema = self.json_schema.clone().map(OutputFormat::json_schema);
         request
             .given(self.seed, Request::seed)
+            .given(self.src_lang.clone(), Request::src_lang)
+            .given(self.tgt_lang.clone(), Request::tgt_lang)
             .given(schema.or(self.regex.as_ref().map(OutputFormat::regex)), Request::format)
             .sampling(sampling)
             .max_tokens(self.max_tokens.unwrap_or(usize::MAX))

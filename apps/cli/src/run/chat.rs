@@ -47,7 +47,11 @@ fn is_command(line: &str) -> bool {
 
 /// Adds a message and its reply to the history, or neither. It fails only if no later message could do better.
 fn exchange(speaker: &Speaker, interrupt: &Interrupt, history: &mut Vec<Message>, line: String) -> Result<(), Error> {
-    history.push(Message::user(line));
+    // An encoder-decoder answers each line by itself.
+    if speaker.engine.info().is_encoder_decoder {
+        history.clear();
+    }
+    history.push(if history.is_empty() { speaker.shown.before(&line) } else { Message::user(line) });
     match reply::stream(speaker, history, interrupt, None) {
         Ok(said) if matches!(said.reason, FinishReason::Cancelled | FinishReason::Timeout) && said.text.is_empty() => {
             note("Stopped before the reply began, so that message is not part of the chat");

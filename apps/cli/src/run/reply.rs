@@ -31,7 +31,8 @@ pub fn stream(
     receipt: Option<&mut Receipt>,
 ) -> Result<Said, Error> {
     let asked = Instant::now();
-    let request = speaker.flags.request(turns, speaker.sampling).logits(receipt.is_some());
+    let request = speaker.beams.apply(speaker.flags.request(turns, speaker.sampling)).logits(receipt.is_some());
+    let before = speaker.engine.stats();
     let (reply, _guard) = interrupt.submit(&speaker.engine, request)?;
     let seed = speaker.uses_seed().then(|| reply.seed());
     let mut text = String::new();
@@ -45,8 +46,19 @@ pub fn stream(
         FinishReason::Timeout => output::note("note: the reply was cut off by --request-timeout"),
         _ => {}
     }
-    if let Some(arrivals) = arrivals {
-        output::note(speeds(&finish, arrivals, seed));
+    let after = speaker.engine.stats();
+    let guesses =
+        [after.accepted_draft_tokens - before.accepted_draft_tokens, after.draft_tokens - before.draft_tokens];
+    match (arrivals, speaker.beams.num_beams) {
+        (Some(Arrivals { last, .. }), Some(beams @ 2..)) => {
+            output::note(format_args!(
+                "[{} tokens from {beams} beams in {:.2} s]",
+                finish.completion_tokens,
+                last.as_secs_f64()
+            ));
+        }
+        (Some(arrivals), _) => output::note(speeds(&finish, arrivals, guesses, seed)),
+        (None, _) => {}
     }
     Ok(Said { text, reason: finish.reason })
 }
@@ -100,7 +112,12 @@ fn cut_off(speaker: &Speaker, finish: &Finish) -> String {
     }
 }
 
-fn speeds(finish: &Finish, Arrivals { first, last }: Arrivals, seed: Option<u64>) -> String {
+fn speeds(
+    finish: &Finish,
+    Arrivals { first, last }: Arrivals,
+    [right, guesses]: [u64; 2],
+    seed: Option<u64>,
+) -> String {
     let rate = |name: &str, tokens: usize, time: Duration| {
         format!("{name} {tokens} tokens at {:.1} tokens/s", tokens as f64 / time.as_secs_f64())
     };
@@ -110,6 +127,7 @@ fn speeds(finish: &Finish, Arrivals { first, last }: Arrivals, seed: Option<u64>
         Some(rate("prefill", finish.prompt_tokens - finish.cached_tokens, first)),
         // The first token comes from the prefill.
         (last > first).then(|| rate("decode", finish.completion_tokens - 1, last - first)),
+        (guesses > 0).then(|| format!("{right} of {guesses} guesses right")),
         seed.map(|seed| format!("seed {seed}")),
     ];
     format!("[{}]", parts.into_iter().flatten().collect::<Vec<_>>().join("; "))

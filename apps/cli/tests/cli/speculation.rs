@@ -31,6 +31,6 @@ fn a_receipt_names_its_adapter_and_fails_with_another() {
     lockstep("verify --device cpu").arg(&file).finish().succeeded();
     let other =
         lockstep("verify --device cpu").arg(&file).arg("--adapter").arg(fixture("adapters/llama_some")).finish();
-    assert!(other.code != Some(0) && other.stderr.contains("the weights differ"), "{other:?}");
+    assert!(other.code != Some(0) && other.stderr.contains("the adapter differs"), "{other:?}");
     tiny("run", "Hello").arg(adapter("qwen2")).finish().refused("is for another model");
 }

@@ -103,14 +103,17 @@ pub fn teams(slots: impl Iterator<Item = Option<u8>>) -> Vec<Team> {
     rows.chunk_by(|a, b| a.0 == b.0).flat_map(|rows| rows.chunks(TASK_ROWS)).map(team).collect()
 }
 
+/// A delta, and the runs of its slot.
+type Held<'a> = (&'a Placed, &'a [Run]);
+
 impl Adapters<'_> {
     fn tasks(&self) -> usize {
         self.teams.len() * self.site.parts.len()
     }
 
-    /// Its rows, its part, and the delta that they have there with the runs of its slot.
+    /// Its rows, its part, and the delta that they have there.
     #[inline(always)]
-    fn task(&self, task: usize) -> (&[usize], usize, Option<(&Placed, &[Run])>) {
+    fn task(&self, task: usize) -> (&[usize], usize, Option<Held<'_>>) {
         let (team, part) = (&self.teams[task % self.teams.len()], task / self.teams.len());
         let slot = team.slot.map(|slot| &self.slots[usize::from(slot)]);
         let delta = slot.and_then(|slot| Some((&slot.deltas.get(self.id.index())?[part], slot.region.get())));

@@ -1,4 +1,4 @@
-//! Paged causal attention with an online softmax.
+//! Paged attention with an online softmax.
 //!
 //! Threads: a bundle is up to 24 queries of one span that share a key head, so each block of keys and values is read
 //! once for all of them. With many bundles, a task is a whole bundle. With few, as in decode, a task is one split of a
@@ -15,7 +15,7 @@ use std::ops::Range;
 
 use half::f16;
 use lockstep_core::{
-    Heads, PAGE_TOKENS, PageId, Pools, Step,
+    Heads, PAGE_TOKENS, PageId, Pools, Sight, Span, Step,
     arithmetic::{BLOCK, LOWEST, SPLITS, first_block, flush, reciprocal, round_operand, splits_at},
 };
 
@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     cache::Layout,
-    math::{LANES, exp, larger},
+    math::{LANES, by_distance, exp, larger},
     memory::Shared,
     simd::{Lanes, Simd},
 };
@@ -52,6 +52,8 @@ pub struct Attention<'a> {
     pub queries: Input<'a>,
     pub scale: f32,
     pub sinks: Option<&'a [f32]>,
+    pub sight: Sight,
+    pub distances: Option<&'a [f32]>,
     pub layout: Layout,
     pub cache: &'a [u8],
     pub output: Output<'a>,
@@ -59,8 +61,8 @@ pub struct Attention<'a> {
 
 struct Bundle<'a> {
     pages: &'a [PageId],
-    /// The position and the row of the span's first token.
-    start: usize,
+    span: &'a Span,
+    /// Of the span's first token.
     first_row: usize,
     head: usize,
     /// Queries are numbered by token of the span, and then by head within the group.
@@ -71,22 +73,13 @@ struct Bundle<'a> {
 impl Bundle<'_> {
     #[inline(always)]
     fn position(&self, query: usize) -> usize {
-        self.start + query / self.group
+        self.span.start.index() + query / self.group
     }
 
     /// The row that a query is in, and which of that row's heads it is.
     #[inline(always)]
     fn source(&self, query: usize) -> (usize, usize) {
         (self.first_row + query / self.group, self.head * self.group + query % self.group)
-    }
-
-    fn last_position(&self) -> usize {
-        self.position(self.queries.end - 1)
-    }
-
-    /// What any of its queries sees.
-    fn seen(&self, heads: &Heads) -> Range<usize> {
-        heads.first_seen(self.position(self.queries.start))..self.last_position() + 1
     }
 }
 
@@ -100,9 +93,9 @@ pub fn run<S: Simd>(
     let mut bundles = Vec::new();
     for (first_row, span) in step.spans_with_rows() {
         let (group, parts) = (heads.group(), Parts::new(span.tokens.len() * heads.group(), BUNDLE_QUERIES));
-        let (pages, start) = (pools.table(heads.kind(), span), span.start.index());
+        let pages = pools.table(heads.kind(), span);
         for head in 0..heads.kv {
-            bundles.extend(parts.iter().map(|queries| Bundle { pages, start, first_row, head, queries, group }));
+            bundles.extend(parts.iter().map(|queries| Bundle { pages, span, first_row, head, queries, group }));
         }
     }
     let (scratch, split_length) = (Shared::new(scratch), BUNDLE_QUERIES * partial_length(&heads));
@@ -112,11 +105,11 @@ pub fn run<S: Simd>(
         return machine.pool.run(bundles.len(), |task, worker| {
             // SAFETY: a worker runs one task at a time.
             let (bundle, partials) = (&bundles[task], unsafe { scratch.part(worker * bundle_length, bundle_length) });
-            attention.sum_splits(simd, bundle, 0..splits_at(bundle.last_position()), partials);
+            attention.sum_splits(simd, bundle, 0..splits_at(attention.seen_by_any(bundle).end - 1), partials);
             attention.merge(simd, bundle, partials);
         });
     }
-    let splits = bundles.iter().map(|bundle| splits_at(bundle.last_position())).max().unwrap_or(0);
+    let splits = bundles.iter().map(|bundle| splits_at(attention.seen_by_any(bundle).end - 1)).max().unwrap_or(0);
     machine.pool.run(bundles.len() * splits, |task, _| {
         let (bundle, split) = (task % bundles.len(), task / bundles.len());
         // SAFETY: each task has its own split of its own bundle.
@@ -130,9 +123,18 @@ pub fn run<S: Simd>(
 }
 
 impl Attention<'_> {
+    #[inline(always)]
+    fn seen(&self, bundle: &Bundle<'_>, query: usize) -> Range<usize> {
+        self.sight.seen(&self.layout.heads, bundle.span, bundle.position(query))
+    }
+
+    fn seen_by_any(&self, bundle: &Bundle<'_>) -> Range<usize> {
+        self.seen(bundle, bundle.queries.start).start..self.seen(bundle, bundle.queries.end - 1).end
+    }
+
     /// Fills one run of `partials` for each of `splits`.
     fn sum_splits<S: Simd>(&self, simd: S, bundle: &Bundle<'_>, splits: Range<usize>, partials: &mut [Lanes]) {
-        let (heads, seen) = (&self.layout.heads, bundle.seen(&self.layout.heads));
+        let (heads, seen) = (&self.layout.heads, self.seen_by_any(bundle));
         let blocks = seen.end.div_ceil(BLOCK);
         if splits.clone().all(|split| first_block(split, &seen) >= blocks) {
             return;
@@ -160,8 +162,12 @@ impl Attention<'_> {
             },
         );
 
-        let positions = bundle.queries.clone().map(|query| bundle.position(query));
-        let ranges: Vec<_> = positions.map(|position| heads.first_seen(position)..position + 1).collect();
+        let ranges: Vec<_> = bundle.queries.clone().map(|query| self.seen(bundle, query)).collect();
+        let own = |query| {
+            let each = self.distances?.len() / heads.queries;
+            Some((bundle.position(query), &self.distances?[bundle.source(query).1 * each..][..each]))
+        };
+        let distances: Vec<_> = bundle.queries.clone().map_while(own).collect();
         // A page that no query sees may be gone, so the nearest stands in for it.
         let (first_page, last_page) = (seen.start / PAGE_TOKENS, (seen.end - 1) / PAGE_TOKENS);
         let pages = |block: usize| -> [PageId; BLOCK_PAGES] {
@@ -188,6 +194,7 @@ impl Attention<'_> {
                         cache,
                         head,
                         ranges: &ranges[tile.clone()],
+                        distances: distances.get(tile.clone()).unwrap_or(&[]),
                         operands: &operands[tile.start * width / 2..tile.end * width / 2],
                         block,
                         opens_split: block == opening,
@@ -227,10 +234,9 @@ impl Attention<'_> {
             || {
                 for (index, query) in bundle.queries.clone().enumerate() {
                     let partial = |split: usize| &partials[(split * BUNDLE_QUERIES + index) * length..][..length];
-                    let (position, (row, head)) = (bundle.position(query), bundle.source(query));
-                    let (seen, mut splits, mut count) =
-                        (self.layout.heads.first_seen(position)..position + 1, [0; SPLITS], 0);
-                    for split in (0..SPLITS).filter(|&split| first_block(split, &seen) <= position / BLOCK) {
+                    let (seen, (row, head)) = (self.seen(bundle, query), bundle.source(query));
+                    let (mut splits, mut count) = ([0; SPLITS], 0);
+                    for split in (0..SPLITS).filter(|&split| first_block(split, &seen) * BLOCK < seen.end) {
                         (splits[count], count) = (split, count + 1);
                     }
                     let (splits, sink) = (&splits[..count], self.sinks.map(|sinks| sinks[head]));
@@ -274,6 +280,8 @@ struct BlockOfTile<'a, S> {
     head: usize,
     /// The positions that each query sees.
     ranges: &'a [Range<usize>],
+    /// Each query's position and its head's scores for distances, if there are any.
+    distances: &'a [(usize, &'a [f32])],
     operands: &'a [[f32; 2]],
     block: usize,
     opens_split: bool,
@@ -292,6 +300,11 @@ impl<S: Simd> Shaped for BlockOfTile<'_, S> {
         let positions = visible[ROWS - 1];
         if positions > 0 {
             let mut scores = self.score::<ROWS, WIDE>(positions);
+            for (scores, &(position, distances)) in scores.iter_mut().zip(self.distances) {
+                for (key, score) in (self.block * BLOCK..).zip(scores) {
+                    *score += by_distance(distances, position, key);
+                }
+            }
             let decay = self.soften(&mut scores, visible);
             self.weigh::<ROWS, WIDE>(&scores, decay, positions);
         }

@@ -1,7 +1,7 @@
 //! Rotates queries and keys, and writes keys and values into their pages.
 
 use half::f16;
-use lockstep_core::{Heads, KvFormat, PAGE_TOKENS, PageId, kv::hadamard};
+use lockstep_core::{Heads, KvFormat, PAGE_TOKENS, PageId, Rotary, Turn, kv::hadamard};
 
 use super::{Input, Machine, Output};
 use crate::{
@@ -16,13 +16,13 @@ use crate::{
 pub struct Place {
     pub position: usize,
     pub page: PageId,
+    pub turn: Turn,
 }
 
 pub struct Rope<'a> {
     pub input: Input<'a>,
     pub table: &'a [f32],
-    /// Numbers in a row of the table.
-    pub rotated: usize,
+    pub rotary: &'a Rotary,
     /// For each column of the queries and keys, or empty.
     pub gains: &'a [f32],
     pub places: &'a [Place],
@@ -31,15 +31,15 @@ pub struct Rope<'a> {
 }
 
 pub fn run(machine: &mut Machine<impl Simd>, rope: Rope<'_>, cache: &mut [u8], output: Output<'_>) {
-    let Rope { input, table, rotated, gains, places, layout, stores } = rope;
+    let Rope { input, table, rotary, gains, places, layout, stores } = rope;
     let (simd, heads, cache) = (machine.simd, layout.heads, Shared::new(cache));
     let (width, stored) = (heads.key_width, heads.stored_value_width());
     machine.fill_rows(
         output,
         #[inline(always)]
         |row, queries| {
-            let (source, Place { position, page }) = (input.row(row), places[row]);
-            let angles = &table[position * rotated..][..rotated];
+            let (source, Place { position, page, turn }) = (input.row(row), places[row]);
+            let angles = &*rotary.angles(table, turn);
             macro_rules! rotate_head {
                 ($head:expr, $target:expr) => {
                     rotate(simd, &source[$head * width..][..width], angles, $target);

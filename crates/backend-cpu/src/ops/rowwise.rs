@@ -2,7 +2,7 @@
 
 use lockstep_core::{
     PAGE_TOKENS, StateKind, Step, TokenId,
-    arithmetic::{HEAD_LANES, flush, round_kept},
+    arithmetic::{HEAD_LANES, flush, reciprocal, round_kept},
     quant::{BLOCK_TERMS, Quant},
 };
 
@@ -54,6 +54,30 @@ pub fn select(machine: &mut Machine<impl Simd>, input: Input<'_>, rows: &[usize]
     machine.fill_rows(output, |row, target| target.copy_from_slice(input.row(rows[row])));
 }
 
+pub fn merge(machine: &mut Machine<impl Simd>, input: Input<'_>, output: Output<'_>) {
+    let merged = Input { width: output.width, ..input };
+    machine.fill_rows(output, |row, target| target.copy_from_slice(merged.row(row)));
+}
+
+pub fn given(
+    machine: &mut Machine<impl Simd>,
+    step: &Step,
+    first: usize,
+    otherwise: Option<Input<'_>>,
+    output: Output<'_>,
+) {
+    let rows: Vec<_> =
+        step.spans.iter().flat_map(|span| (span.start.index()..span.end()).map(|at| span.row(at))).collect();
+    machine.fill_rows(
+        output,
+        #[inline(always)]
+        |row, target| match rows[row].map(|given| &given[first..]).or(otherwise.map(|input| input.row(row))) {
+            Some(source) => target.iter_mut().zip(source).for_each(|(target, &x)| *target = flush(x)),
+            None => target.fill(0.0),
+        },
+    );
+}
+
 pub fn keep(
     machine: &mut Machine<impl Simd>,
     input: Input<'_>,
@@ -93,6 +117,27 @@ pub fn norm(machine: &mut Machine<impl Simd>, input: Input<'_>, gain: &[f32], ep
             let scale = math::norm_scale(sum(source, |x| x * x), source.len(), epsilon);
             for ((target, x), gain) in target.iter_mut().zip(source).zip(gain) {
                 *target = flush(x * scale * gain);
+            }
+        },
+    );
+}
+
+pub fn layer_norm(
+    machine: &mut Machine<impl Simd>,
+    input: Input<'_>,
+    [gain, shift]: [&[f32]; 2],
+    epsilon: f32,
+    output: Output<'_>,
+) {
+    machine.fill_rows(
+        output,
+        #[inline(always)]
+        |row, target| {
+            let source = input.row(row);
+            let mean = sum(source, |x| x) * reciprocal(source.len() as f32);
+            let scale = math::norm_scale(sum(source, |x| (x - mean) * (x - mean)), source.len(), epsilon);
+            for (((target, x), gain), shift) in target.iter_mut().zip(source).zip(gain).zip(shift) {
+                *target = flush((x - mean) * scale * gain + shift);
             }
         },
     );

@@ -11,7 +11,7 @@ use lockstep_core::{
     CacheLayer, Capacity, Ceilings, Checker, Device, DeviceError, Epilogue, Executor, Experts, Fusion, Heads, Limits,
     Op, Outcome, PAGE_TOKENS, PageId, Pools, Program, Rows, Shape, Span, StateKind, StateLayer, Step, TokenId, Weight,
     adapter::{Adapter, SiteId},
-    arithmetic::round_kept,
+    arithmetic::{flush, round_kept},
 };
 use state::{Slot, State, page_bytes};
 
@@ -56,7 +56,7 @@ impl Device for Reference {
             pages: limits.pages,
             adapters: vec![None; program.room().slots],
             state: State::default(),
-            logits: Vec::new(),
+            buffers: vec![Vec::new(); program.buffers().len()],
             chosen: Vec::new(),
             finished: VecDeque::new(),
             saves: VecDeque::new(),
@@ -72,8 +72,8 @@ struct Interpreter {
     pages: Pools<usize>,
     adapters: Vec<Option<Arc<Adapter>>>,
     state: State,
-    /// Of the last forward pass.
-    logits: Vec<Row>,
+    /// As the last forward pass left them.
+    buffers: Vec<Vec<Row>>,
     /// What each draw of the last step chose, kept within the embedding table.
     chosen: Vec<TokenId>,
     finished: VecDeque<Vec<Outcome>>,
@@ -168,15 +168,28 @@ impl Interpreter {
                 };
                 tokens.map(recall).collect::<Result<_, DeviceError>>()?
             }
-            Op::Embed { table } => {
+            Op::Given { first, otherwise } => {
+                let row = |(row, (span, position)): (usize, (&Span, _))| {
+                    let source =
+                        span.row(position).map(|given| &given[first..]).or(otherwise.map(|rows| &rows[row][..]));
+                    source.map_or(vec![0.0; width], |source| source[..width].iter().copied().map(flush).collect())
+                };
+                tokens.enumerate().map(row).collect()
+            }
+            Op::Merge { input } => input.concat().chunks(width).take(step.draws().count()).map(Vec::from).collect(),
+            Op::Embed { table, by_turn } => {
                 let ids = tokens.map(|(span, position)| match span.fed {
+                    _ if by_turn => TokenId(span.turn(position)[0].min(program[table].rows() as u32 - 1)),
                     Some(draw) if position + 1 == span.end() => self.chosen[draw as usize],
                     _ => span.tokens[position - span.start.index()],
                 });
                 ids.map(|token| program[table].dtype().decode(&program[table].row(token.index()))).collect()
             }
             Op::Select { input } => step.draw_rows().map(|row| input[row].clone()).collect(),
-            Op::Norm { input, gain, epsilon } => {
+            Op::Norm { input, gain, shift: Some(shift), epsilon } => {
+                input.iter().map(|row| ops::layer_norm(row, &numbers(gain), &numbers(shift), epsilon)).collect()
+            }
+            Op::Norm { input, gain, shift: None, epsilon } => {
                 input.iter().map(|row| ops::norm(row, &numbers(gain), epsilon)).collect()
             }
             Op::HeadNorm { input, gain, head_width, epsilon } => {
@@ -204,10 +217,10 @@ impl Interpreter {
                 (0..op.inputs()[0].len()).map(|row| ops::map(map.map_inputs(|rows| &rows[row][..]), width)).collect()
             }
             Op::Rope { input, rotary, layer, gains, stores } => {
-                let (gains, length) = (gains.map(numbers), program[rotary].width());
+                let gains = gains.map(numbers);
                 let heads = if stores { program[layer] } else { Heads { kv: 0, ..program[layer] } };
-                let rotate = |((span, position), row): (_, &Row)| {
-                    let angles = &self.tables[rotary.index()][position * length..][..length];
+                let rotate = |((span, position), row): ((&Span, _), &Row)| {
+                    let angles = &program[rotary].angles(&self.tables[rotary.index()], span.turn(position));
                     let (queries, entry) = ops::rope(row, &heads, angles, program.kv_format(), gains.as_deref());
                     (queries, (self.slot(layer, span, position), entry))
                 };
@@ -215,12 +228,13 @@ impl Interpreter {
                 self.state.entries.extend(entries.into_iter().filter(|_| stores));
                 queries
             }
-            Op::Attention { queries, layer, scale, sinks } => {
-                let (heads, sinks) = (program[layer], sinks.map(numbers));
+            Op::Attention { queries, layer, scale, sinks, sight, distances } => {
+                let (heads, sinks, distances) = (program[layer], sinks.map(numbers), distances.map(numbers));
                 let attend = |((span, position), row): (_, &Row)| {
                     let entry = |at| Some((at, self.state.entries.get(&self.slot(layer, span, at))?));
-                    let context: Option<Vec<_>> = (heads.first_seen(position)..=position).map(entry).collect();
-                    Ok(ops::attention(row, &heads, scale, sinks.as_deref(), &context.ok_or(UNCOMPUTED)?))
+                    let context: Option<Vec<_>> = sight.seen(&heads, span, position).map(entry).collect();
+                    let distances = distances.as_deref().map(|all| (all, position));
+                    Ok(ops::attention(row, &heads, scale, sinks.as_deref(), distances, &context.ok_or(UNCOMPUTED)?))
                 };
                 tokens.zip(queries).map(attend).collect::<Result<_, DeviceError>>()?
             }
@@ -243,8 +257,8 @@ impl Executor for Interpreter {
         // Attention may still refuse the step, which must not then count as started.
         let mut checker = self.checker.clone();
         checker.forward(step)?;
-        let mut buffers: Vec<Vec<Row>> = vec![Vec::new(); self.program.buffers().len()];
-        for index in self.program.pass(step.pass) {
+        let mut buffers: Vec<Vec<Row>> = self.buffers.clone();
+        for index in checker.nodes(step) {
             let node = self.program.nodes()[index];
             buffers[node.output.index()] = self.evaluate(
                 node.op.map_inputs(|input| &buffers[input.index()][..]),
@@ -252,14 +266,17 @@ impl Executor for Interpreter {
                 step,
             )?;
         }
-        (self.checker, self.logits) = (checker, buffers.swap_remove(self.program.logits().index()));
+        (self.checker, self.buffers) = (checker, buffers);
         Ok(())
     }
 
     fn sample(&mut self, step: &Step) -> Result<(), DeviceError> {
         self.checker.sample(step)?;
-        let outcomes: Vec<_> =
-            self.logits.iter().zip(step.draws()).map(|(row, draw)| sample::draw(row, draw)).collect();
+        let outcomes: Vec<_> = self.buffers[self.program.logits().index()]
+            .iter()
+            .zip(step.draws())
+            .map(|(row, draw)| sample::draw(row, draw))
+            .collect();
         let last = TokenId(self.program.vocabulary() as u32 - 1);
         self.chosen =
             outcomes.iter().map(|outcome| outcome.as_ref().map_or(last, |drawn| drawn.token.min(last))).collect();
@@ -281,6 +298,15 @@ impl Executor for Interpreter {
     fn saved(&mut self) -> Result<Vec<Vec<u8>>, DeviceError> {
         self.checker.saved()?;
         self.saves.pop_front().ok_or(DeviceError::NOTHING_SUBMITTED)
+    }
+
+    fn copy(&mut self, pages: &[[PageId; 2]]) -> Result<(), DeviceError> {
+        self.checker.copy(pages)?;
+        for &[from, to] in pages {
+            let contents = self.state.save(&self.program, self.kind(from), from);
+            self.state.restore(&self.program, self.kind(to), to, &contents);
+        }
+        Ok(())
     }
 
     fn adapt(&mut self, slot: u8, adapter: &Arc<Adapter>) -> Result<(), DeviceError> {

@@ -29,6 +29,13 @@ pub fn norm(row: &[f32], gain: &[f32], epsilon: f32) -> Vec<f32> {
     row.iter().zip(gain).map(|(x, gain)| flush(x * scale * gain)).collect()
 }
 
+pub fn layer_norm(row: &[f32], gain: &[f32], shift: &[f32], epsilon: f32) -> Vec<f32> {
+    let mean = lane_sum::<ROW_LANES>(row.iter().copied()) * reciprocal(row.len() as f32);
+    let centred = || row.iter().map(|x| x - mean);
+    let scale = math::norm_scale(lane_sum::<ROW_LANES>(centred().map(|x| x * x)), row.len(), epsilon);
+    centred().zip(gain).zip(shift).map(|((x, gain), shift)| flush(x * scale * gain + shift)).collect()
+}
+
 pub fn head_norm(row: &[f32], gain: &[f32], width: usize, epsilon: f32) -> Vec<f32> {
     let squares = |column: usize| lane_sum::<HEAD_LANES>(row[column / width * width..][..width].iter().map(|x| x * x));
     let normed =
@@ -174,12 +181,13 @@ pub fn rope(
     (if format == KvFormat::F16 { queries.to_vec() } else { rotate_groups(queries) }, KeyValue { keys, values })
 }
 
-/// `context` is each position that the query sees, with what the cache has there.
+/// `context` is each position that the query sees, with what the cache has there. `distances` has the query's own position.
 pub fn attention(
     queries: &[f32],
     heads: &Heads,
     scale: f32,
     sinks: Option<&[f32]>,
+    distances: Option<(&[f32], usize)>,
     context: &[(usize, &KeyValue)],
 ) -> Vec<f32> {
     let attend = |(head, query): (usize, &[f32])| {
@@ -189,6 +197,14 @@ pub fn attention(
             .map(|&(position, entry)| {
                 let key = &entry.keys[shared * heads.key_width..][..heads.key_width];
                 let score = sum_in_order(query.iter().zip(key).map(|(q, k)| round_operand(flush(q * scale)) * k));
+                let score = distances.map_or(score, |(all, own)| {
+                    score
+                        + math::by_distance(
+                            &all[head * all.len() / heads.queries..][..all.len() / heads.queries],
+                            own,
+                            position,
+                        )
+                });
                 let value = match heads.latent {
                     true => &key[heads.key_width - heads.value_width..],
                     false => &entry.values[shared * heads.value_width..][..heads.value_width],

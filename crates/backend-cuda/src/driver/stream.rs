@@ -112,6 +112,14 @@ impl Stream {
         )
     }
 
+    /// Copies the bytes `from` to those that begin at `to`, which are others.
+    pub fn copy_within(&self, memory: &Memory, from: std::ops::Range<usize>, to: usize) -> Result<(), DeviceError> {
+        assert!(from.start.max(to) + from.len() <= memory.bytes());
+        let [target, source] = [to, from.start].map(|offset| memory.address() + offset as u64);
+        // SAFETY: both ranges are in bounds.
+        check(unsafe { sys::cuMemcpyDtoDAsync_v2(target, source, from.len(), self.handle) }, "a copy on the GPU")
+    }
+
     /// New memory that holds `contents`.
     pub fn upload<T: Pod>(&self, contents: &[T], purpose: &str) -> Result<Memory, DeviceError> {
         let memory = Memory::new(&self.context, size_of_val(contents) as u64, purpose)?;

@@ -11,7 +11,7 @@ mod state;
 
 use std::{collections::HashMap, ops::Range};
 
-use lockstep_core::{Binning, Buffer, DeviceError, Dtype, Limits, Node, Op, Pass, Program};
+use lockstep_core::{Binning, Buffer, DeviceError, Dtype, Limits, Node, Op, Program};
 use memory::Key;
 
 use crate::{
@@ -25,10 +25,10 @@ use crate::{
 };
 
 pub struct Plan {
-    /// Of both passes.
+    /// Of all passes.
     pub launches: Vec<Launch>,
-    /// For each pass, which of them belong to each of its nodes.
-    pub nodes: [Vec<Range<usize>>; 2],
+    /// Which of them belong to each node.
+    pub nodes: Vec<Range<usize>>,
     pub sample: Launch,
     pub logits: Memory,
     /// Sampling writes them, and the next step's embedding reads its fed tokens from them.
@@ -40,9 +40,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn pass(&self, pass: Pass) -> &[Launch] {
-        let nodes = &self.nodes[pass as usize];
-        nodes.first().zip(nodes.last()).map_or(&[], |(first, last)| &self.launches[first.start..last.end])
+    pub fn of(&self, nodes: Range<usize>) -> &[Launch] {
+        &self.launches[self.nodes[nodes.start].start..self.nodes[nodes.end - 1].end]
     }
 }
 
@@ -106,7 +105,6 @@ impl<'a> Planner<'a> {
         let sample = self.launches.pop().expect("it was just added");
         let logits = self.take(Key::Scratch(logits, Form::PLAIN))?;
         let (results, pools, adapters) = (self.take(Key::Results)?, self.take(Key::Pools)?, self.take(Key::Adapters)?);
-        let nodes = [Pass::Main, Pass::Draft].map(|pass| nodes[self.program.pass(pass)].to_vec());
         self.stream.wait()?;
         Ok(Plan {
             launches: self.launches,
@@ -155,7 +153,11 @@ impl<'a> Planner<'a> {
     fn node(&mut self, Node { op, output }: Node, form: Form) -> Result<(), DeviceError> {
         let width = self.program[output].width;
         match op {
-            Op::Embed { table } => {
+            Op::Given { first, otherwise } => {
+                let arguments = self.input(otherwise)?.nested(&self.output(output, form)?);
+                self.rowwise(Variant::Given, output, width, arguments.word(first))
+            }
+            Op::Embed { table, by_turn } => {
                 let (key, packed_steps) = match weights::embedding_packing(self.program, table, self.kernels.exact) {
                     Some(packing) => (Key::Packed(table, packing), width.next_multiple_of(STAGE) / 16),
                     None => (Key::Table(table), 0),
@@ -167,15 +169,17 @@ impl<'a> Planner<'a> {
                     Dtype::Quant(quant) => Variant::EmbedQuantised(quant),
                     _ => Variant::Embed,
                 };
-                self.rowwise(variant, output, width, arguments.word(self.program.vocabulary() - 1))
+                let rows = if by_turn { self.program[table].rows() } else { self.program.vocabulary() };
+                self.rowwise(variant, output, width, arguments.word(rows - 1).word(by_turn.into()))
             }
-            Op::Select { input } => {
+            Op::Select { input } | Op::Merge { input } => {
+                let merged = if let Op::Merge { .. } = op { width / self.program[input].width } else { 0 };
                 let arguments = self.input(input)?.nested(&self.output(output, form)?);
-                self.rowwise(Variant::Select, output, width, arguments)
+                self.rowwise(Variant::Select, output, width, arguments.word(merged))
             }
-            Op::Norm { input, gain, epsilon } => {
+            Op::Norm { input, gain, shift, epsilon } => {
                 let sources = self.input(input)?.long(self.vector(gain)?);
-                let arguments = sources.nested(&self.output(output, form)?).float(epsilon);
+                let arguments = sources.nested(&self.output(output, form)?).float(epsilon).long(self.vector(shift)?);
                 self.rowwise(Variant::Norm, output, 1, arguments)
             }
             Op::HeadNorm { input, gain, head_width, epsilon } => {
@@ -190,7 +194,9 @@ impl<'a> Planner<'a> {
                 self.rowwise(Variant::Combine, output, width, arguments)
             }
             Op::Rope { input, rotary, layer, gains, stores } => self.rope(input, rotary, layer, gains, stores, output),
-            Op::Attention { layer, scale, sinks, .. } => self.attention(layer, scale, sinks, output, form),
+            Op::Attention { layer, scale, sinks, sight, distances, .. } => {
+                self.attention(layer, (scale, sight), [sinks, distances], output, form)
+            }
             Op::Shrink { input, site } => {
                 let arguments = self.adapters(site)?.nested(&self.input(input)?).nested(&self.output(output, form)?);
                 self.rowwise(Variant::Shrink, output, rows::WARP * width, arguments.word(self.program[site].depth))
@@ -214,7 +220,14 @@ impl<'a> Planner<'a> {
 fn can_write(op: &Op<Buffer>, form: Form) -> bool {
     let goes_by_column = matches!(
         op,
-        Op::Embed { .. } | Op::Select { .. } | Op::Norm { .. } | Op::Map(_) | Op::Combine { .. } | Op::Attention { .. }
+        Op::Embed { .. }
+            | Op::Given { .. }
+            | Op::Select { .. }
+            | Op::Merge { .. }
+            | Op::Norm { .. }
+            | Op::Map(_)
+            | Op::Combine { .. }
+            | Op::Attention { .. }
     );
     form.parts == Binning::of(op).slots && (goes_by_column || form.format != Format::Operands)
 }

@@ -1,6 +1,8 @@
 //! The ops that read and write pages.
 
-use lockstep_core::{Activation, Buffer, CacheLayer, DeviceError, RotaryId, ScanHeads, StateKind, StateLayer, Weight};
+use lockstep_core::{
+    Activation, Buffer, CacheLayer, DeviceError, RotaryId, ScanHeads, Sight, StateKind, StateLayer, Weight,
+};
 
 use super::{Planner, memory::Key};
 use crate::{
@@ -21,7 +23,7 @@ impl Planner<'_> {
     }
 
     /// The kernels' `Cache`.
-    fn cache(&mut self, layer: CacheLayer) -> Result<Arguments, DeviceError> {
+    fn cache(&mut self, layer: CacheLayer, sight: Sight, distances: Option<Weight>) -> Result<Arguments, DeviceError> {
         let (heads, format) = (self.program[layer], self.program.kv_format());
         let earlier = self.program.layers()[..layer.index()].iter().filter(|other| other.kind() == heads.kind());
         let pages = self.pages(heads.kind(), earlier.map(|other| layout::layer_bytes(other, format)).sum())?;
@@ -29,6 +31,9 @@ impl Planner<'_> {
         Ok(sizes
             .word(format.bits())
             .word(heads.latent.into())
+            .long(self.vector(distances)?)
+            .word(distances.map_or(0, |distances| self.program[distances].rows() / heads.queries / 2))
+            .word(sight as usize)
             .word(heads.window.unwrap_or(0))
             .word(heads.skips_first.into()))
     }
@@ -62,9 +67,11 @@ impl Planner<'_> {
             .long(self.address(Key::Angles(rotary))?)
             .long(self.vector(gains)?)
             .long(self.address(Key::Queries)?)
-            .nested(&self.cache(layer)?)
+            .nested(&self.cache(layer, Sight::Causal, None)?)
             .word(self.program[rotary].width())
-            .word(stored);
+            .word(stored)
+            .long(self.program[rotary].axes[0])
+            .long(self.program[rotary].axes[1]);
         let columns = (heads.queries + stored) * pitch(heads.key_width) + stored * pitch(heads.stored_value_width());
         self.rowwise(Variant::Rope, output, columns, arguments)
     }
@@ -73,13 +80,15 @@ impl Planner<'_> {
     pub(super) fn attention(
         &mut self,
         layer: CacheLayer,
-        scale: f32,
-        sinks: Option<Weight>,
+        (scale, sight): (f32, Sight),
+        [sinks, distances]: [Option<Weight>; 2],
         output: Buffer,
         form: Form,
     ) -> Result<(), DeviceError> {
-        let (heads, cache, partials) = (self.program[layer], self.cache(layer)?, self.address(Key::Partials)?);
+        let (heads, cache, partials) =
+            (self.program[layer], self.cache(layer, sight, distances)?, self.address(Key::Partials)?);
         let (shape, exact) = (HeadShape::of(&heads, self.program.kv_format()), self.kernels.exact);
+        let shape = if sight == Sight::Causal && distances.is_none() { shape } else { shape.sighted() };
         let (variant, scale) = match exact {
             true => (Variant::AttentionExact(shape), scale),
             false => (Variant::Attention(shape), scale * std::f32::consts::LOG2_E),

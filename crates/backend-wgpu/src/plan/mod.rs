@@ -12,7 +12,7 @@ use std::{
 };
 
 use lockstep_core::{
-    Binning, Buffer, DeviceError, Dtype, Limits, Node, Op, Pass, Program, RowOrder, Rows, Weight,
+    Binning, Buffer, DeviceError, Dtype, Limits, Node, Op, Program, RowOrder, Rows, Weight,
     arithmetic::CHUNK,
     quant::BLOCK_TERMS,
     wire::{FED, RESULT_WORDS},
@@ -37,10 +37,10 @@ const ROWWISE_THREADS: usize = 64;
 const OPERAND_BYTES: usize = 48;
 
 pub struct Plan {
-    /// Of both passes.
+    /// Of all passes.
     pub launches: Vec<Launch>,
-    /// For each pass, which of them belong to each of its nodes.
-    pub nodes: [Vec<Range<usize>>; 2],
+    /// Which of them belong to each node.
+    pub nodes: Vec<Range<usize>>,
     pub sample: Launch,
     pub logits: wgpu::Buffer,
     /// Sampling writes them, and the next step's embedding reads its fed tokens from them.
@@ -51,9 +51,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn pass(&self, pass: Pass) -> &[Launch] {
-        let nodes = &self.nodes[pass as usize];
-        &self.launches[nodes[0].start..nodes[nodes.len() - 1].end]
+    pub fn of(&self, nodes: Range<usize>) -> &[Launch] {
+        &self.launches[self.nodes[nodes.start].start..self.nodes[nodes.end - 1].end]
     }
 }
 
@@ -126,7 +125,6 @@ pub fn plan(
         planner.node(node).map(|()| start..planner.launches.len())
     });
     let nodes: Vec<_> = nodes.collect::<Result<_, _>>()?;
-    let nodes = [Pass::Main, Pass::Draft].map(|pass| nodes[program.pass(pass)].to_vec());
 
     let (logits, vocabulary) = (planner.buffer(program.logits()).clone(), program[program.logits()].width);
     let sample = Spec::new(shaders::SAMPLE)
@@ -169,6 +167,10 @@ impl Planner<'_> {
         self.context.upload("a vector", &numbers)
     }
 
+    fn vector_or_unused(&self, weight: Option<Weight>) -> Result<wgpu::Buffer, DeviceError> {
+        weight.map_or(Ok(self.unused.clone()), |weight| self.vector(weight))
+    }
+
     fn sized(&self, shader: Shader, output: Buffer) -> Spec {
         Spec::new(shader).size("WIDTH", self.program[output].width).size("STRIDE", self.stride(output))
     }
@@ -187,24 +189,35 @@ impl Planner<'_> {
     fn node(&mut self, Node { op, output }: Node) -> Result<(), DeviceError> {
         let (target, stride, binning) = (&self.buffer(output).clone(), self.stride(output), Binning::of(&op));
         match op {
-            Op::Embed { table } => {
+            Op::Given { first, otherwise } => {
+                let spec = self
+                    .sized(shaders::GIVEN, output)
+                    .size("FIRST", first)
+                    .constant("HAS_OTHERWISE", otherwise.is_some());
+                let spec = spec.reads(otherwise.map_or(&self.unused, |otherwise| self.buffer(otherwise)));
+                self.rowwise(spec.writes(target), output, stride);
+            }
+            Op::Embed { table, by_turn } => {
+                let rows = if by_turn { self.program[table].rows() } else { self.program.vocabulary() };
                 let shader = if self.is_quantised(table) { shaders::EMBED_QUANTISED } else { shaders::EMBED };
                 for piece in self.matrix(table, RowOrder::Stored, 1)? {
                     let spec = piece
                         .bind(Spec::new(shader))
                         .size("FED", FED as usize)
                         .size("RESULT_WORDS", RESULT_WORDS)
-                        .size("LAST_TOKEN", self.program.vocabulary() - 1);
+                        .constant("BY_TURN", by_turn)
+                        .size("LAST_TOKEN", rows - 1);
                     self.rowwise(spec.writes(target).reads(&self.results), output, stride / CHUNK);
                 }
             }
-            Op::Select { input } => {
-                let spec = self.sized(shaders::SELECT, output).reads(self.buffer(input)).writes(target);
-                self.rowwise(spec, output, stride / 4);
+            Op::Select { input } | Op::Merge { input } => {
+                let spec = self.sized(shaders::SELECT, output).constant("MERGES", matches!(op, Op::Merge { .. }));
+                self.rowwise(spec.reads(self.buffer(input)).writes(target), output, stride / 4);
             }
-            Op::Norm { input, gain, epsilon } => {
+            Op::Norm { input, gain, shift, epsilon } => {
                 let spec = self.sized(shaders::NORM, output).float("EPSILON", epsilon).reads(self.buffer(input));
-                self.groups(spec.reads(&self.vector(gain)?).writes(target), output, 1);
+                let spec = spec.constant("SHIFTS", shift.is_some()).reads(&self.vector(gain)?).writes(target);
+                self.groups(spec.reads(&self.vector_or_unused(shift)?), output, 1);
             }
             Op::HeadNorm { input, gain, head_width, epsilon } => {
                 self.head_norm(input, gain, head_width, epsilon, output)?;
@@ -222,7 +235,9 @@ impl Planner<'_> {
             Op::Rope { input, rotary, layer, gains, stores } => {
                 self.rope(input, rotary, layer, gains, stores, output)?
             }
-            Op::Attention { queries, layer, scale, sinks } => self.attention(queries, layer, scale, sinks, output)?,
+            Op::Attention { queries, layer, scale, sinks, sight, distances } => {
+                self.attention(queries, layer, (scale, sight), [sinks, distances], output)?
+            }
             Op::Shrink { input, site } => self.shrink(input, site, output),
             Op::Expand { reduced, sums, site } => self.expand([reduced, sums], site, output),
             Op::Keep { input } => self.trace(Some(input), output),

@@ -1,8 +1,8 @@
 //! The ops that read and write pages.
 
 use lockstep_core::{
-    Activation, Buffer, CacheLayer, DeviceError, KvFormat, RotaryId, ScanHeads, StateLayer, Weight, arithmetic::CHUNK,
-    kv::GROUP,
+    Activation, Buffer, CacheLayer, DeviceError, KvFormat, RotaryId, ScanHeads, Sight, StateLayer, Weight,
+    arithmetic::CHUNK, kv::GROUP,
 };
 use lockstep_shaders::{self as shaders, Shader};
 
@@ -49,11 +49,15 @@ impl Planner<'_> {
         let heads = self.program[layer];
         let key_heads = if stores { heads.kv } else { 0 };
         let value_heads = if heads.latent { 0 } else { key_heads };
+        let [by_row, by_column] =
+            self.program[rotary].axes.map(|bits| format!("vec2({}u, {}u)", bits as u32, bits >> 32));
         let mut spec = self
             .over_cache([shaders::ROPE, shaders::ROPE_QUANTISED], layer)
             .size("INPUT_STRIDE", self.stride(input))
             .size("OUTPUT_STRIDE", self.stride(output))
             .size("ROTARY_WIDTH", self.program[rotary].width())
+            .constant("BY_ROW", by_row)
+            .constant("BY_COLUMN", by_column)
             .size("POOL", heads.kind() as usize)
             .size("KEY_HEADS", key_heads)
             .size("VALUE_HEADS", value_heads)
@@ -76,8 +80,8 @@ impl Planner<'_> {
         &mut self,
         queries: Buffer,
         layer: CacheLayer,
-        scale: f32,
-        sinks: Option<Weight>,
+        (scale, sight): (f32, Sight),
+        [sinks, distances]: [Option<Weight>; 2],
         output: Buffer,
     ) -> Result<(), DeviceError> {
         let heads = self.program[layer];
@@ -86,21 +90,24 @@ impl Planner<'_> {
             .size("QUERY_STRIDE", self.stride(queries))
             .float("SCALE", scale)
             .size("BUNDLE", bundle(&heads))
+            .size("SIGHT", sight as usize)
             .size("WINDOW", heads.window.unwrap_or(0))
             .constant("SKIPS_FIRST", heads.skips_first)
+            .size("DISTANCES", distances.map_or(0, |distances| self.program[distances].rows() / heads.queries))
             .reads(self.buffer(queries))
-            .writes(&self.partials);
+            .writes(&self.partials)
+            .reads(&self.vector_or_unused(distances)?);
         self.launches.push(Launch::Attention { kernel: self.compiler.kernel(splits), heads });
-        let sinks = sinks.map(|sinks| self.vector(sinks)).transpose()?;
         let merge = Spec::new(shaders::ATTENTION_MERGE)
             .size("QUERY_HEADS", heads.queries)
             .size("VALUE_WIDTH", heads.value_width)
             .size("OUTPUT_STRIDE", self.stride(output))
+            .size("SIGHT", sight as usize)
             .size("WINDOW", heads.window.unwrap_or(0))
             .constant("SKIPS_FIRST", heads.skips_first)
             .constant("HAS_SINKS", sinks.is_some())
             .reads(&self.partials)
-            .reads(sinks.as_ref().unwrap_or(&self.unused))
+            .reads(&self.vector_or_unused(sinks)?)
             .writes(self.buffer(output));
         self.rowwise(merge, output, self.program[output].width);
         Ok(())

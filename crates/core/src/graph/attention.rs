@@ -1,7 +1,9 @@
 //! Attention layers: their heads, and the two ops that write and read their cache.
 
+use std::ops::Range;
+
 use super::{CacheLayer, Graph, GraphError, Map, Op, RotaryId, Value, Weight, balance};
-use crate::{KvFormat, PAGE_TOKENS, StateKind, kv::GROUP};
+use crate::{KvFormat, PAGE_TOKENS, Span, StateKind, kv::GROUP};
 
 /// The heads of one attention layer. Each key and value head serves `queries / kv` consecutive query heads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,6 +33,44 @@ pub struct Scoring {
     pub scale: f32,
     /// For each query head, a score that takes part in the softmax and has no value.
     pub sinks: Option<Weight>,
+    /// Which positions a token attends to.
+    pub sight: Sight,
+    /// For each query head, what is added to the score of a key at each distance from `-reach` to `reach` after the query.
+    /// Those further off count as at the ends.
+    pub distances: Option<Weight>,
+}
+
+impl Scoring {
+    /// Causal, with nothing added.
+    pub const fn new(rotary: RotaryId, scale: f32) -> Self {
+        Scoring { rotary, scale, sinks: None, sight: Sight::Causal, distances: None }
+    }
+}
+
+/// The positions that a token attends to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sight {
+    /// Its own and those before, as far back as the [`Heads`] see.
+    Causal,
+    /// All up to the end of its span.
+    Whole,
+    /// Its own and those before, back to the [start of the reply](Span::reply_start).
+    Reply,
+    /// Those of its span's [source](Span::source), or else the first.
+    Source,
+}
+
+impl Sight {
+    /// For the token at `position`. Neither end falls as that rises.
+    #[inline(always)]
+    pub fn seen(self, heads: &Heads, span: &Span, position: usize) -> Range<usize> {
+        match self {
+            Sight::Causal => heads.first_seen(position)..position + 1,
+            Sight::Whole => 0..span.end(),
+            Sight::Reply => span.reply_start()..position + 1,
+            Sight::Source => 0..span.source.max(1) as usize,
+        }
+    }
 }
 
 impl Heads {
@@ -106,7 +146,7 @@ impl Heads {
 impl Graph {
     /// Attention with no sinks, over a new layer of the cache.
     pub fn attention(&mut self, qkv: Value, heads: Heads, rotary: RotaryId, scale: f32) -> Result<Value, GraphError> {
-        Ok(self.attend(qkv, heads, Scoring { rotary, scale, sinks: None })?.0)
+        Ok(self.attend(qkv, heads, Scoring::new(rotary, scale))?.0)
     }
 
     /// [`Op::Rope`] and then [`Op::Attention`] over a new layer of the cache, which is also returned. Any columns of
@@ -136,11 +176,32 @@ impl Graph {
         let heads = self.layers[layer.index()];
         self.check_reach("attention", queries, heads.keys_start())?;
         self.check_scoring(&heads, &scoring)?;
-        let gains = self.nodes.iter().find_map(|node| match node.op {
+        Ok(self.rotate_and_attend(queries, layer, scoring, self.gains_of(layer), false))
+    }
+
+    /// [`attend`](Self::attend) over a layer whose keys and values nothing needs any more, as in an encoder.
+    pub fn attend_over(&mut self, qkv: Value, layer: CacheLayer, scoring: Scoring) -> Result<Value, GraphError> {
+        let heads = self.layers[layer.index()];
+        self.check_reach("attention", qkv, heads.joined_width())?;
+        self.check_scoring(&heads, &scoring)?;
+        Ok(self.rotate_and_attend(qkv, layer, scoring, self.gains_of(layer), true))
+    }
+
+    /// Only stores keys and values in a layer, for heads with as many of each as of queries.
+    pub fn store(&mut self, [keys, values]: [Value; 2], layer: CacheLayer, rotary: RotaryId) -> Result<(), GraphError> {
+        // The op takes queries too, and any numbers will do.
+        let (heads, twice) = (self.layers[layer.index()], self.join(keys, keys));
+        let (input, gains) = (self.join(twice, values), self.gains_of(layer));
+        self.check_width("attention", input, heads.joined_width())?;
+        self.push(Op::Rope { input, rotary, layer, gains, stores: true }, heads.keys_start());
+        Ok(())
+    }
+
+    fn gains_of(&self, layer: CacheLayer) -> Option<Weight> {
+        self.nodes.iter().find_map(|node| match node.op {
             Op::Rope { layer: stored, gains, .. } if stored == layer => gains,
             _ => None,
-        });
-        Ok(self.rotate_and_attend(queries, layer, scoring, gains, false))
+        })
     }
 
     fn check_scoring(&self, heads: &Heads, scoring: &Scoring) -> Result<(), GraphError> {
@@ -149,6 +210,10 @@ impl Graph {
             let fault = format!("heads of width {} have no room for {rotated} rotary dimensions", heads.key_width);
             return Err(GraphError::shapes("attention", fault));
         }
+        if let Some(distances) = scoring.distances {
+            let reach = self.weights[distances.index()].rows() / heads.queries / 2;
+            self.check_vector("attention", distances, heads.queries * (2 * reach + 1))?;
+        }
         scoring.sinks.map_or(Ok(()), |sinks| self.check_vector("attention", sinks, heads.queries))
     }
 
@@ -156,13 +221,14 @@ impl Graph {
         &mut self,
         input: Value,
         layer: CacheLayer,
-        Scoring { rotary, scale, sinks }: Scoring,
+        Scoring { rotary, scale, sinks, sight, distances }: Scoring,
         gains: Option<Weight>,
         stores: bool,
     ) -> Value {
         let heads = self.layers[layer.index()];
         let queries = self.push(Op::Rope { input, rotary, layer, gains, stores }, heads.keys_start());
-        let mixed = self.push(Op::Attention { queries, layer, scale, sinks }, heads.queries * heads.value_width);
+        let mixed = self
+            .push(Op::Attention { queries, layer, scale, sinks, sight, distances }, heads.queries * heads.value_width);
         if self.kv_format == KvFormat::F16 {
             mixed
         } else {

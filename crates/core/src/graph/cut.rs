@@ -11,7 +11,7 @@ impl Graph {
 
     /// The graph as it was just after `last` was made. It keeps every weight.
     pub fn up_to(&self, last: Value) -> Graph {
-        let mut graph = Graph { drafting: Default::default(), trace: 0, ..self.clone() };
+        let mut graph = Graph { drafting: Default::default(), trace: 0, source_start: None, ..self.clone() };
         graph.nodes.truncate(last.index() + 1);
         graph.shapes.truncate(last.index() + 1);
         let ops = || graph.nodes.iter().map(|node| node.op);

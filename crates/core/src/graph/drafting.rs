@@ -3,6 +3,9 @@
 //! Whatever that pass writes to a page is for positions that the main pass has yet to run, and so is written again.
 
 use super::{Graph, GraphError, Node, Op, Value};
+use crate::Pass;
+
+type Nodes = Vec<Node<Value>>;
 
 #[derive(Clone, Debug, Default)]
 pub(super) enum Drafting {
@@ -39,11 +42,17 @@ impl Graph {
 
     /// The nodes of the main pass, as they were added.
     pub(super) fn main_nodes(&self) -> &[Node<Value>] {
-        if let Drafting::Head { start, .. } = self.drafting { &self.nodes[..start] } else { &self.nodes }
+        let head_start = if let Drafting::Head { start, .. } = self.drafting { Some(start) } else { None };
+        &self.nodes[..head_start.or(self.source_start).unwrap_or(self.nodes.len())]
     }
 
-    /// The nodes of both passes. The second has none if the graph does not draft.
-    pub(super) fn passes(&mut self) -> Result<[Vec<Node<Value>>; 2], GraphError> {
+    /// Those of the pass that stores a source.
+    pub(super) fn source_nodes(&self) -> &[Node<Value>] {
+        &self.nodes[self.source_start.unwrap_or(self.nodes.len())..]
+    }
+
+    /// The nodes of each pass. One that the graph does not have has none.
+    pub(super) fn passes(&mut self) -> Result<[(Pass, Nodes); 3], GraphError> {
         let mut main = self.main_nodes().to_vec();
         let draft = match self.drafting.clone() {
             Drafting::None => Vec::new(),
@@ -62,7 +71,9 @@ impl Graph {
                 head
             }
         };
-        Ok([main, draft].map(|nodes| self.with_adapters(nodes)))
+        let first = if self.is_encoder { Pass::Encode } else { Pass::Main };
+        let passes = [(first, main), (Pass::Draft, draft), (Pass::Source, self.source_nodes().to_vec())];
+        Ok(passes.map(|(pass, nodes)| (pass, self.with_adapters(nodes))))
     }
 }
 

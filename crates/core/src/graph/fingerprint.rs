@@ -6,7 +6,7 @@ use std::{sync::OnceLock, thread};
 
 use blake3::{Hash, Hasher};
 
-use super::{Activation, Experts, Graph, Heads, Map, Op, Routing, ScanHeads, Value, Weight};
+use super::{Activation, Experts, Graph, Heads, Map, Op, Routing, ScanHeads, Sight, Value, Weight};
 use crate::{Matrix, arithmetic::VERSION};
 
 /// BLAKE3 is at full speed only on long runs of bytes.
@@ -27,7 +27,7 @@ impl Graph {
         });
 
         let mut hasher = Hasher::new();
-        for node in self.main_nodes() {
+        for node in self.main_nodes().iter().chain(self.source_nodes()) {
             let line = self.describe(node.op, self.width(node.output), &|weight| digest(weight.index()).to_string());
             let inputs: String = node.op.inputs().iter().map(|input| format!(" {}", input.index())).collect();
             hasher.update(format!("{line} of{inputs}\n").as_bytes());
@@ -38,11 +38,15 @@ impl Graph {
     fn describe(&self, op: Op<Value>, width: usize, weight: &dyn Fn(Weight) -> String) -> String {
         let optional = |given: Option<Weight>| given.map(weight).unwrap_or_default();
         match op {
-            Op::Embed { table } => format!("embed {}", weight(table)),
+            Op::Embed { table, by_turn } => format!("embed {}{}", weight(table), if by_turn { " by turn" } else { "" }),
+            Op::Given { first, .. } => format!("given {first} {width}"),
+            Op::Merge { .. } => format!("merge {width}"),
             Op::Select { .. } | Op::Shrink { .. } | Op::Expand { .. } | Op::Keep { .. } | Op::Recall => {
                 op.name().into()
             }
-            Op::Norm { gain, epsilon, .. } => format!("norm {} {}", weight(gain), bits(epsilon)),
+            Op::Norm { gain, shift, epsilon, .. } => {
+                format!("norm {}{} {}", weight(gain), optional(shift), bits(epsilon))
+            }
             Op::HeadNorm { gain, head_width, epsilon, .. } => {
                 format!("head norm {} {head_width} {}", weight(gain), bits(epsilon))
             }
@@ -74,14 +78,17 @@ impl Graph {
                 let rotary = &self.rotaries[rotary.index()];
                 let numbers: String = rotary.frequencies.iter().chain([&rotary.scale]).map(|&x| bits(x)).collect();
                 let shared = if stores { String::new() } else { format!(" layer {}", layer.0) };
-                format!("rope {numbers} {} {}{shared}", self.kv_format.bits(), optional(gains))
+                let axes = if rotary.axes == [0; 2] { String::new() } else { format!(" axes {:?}", rotary.axes) };
+                format!("rope {numbers} {} {}{shared}{axes}", self.kv_format.bits(), optional(gains))
             }
-            Op::Attention { layer, scale, sinks, .. } => {
+            Op::Attention { layer, scale, sinks, sight, distances, .. } => {
                 let Heads { queries, kv, key_width, value_width, window, latent, .. } = self.layers[layer.index()];
                 let options = [
                     window.map(|tokens| format!(" window {tokens}")),
                     latent.then(|| " latent".into()),
                     sinks.map(|sinks| format!(" sinks {}", weight(sinks))),
+                    (sight != Sight::Causal).then(|| format!(" sight {}", sight as u8)),
+                    distances.map(|distances| format!(" distances {}", weight(distances))),
                 ];
                 let options: String = options.into_iter().flatten().collect();
                 format!("attention {queries} {kv} {key_width} {value_width} {}{options}", bits(scale))
@@ -107,6 +114,9 @@ fn gate_name(activation: Activation) -> &'static str {
         Activation::Gelu => "gelu gate",
         Activation::Sigmoid => "sigmoid gate",
         Activation::Clamped => "clamped gate",
+        Activation::TanhStep => "tanh step",
+        Activation::NormalStep => "normal step",
+        Activation::Step => "step",
     }
 }
 
@@ -141,7 +151,7 @@ mod tests {
             let dtype = if changed == 3 { Dtype::Bf16 } else { Dtype::F16 };
             let table = g.weight(Tensor::from_values(dtype, [3000, 48], &numbers));
             let gain = g.weight(Tensor::from_values(Dtype::F32, [48, 1], &[pick(4, 1.0); 48]));
-            let rotary = g.rotary(Rotary { frequencies: vec![pick(5, 0.5); 8], scale: pick(6, 1.0) });
+            let rotary = g.rotary(Rotary { frequencies: vec![pick(5, 0.5); 8], scale: pick(6, 1.0), axes: [0; 2] });
             let x = g.embed(table);
             let normed = g.norm(x, gain, pick(7, 1e-5)).unwrap();
             let heads = Heads::new(1, 1, 16, 16);

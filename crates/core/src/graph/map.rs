@@ -41,6 +41,12 @@ pub enum Activation {
     Sigmoid,
     /// gpt-oss's `g * sigmoid(1.702 * g) * (v + 1)`, with both bounded by 7.
     Clamped,
+    /// With `g` for `v`, this is GELU in the form with a hyperbolic tangent.
+    TanhStep,
+    /// Likewise GELU itself, to within 0.0003.
+    NormalStep,
+    /// Likewise ReLU.
+    Step,
 }
 
 /// Every activation is one formula, so that a kernel needs no code for each:
@@ -66,6 +72,10 @@ impl Activation {
             // Half of one plus a hyperbolic tangent is the sigmoid of twice its argument.
             Activation::Gelu => Curve { slope: 1.595_769_2, cubic: 0.071_354_814, ..silu },
             Activation::Sigmoid => Curve { bare: true, ..silu },
+            Activation::TanhStep => Curve { bare: true, ..Activation::Gelu.curve() },
+            Activation::NormalStep => Curve { slope: 1.600_314, cubic: 0.069_401_77, bare: true, ..silu },
+            // No number that survives a flush is small enough to land on the slope.
+            Activation::Step => Curve { slope: (1u64 << 48) as f32, bare: true, ..silu },
             Activation::Clamped => Curve { slope: 1.702, offset: 1.0, limit: 7.0, ..silu },
         }
     }
@@ -133,6 +143,11 @@ impl Graph {
         self.check_reach("gate", gates.0, gates.1 + width)?;
         self.check_reach("gate", values.0, values.1 + width)?;
         Ok(self.push(Op::Map(Map::Gated { activation, gates, values, shared: false }), width))
+    }
+
+    /// [`Map::Gated`] of each number by itself.
+    pub fn activate(&mut self, input: Value, step: Activation) -> Result<Value, GraphError> {
+        self.gated(step, (input, 0), (input, 0), self.width(input))
     }
 
     /// [`Map::Gated`] of a whole row by one column.

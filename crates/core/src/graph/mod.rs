@@ -9,6 +9,7 @@ mod balance;
 mod condition;
 mod cut;
 mod drafting;
+mod encoding;
 mod experts;
 mod fingerprint;
 mod fuse;
@@ -21,7 +22,7 @@ mod scratch;
 #[cfg(test)]
 mod tests;
 
-pub use attention::{Heads, Scoring};
+pub use attention::{Heads, Scoring, Sight};
 pub use experts::{Experts, Routing};
 pub use fuse::Fusion;
 pub use map::{Activation, Curve, Map};
@@ -30,7 +31,7 @@ pub use program::{Buffer, Node, Program, Rows, Shape};
 pub use recurrent::{MAX_TAPS, ScanHeads};
 
 use crate::{
-    KvFormat, Matrix, Pools, Rotary,
+    KvFormat, Matrix, Pass, Pools, Rotary,
     adapter::{Room, Site},
     ids::index_type,
     kv::GROUP,
@@ -81,6 +82,9 @@ pub struct Graph {
     drafting: drafting::Drafting,
     /// The numbers that [`Op::Keep`] keeps of each token.
     trace: usize,
+    is_encoder: bool,
+    /// The first node of the pass that stores a source, if there is one.
+    source_start: Option<usize>,
 }
 
 impl Graph {
@@ -103,13 +107,19 @@ impl Graph {
 
     /// See [`Op::Embed`].
     pub fn embed(&mut self, table: Weight) -> Value {
-        self.push(Op::Embed { table }, self.weights[table.index()].columns())
+        self.push(Op::Embed { table, by_turn: false }, self.weights[table.index()].columns())
     }
 
     /// See [`Op::Norm`].
     pub fn norm(&mut self, input: Value, gain: Weight, epsilon: f32) -> Result<Value, GraphError> {
         self.check_vector("norm", gain, self.width(input))?;
-        Ok(self.push(Op::Norm { input, gain, epsilon }, self.width(input)))
+        Ok(self.push(Op::Norm { input, gain, shift: None, epsilon }, self.width(input)))
+    }
+
+    /// The same with a shift.
+    pub fn layer_norm(&mut self, input: Value, [gain, shift]: [Weight; 2], epsilon: f32) -> Result<Value, GraphError> {
+        [gain, shift].into_iter().try_for_each(|vector| self.check_vector("norm", vector, self.width(input)))?;
+        Ok(self.push(Op::Norm { input, gain, shift: Some(shift), epsilon }, self.width(input)))
     }
 
     /// See [`Op::HeadNorm`].
@@ -142,10 +152,11 @@ impl Graph {
     /// Token ids below this can be embedded.
     pub fn vocabulary(&self) -> usize {
         let tables = self.nodes.iter().filter_map(|node| match node.op {
-            Op::Embed { table } => Some(self.weights[table.index()].rows()),
+            Op::Embed { table, by_turn: false } => Some(self.weights[table.index()].rows()),
             _ => None,
         });
-        tables.min().unwrap_or(0)
+        // An encoder's tokens are all 0, and stand for their given rows.
+        tables.min().unwrap_or(self.is_encoder.into())
     }
 
     /// Turns the graph into a program for a device that has kernels for `fusions`.
@@ -155,19 +166,22 @@ impl Graph {
             return Err(GraphError::shapes("embed", "a graph must embed its tokens".into()));
         }
         self.weights = condition::condition(self.weights, &self.nodes);
-        let (mut nodes, mut buffers) = (Vec::<Node>::new(), Vec::new());
-        let [main_length, _] = self.passes()?.map(|mut pass| {
-            let mut shapes = self.shapes.clone();
-            narrow::narrow(&mut pass, &mut shapes);
-            fuse::fuse(&mut pass, fusions);
-            nodes.extend(scratch::plan(&pass, &shapes, &mut buffers, nodes.last().map(|logits| logits.output)));
-            pass.len()
-        });
+        let (mut nodes, mut buffers, mut logits) = (Vec::<Node>::new(), Vec::new(), None);
+        let mut passes: [_; Pass::ALL.len()] = Default::default();
+        for (pass, mut own) in self.passes()? {
+            let (mut shapes, start, has_logits) = (self.shapes.clone(), nodes.len(), pass != Pass::Source);
+            if has_logits {
+                narrow::narrow(&mut own, &mut shapes);
+            }
+            fuse::fuse(&mut own, fusions);
+            nodes.extend(scratch::plan(&own, &shapes, &mut buffers, logits.filter(|_| has_logits)));
+            (passes[pass as usize], logits) = (start..nodes.len(), logits.or(nodes.last().map(|last| last.output)));
+        }
         let Graph { weights, rotaries, layers, states, kv_format, sites, room, trace, .. } = self;
         let sites = sites.into_iter().map(|(_, site)| site).filter(|_| room.slots > 0).collect();
         Ok(Program {
             nodes,
-            main_length,
+            passes,
             buffers,
             weights,
             rotaries,

@@ -6,6 +6,9 @@
 use super::{Node, Op, Rows, Shape, Value};
 
 pub(super) fn narrow(nodes: &mut Vec<Node<Value>>, shapes: &mut Vec<Shape>) {
+    if let Some(merge) = nodes.iter().position(|node| matches!(node.op, Op::Merge { .. })) {
+        return nodes[merge..].iter().for_each(|node| shapes[node.output.index()].rows = Rows::Draws);
+    }
     let tail = nodes.split_off(nodes.iter().rposition(|node| node.op.needs_all_tokens()).map_or(0, |last| last + 1));
     let is_early = |value: &Value| tail.iter().all(|node| node.output != *value);
     let mut crossing: Vec<Value> = match nodes.last() {

@@ -1,6 +1,6 @@
 //! The ops that models are made of. Each reads whole values and writes one new one; all values are f32.
 
-use super::{Activation, Experts, Map, Routing, ScanHeads};
+use super::{Activation, Experts, Map, Routing, ScanHeads, Sight};
 use crate::{RowOrder, adapter::SiteId, ids::index_type};
 
 index_type! {
@@ -30,6 +30,20 @@ pub enum Op<V> {
     Embed {
         /// One row for each entry of the vocabulary.
         table: Weight,
+        /// Whether the row is that of the token's turn, or else the last, and not that of its id.
+        by_turn: bool,
+    },
+    /// Some columns of the row that the host gives each token.
+    Given {
+        /// The first of them.
+        first: usize,
+        /// For the tokens that it gives none. Without this they get zeros.
+        otherwise: Option<V>,
+    },
+    /// A row for each draw, which is a few consecutive tokens' rows side by side.
+    Merge {
+        /// One row for each token.
+        input: V,
     },
     /// The rows of the tokens that have draws.
     Select {
@@ -42,6 +56,8 @@ pub enum Op<V> {
         input: V,
         /// Multiplies the result.
         gain: Weight,
+        /// If present, the row first loses its mean, and this is added last.
+        shift: Option<Weight>,
         /// Added to the mean square.
         epsilon: f32,
     },
@@ -115,7 +131,7 @@ pub enum Op<V> {
         /// If not, there are only queries, and an earlier op has filled the cache.
         stores: bool,
     },
-    /// Causal attention of each token over its own sequence's pages.
+    /// Attention of each token over its own sequence's pages.
     Attention {
         /// The output of [`Op::Rope`].
         queries: V,
@@ -125,6 +141,10 @@ pub enum Op<V> {
         scale: f32,
         /// See [`Scoring::sinks`](super::Scoring::sinks).
         sinks: Option<Weight>,
+        /// Which positions it attends to.
+        sight: Sight,
+        /// See [`Scoring::distances`](super::Scoring::distances).
+        distances: Option<Weight>,
     },
     /// The SiLU of a causal convolution along each channel.
     Convolve {
@@ -192,6 +212,8 @@ impl<V: Copy> Op<V> {
     pub fn name(&self) -> &'static str {
         match self {
             Op::Embed { .. } => "embed",
+            Op::Given { .. } => "given",
+            Op::Merge { .. } => "merge",
             Op::Select { .. } => "select",
             Op::Norm { .. } => "norm",
             Op::HeadNorm { .. } => "head norm",
@@ -231,6 +253,7 @@ impl<V: Copy> Op<V> {
         matches!(
             self,
             Op::Embed { .. }
+                | Op::Given { .. }
                 | Op::Rope { .. }
                 | Op::Attention { .. }
                 | Op::Convolve { .. }
@@ -243,9 +266,11 @@ impl<V: Copy> Op<V> {
     /// The same op, reading other values.
     pub fn map_inputs<W>(&self, mut f: impl FnMut(V) -> W) -> Op<W> {
         match *self {
-            Op::Embed { table } => Op::Embed { table },
+            Op::Embed { table, by_turn } => Op::Embed { table, by_turn },
+            Op::Given { first, otherwise } => Op::Given { first, otherwise: otherwise.map(f) },
+            Op::Merge { input } => Op::Merge { input: f(input) },
             Op::Select { input } => Op::Select { input: f(input) },
-            Op::Norm { input, gain, epsilon } => Op::Norm { input: f(input), gain, epsilon },
+            Op::Norm { input, gain, shift, epsilon } => Op::Norm { input: f(input), gain, shift, epsilon },
             Op::Linear { input, matrix, bias, epilogue } => {
                 let input = f(input);
                 let epilogue = match epilogue {
@@ -269,8 +294,8 @@ impl<V: Copy> Op<V> {
             Op::Rope { input, rotary, layer, gains, stores } => {
                 Op::Rope { input: f(input), rotary, layer, gains, stores }
             }
-            Op::Attention { queries, layer, scale, sinks } => {
-                Op::Attention { queries: f(queries), layer, scale, sinks }
+            Op::Attention { queries, layer, scale, sinks, sight, distances } => {
+                Op::Attention { queries: f(queries), layer, scale, sinks, sight, distances }
             }
             Op::Convolve { input, taps, state } => Op::Convolve { input: f(input), taps, state },
             Op::Scan { input, gates, heads, rates, bias, state } => {

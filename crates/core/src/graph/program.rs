@@ -56,7 +56,7 @@ pub struct Node<V = Buffer> {
 #[derive(Clone, Debug)]
 pub struct Program {
     pub(super) nodes: Vec<Node>,
-    pub(super) main_length: usize,
+    pub(super) passes: [Range<usize>; Pass::ALL.len()],
     pub(super) buffers: Vec<Shape>,
     pub(super) weights: Vec<Matrix>,
     pub(super) rotaries: Vec<Rotary>,
@@ -77,7 +77,30 @@ impl Program {
 
     /// Which of them a pass runs.
     pub fn pass(&self, pass: Pass) -> Range<usize> {
-        if pass == Pass::Main { 0..self.main_length } else { self.main_length..self.nodes.len() }
+        self.passes[pass as usize].clone()
+    }
+
+    /// Where an encoder's pass may pause, and then its end. Each part begins with a product, but for the first, which
+    /// reads all that is given. The last has all that needs draws.
+    pub fn stops(&self) -> Vec<usize> {
+        let nodes = &self.nodes[self.pass(Pass::Encode)];
+        let first = nodes.iter().rposition(|node| matches!(node.op, Op::Given { .. })).unwrap_or(0) + 1;
+        let stops = (first..nodes.len()).take_while(|&index| self[nodes[index].output].rows == Rows::Tokens);
+        stops.filter(|&index| nodes[index].op.matrix().is_some()).chain([nodes.len()]).collect()
+    }
+
+    /// The numbers in each row that the host gives.
+    pub fn given_width(&self) -> usize {
+        let end = |node: &Node| if let Op::Given { first, .. } = node.op { first + self[node.output].width } else { 0 };
+        self.nodes.iter().map(end).fold(0, usize::max)
+    }
+
+    /// The tokens that make one row of an encoder's output.
+    pub fn merged_rows(&self) -> usize {
+        let count = |node: &Node| {
+            if let Op::Merge { input } = node.op { self[node.output].width / self[input].width } else { 1 }
+        };
+        self.nodes.iter().map(count).fold(1, usize::max)
     }
 
     /// Whether a pass has a running state.
@@ -155,7 +178,7 @@ impl Program {
 
     /// The buffer that ends up with one row of logits for each draw.
     pub fn logits(&self) -> Buffer {
-        self.nodes[self.nodes.len() - 1].output
+        self.nodes[self.pass(Pass::Main).end.max(self.pass(Pass::Encode).end) - 1].output
     }
 
     /// Token ids below this can be embedded.

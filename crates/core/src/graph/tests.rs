@@ -8,7 +8,7 @@ fn zeros(graph: &mut Graph, rows: usize, columns: usize) -> Weight {
 fn transformer(layers: usize) -> Result<Graph, GraphError> {
     let mut g = Graph::default();
     let heads = Heads::new(2, 1, 4, 4);
-    let rotary = g.rotary(Rotary { frequencies: vec![1.0, 0.1], scale: 1.0 });
+    let rotary = g.rotary(Rotary::plain(vec![1.0, 0.1]));
     let [table, gain, qkv, out, up, down] =
         [(30, 8), (8, 1), (16, 8), (8, 8), (24, 8), (8, 12)].map(|(rows, columns)| zeros(&mut g, rows, columns));
     let mut x = g.embed(table);

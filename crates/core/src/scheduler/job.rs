@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Drawn, Filters, Mask, SequenceId, TokenId, adapter::Adapter};
+use super::{Beams, Input, Purpose};
+use crate::{Drawn, Filters, Mask, PAGE_TOKENS, Row, SequenceId, TokenId, adapter::Adapter};
 
 /// One sequence to generate. The caller has checked its token ids and the ranges of its settings.
 #[derive(Clone, Debug, Default)]
@@ -34,12 +35,24 @@ pub struct Job {
     /// If there are any, the prompt ends with all but the last token of an earlier reply, and these are the masks of that
     /// reply's tokens. Each gets the draw that it had then. The last is reported as generated, and the others as scored.
     pub replayed: Arc<[Option<Mask>]>,
+    /// What the encoder must make parts of the prompt from, in order.
+    pub inputs: Arc<[Input]>,
+    /// What becomes of those.
+    pub purpose: Purpose,
+    /// If present, the job's choices are the best results of a search, and each is reported when that ends.
+    pub beams: Option<Beams>,
 }
 
 impl Job {
     /// Tokens of the prompt that are no part of a replayed reply.
     pub(super) fn own_prompt(&self) -> &[TokenId] {
         &self.prompt[..self.prompt.len() - self.replayed.len().saturating_sub(1)]
+    }
+
+    /// Those at its start that only hold the places of a source.
+    pub(super) fn source_places(&self) -> usize {
+        let source = self.inputs.first().filter(|_| self.purpose == Purpose::Source);
+        source.map_or(0, |source| source.outputs.next_multiple_of(PAGE_TOKENS))
     }
 
     /// Whether a scheduler with this context would accept the job.
@@ -106,6 +119,8 @@ pub struct Update {
     pub scored: Vec<Drawn>,
     /// The token generated in this step.
     pub generated: Option<Drawn>,
+    /// The encoder's output, for [`Purpose::Result`].
+    pub encoded: Option<Arc<[Row]>>,
     /// Present if the sequence has ended and left the scheduler.
     pub ending: Option<Ending>,
 }

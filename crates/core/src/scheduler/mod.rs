@@ -10,7 +10,9 @@
 //! - Every running sequence has room for a token and a draw in every step.
 //! - The cost of a step does not depend on how many sequences are waiting.
 
+mod beams;
 mod burst;
+mod encoding;
 mod job;
 mod plan;
 mod policy;
@@ -30,7 +32,11 @@ use std::{
     time::Duration,
 };
 
+use beams::Searching;
+pub use beams::{Beams, Stopping, Stops};
 use burst::Burst;
+use encoding::Encoding;
+pub use encoding::{Content, Encoder, Input, Purpose};
 pub use job::{Ending, Job, Refusal, Sampling, Update};
 use policy::Pace;
 pub use policy::Policy;
@@ -45,7 +51,7 @@ use state::{Cache, Key};
 pub use state::{Group, Retention, SwapKey, SwapOrder};
 use turn::Round;
 
-use crate::{Mask, SequenceId};
+use crate::{Mask, Pass, SequenceId};
 
 /// [`add`](Self::add) jobs, then [`begin`](Self::begin) and [`finish`](Self::finish) rounds.
 /// Times are measured from any one moment.
@@ -55,17 +61,23 @@ pub struct Scheduler {
     cache: Cache,
     slots: Slots,
     speculation: Option<Speculation>,
+    encoding: Option<Encoding>,
+    searches: BTreeMap<SequenceId, Searching>,
     pace: Pace,
     /// Oldest first.
     running: Vec<Sequence>,
     waiting: Queue,
-    /// Those whose masks are late.
+    /// Those whose masks are late, and resting beams that hold no pages.
     paused: BTreeMap<SequenceId, Sequence>,
     deadlines: BTreeSet<(Duration, SequenceId)>,
     /// Those that may be what makes the device fail. While there are any, the oldest of them runs alone.
     suspects: BTreeSet<SequenceId>,
     burst: Option<Burst>,
     in_flight: VecDeque<Round>,
+    /// Of the latest round. The others get their turns first.
+    last_pass: Pass,
+    /// Of the latest round that was not the encoder's.
+    last_step_took: Duration,
     settled_at: Duration,
     next_id: u64,
     counts: Load,
@@ -96,6 +108,12 @@ pub struct Load {
     pub draft_tokens: u64,
     /// Those that were accepted.
     pub accepted_tokens: u64,
+    /// Inputs that the encoder has finished.
+    pub encoded_inputs: u64,
+    /// The batches that they were in.
+    pub encoder_batches: u64,
+    /// Inputs whose outputs came from its cache.
+    pub encoder_cache_hits: u64,
 }
 
 impl Scheduler {
@@ -111,6 +129,10 @@ impl Scheduler {
             cache: Cache::new(&settings.groups, step_tokens, settings.swap),
             slots: Slots::new(settings.adapter_slots),
             speculation: None,
+            encoding: None,
+            searches: BTreeMap::new(),
+            last_pass: Pass::Main,
+            last_step_took: Duration::ZERO,
             pace: Pace::new(settings.policy),
             settings,
             running: Vec::new(),
@@ -128,15 +150,20 @@ impl Scheduler {
 
     /// Queues `choices` sequences for a job. They share its prompt's pages, and the seed of each is one more than that
     /// of the one before.
-    pub fn add(&mut self, job: Job, choices: usize, now: Duration) -> Result<Vec<SequenceId>, Refusal> {
+    pub fn add(&mut self, mut job: Job, choices: usize, now: Duration) -> Result<Vec<SequenceId>, Refusal> {
         job.check(self.settings.context)?;
         self.gather(job.prompt.len(), choices, now);
         let id = SequenceId(self.next_id);
         self.next_id += choices as u64;
-        let root = if self.settings.prefix_caching { Key::shared(&job.salt) } else { Key::private(id) };
-        let root = job.adapter.as_ref().map_or(root, |adapter| root.adapted(adapter));
-        let holding = self.cache.holding(root, job.prompt.len());
-        let first = Sequence::new(id, job, self.settings.context, holding);
+        let adapted = |root: Key| job.adapter.as_ref().map_or(root, |adapter| root.adapted(adapter));
+        let shared = adapted(Key::shared(&job.salt));
+        let holding =
+            self.cache.holding(if self.settings.prefix_caching { shared } else { adapted(Key::private(id)) }, &job);
+        let beams = job.beams.take().filter(|_| job.max_tokens > 0);
+        let first = Sequence::new(id, job, self.settings.context, holding, shared);
+        if let Some(beams) = beams {
+            return Ok(self.start_search(first, beams, choices));
+        }
         let forks: Vec<_> = (1..choices as u64).map(|choice| first.fork(choice)).collect();
         let queue = |sequence: Sequence| {
             let id = sequence.id;
@@ -172,14 +199,14 @@ impl Scheduler {
 
     /// Ends a sequence and frees its pages, unless it has ended already.
     pub fn cancel(&mut self, id: SequenceId) -> Option<Update> {
-        self.end(id, Ending::Cancelled)
+        self.end(id, Ending::Cancelled).or_else(|| self.cancel_choice(id))
     }
 
     /// Ends the sequences whose deadlines have come, wherever they are.
     pub fn expire(&mut self, now: Duration) -> Vec<Update> {
         let mut updates = Vec::new();
         while let Some(&(_, id)) = self.deadlines.first().filter(|&&(deadline, _)| deadline <= now) {
-            updates.extend(self.end(id, Ending::Timeout));
+            updates.extend(self.abort(id, Ending::Timeout));
         }
         updates
     }
@@ -228,6 +255,9 @@ impl Scheduler {
     }
 
     fn enqueue(&mut self, mut sequence: Sequence) {
+        if sequence.is_resting() {
+            return drop(self.paused.insert(sequence.id, sequence));
+        }
         let length = match self.settings.policy {
             Policy::Fifo => 0,
             Policy::Slai { .. } => sequence.expected_length(&self.cache),
@@ -247,17 +277,35 @@ impl Scheduler {
         Some(&mut self.running[index])
     }
 
-    fn end(&mut self, id: SequenceId, ending: Ending) -> Option<Update> {
+    fn remove(&mut self, id: SequenceId) -> Option<Sequence> {
         let running = self.index_of(id).map(|index| self.running.remove(index));
-        let mut sequence = running.or_else(|| self.waiting.remove(id)).or_else(|| self.paused.remove(&id))?;
+        running.or_else(|| self.waiting.remove(id)).or_else(|| self.paused.remove(&id))
+    }
+
+    /// Frees the pages of a sequence that has been removed. Should a passing fault have `spoiled` them, the next request
+    /// deserves new ones.
+    fn retire(&mut self, sequence: &mut Sequence, spoiled: bool) {
         sequence.release(&mut self.cache);
-        // Should a passing fault have spoiled the pages, the next request deserves new ones.
-        if !self.settings.prefix_caching || ending == Ending::NotFinite {
+        if !self.settings.prefix_caching || spoiled {
             self.cache.forget(&sequence.holding);
         }
+    }
+
+    fn end(&mut self, id: SequenceId, ending: Ending) -> Option<Update> {
+        let mut sequence = self.remove(id)?;
+        self.retire(&mut sequence, ending == Ending::NotFinite);
         sequence.deadline.map(|deadline| self.deadlines.remove(&(deadline, id)));
         self.suspects.remove(&id);
         self.speculation.iter_mut().for_each(|speculation| speculation.drafter.forget(id));
         Some(sequence.update(Some(ending)))
+    }
+
+    /// Ends a sequence, or the whole search that it stands for or is a beam of.
+    fn abort(&mut self, id: SequenceId, ending: Ending) -> Vec<Update> {
+        let search = self.sequence_mut(id, &mut 0).and_then(|sequence| Some(sequence.beam.as_ref()?.search));
+        match search.or(self.searches.contains_key(&id).then_some(id)) {
+            Some(search) => self.end_search(search, Some(ending)),
+            None => self.end(id, ending).into_iter().collect(),
+        }
     }
 }

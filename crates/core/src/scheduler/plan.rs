@@ -3,11 +3,13 @@
 //! The first goes by age through the streams and the oldest prompt, which is the lead. These insist: short of pages,
 //! they preempt the youngest sequence, which is never one that is planned already. The second offers what is left to
 //! the other prompts and to the queue, in the policy's order, and preempts nobody.
+//!
+//! A prompt stops short of an input that the encoder has yet to finish. A step of [`Pass::Source`] has only sources.
 
 use std::time::Duration;
 
 use super::{Policy, Scheduler, policy::Budget, sequence::Sequence};
-use crate::{PAGE_TOKENS, SequenceId, Step};
+use crate::{PAGE_TOKENS, Pass, SequenceId, Step};
 
 /// Under `slai`, shorter prompts leave the lead at least one part in this many of the budget.
 const LEAD_PARTS: usize = 4;
@@ -26,9 +28,9 @@ pub(super) struct Outline {
 }
 
 impl Scheduler {
-    pub(super) fn plan(&mut self, now: Duration) -> Outline {
+    pub(super) fn plan(&mut self, pass: Pass, now: Duration) -> Outline {
         let budget = Budget { tokens: self.settings.step_tokens, draws: self.settings.step_draws, work: f64::INFINITY };
-        let step = Step { spans: Vec::with_capacity(self.running.len()), ..Step::default() };
+        let step = Step { spans: Vec::with_capacity(self.running.len()), pass, part: None };
         let mut outline = Outline { step, work: 0.0, has_prompt: false, draws: 0, budget, open: true, now };
         if let Some(&suspect) = self.suspects.first() {
             self.plan_alone(suspect, &mut outline);
@@ -36,7 +38,7 @@ impl Scheduler {
         }
         let lead = self.running.iter().find(|sequence| sequence.is_prompt()).map(|lead| lead.id);
         if let Some(senior) = self.waiting.oldest().filter(|&oldest| lead.is_none_or(|lead| oldest < lead)) {
-            outline.open = self.admit(senior, now);
+            outline.open = self.admit(senior, now) || (self.park_resting() && self.admit(senior, now));
         }
         self.set_aside_for_streams(&mut outline.budget);
         let prompts = self.plan_by_age(&mut outline);
@@ -49,9 +51,22 @@ impl Scheduler {
             self.park_youngest();
         }
         if (!self.running.is_empty() || self.admit(id, outline.now)) && self.catch_up(0) {
-            let end = self.running[0].reach(outline.budget.tokens, outline.budget.draws, self.cache.has_checkpoints());
-            self.insist(0, end, outline);
+            self.span_end(0, outline.budget.tokens, outline).map(|end| self.insist(0, end, outline));
         }
+    }
+
+    /// Of a running sequence's next span, with at most `tokens`. There is none while it waits for another pass.
+    fn span_end(&self, index: usize, tokens: usize, outline: &Outline) -> Option<usize> {
+        let sequence = &self.running[index];
+        let frontier = sequence.inputs.frontier(sequence.planned, outline.step.pass);
+        let end = sequence.reach(tokens, outline.budget.draws, self.cache.has_checkpoints());
+        (frontier > sequence.planned).then_some(end.min(frontier))
+    }
+
+    pub(super) fn has_source_to_store(&self) -> bool {
+        let is_ready =
+            |sequence: &Sequence| sequence.inputs.frontier(sequence.planned, Pass::Source) > sequence.planned;
+        self.encoding.is_some() && self.running.iter().any(is_ready)
     }
 
     fn set_aside_for_streams(&mut self, budget: &mut Budget) {
@@ -72,7 +87,7 @@ impl Scheduler {
     fn plan_by_age(&mut self, outline: &mut Outline) -> Vec<SequenceId> {
         let (mut index, mut lead, mut others) = (0, None, Vec::new());
         while let Some(sequence) = self.running.get_mut(index) {
-            if sequence.is_stream() {
+            if sequence.is_stream() && outline.step.pass == Pass::Main {
                 let end = sequence.planned + sequence.lag + 1;
                 self.cache.publish(&mut sequence.holding, &sequence.tokens, sequence.planned);
                 self.insist(index, end, outline);
@@ -80,8 +95,7 @@ impl Scheduler {
                 others.push(sequence.id);
             } else if sequence.is_prompt() && self.catch_up(index) {
                 let tokens = self.lead_share(index, outline);
-                let end = self.running[index].reach(tokens, outline.budget.draws, self.cache.has_checkpoints());
-                if self.insist(index, end, outline) {
+                if self.span_end(index, tokens, outline).is_some_and(|end| self.insist(index, end, outline)) {
                     self.charge(outline);
                 }
             }
@@ -141,7 +155,7 @@ impl Scheduler {
         }
         let sequence = &self.running[index];
         let tokens = self.pace.tokens(sequence.planned, &outline.budget);
-        let end = sequence.reach(tokens, outline.budget.draws, self.cache.has_checkpoints());
+        let Some(end) = self.span_end(index, tokens, outline) else { return true };
         let worthwhile = end == sequence.goal() || (end > sequence.planned && end.is_multiple_of(PAGE_TOKENS));
         let planned = worthwhile && self.extend(index, end, outline);
         if planned {
@@ -191,20 +205,27 @@ impl Scheduler {
         if self.settings.prefix_caching {
             self.counts.prefix_cache_hits += (sequence.cached_tokens - before) as u64;
         }
+        self.counts.encoder_cache_hits += self.encoding.as_mut().map_or(0, |encoding| encoding.supply(sequence));
         ready
+    }
+
+    /// The slots of the adapters that are in use.
+    fn busy_slots(&self) -> impl Iterator<Item = u8> + Clone {
+        let batch = self.encoding.iter().flat_map(|encoding| &encoding.batch).flat_map(|batch| &batch.spans);
+        self.running.iter().filter_map(|sequence| sequence.slot).chain(batch.filter_map(|span| span.adapter))
     }
 
     /// Starting a sequence that would not fit only throws its work away.
     fn can_admit(&mut self, id: SequenceId) -> bool {
         let others = self.running.iter().map(|other| (&other.holding, other.goal()));
-        let busy = self.running.iter().filter_map(|other| other.slot);
+        let adapter = self.waiting.get_mut(id).and_then(|sequence| sequence.adapter.clone());
         self.running.len() < self.settings.max_running
+            && adapter.is_none_or(|adapter| self.slots.find(&adapter, self.busy_slots()).is_some())
             && self.waiting.get_mut(id).is_some_and(|sequence| {
                 let goal = sequence.goal();
                 // It can share only what needs no draw, which for a prompt that is scored may be nothing.
                 let shareable = sequence.reach(goal, 0, false);
                 !sequence.is_spent()
-                    && sequence.adapter.as_ref().is_none_or(|adapter| self.slots.find(adapter, busy).is_some())
                     && self.cache.has_room(&mut sequence.holding, &sequence.tokens[..shareable], goal, others)
             })
     }
@@ -216,7 +237,7 @@ impl Scheduler {
         }
         sequence.started.get_or_insert(now);
         if let Some(adapter) = &sequence.adapter {
-            sequence.slot = self.slots.find(adapter, self.running.iter().filter_map(|other| other.slot));
+            sequence.slot = self.slots.find(adapter, self.busy_slots());
             sequence.slot.into_iter().for_each(|slot| self.slots.claim(slot, adapter));
         }
         let index = self.running.partition_point(|other| other.id < id);

@@ -18,7 +18,7 @@ pub(super) struct Sampler {
     stop_tokens: Vec<TokenId>,
     /// Stop tokens are banned until the sequence has this many tokens.
     min_length: usize,
-    logprobs: Option<u8>,
+    pub logprobs: Option<u8>,
     pub logits: bool,
 }
 
@@ -34,7 +34,7 @@ impl Sampler {
         let (settings, prompt) = (job.sampling.clone(), job.own_prompt());
         let mut marked = BTreeMap::<TokenId, Mark>::new();
         if settings.repetition_penalty != 1.0 {
-            prompt.iter().for_each(|&token| marked.entry(token).or_default().in_prompt = true);
+            prompt[job.source_places()..].iter().for_each(|&token| marked.entry(token).or_default().in_prompt = true);
         }
         settings.logit_bias.iter().for_each(|&(token, bias)| marked.entry(token).or_default().bias = bias);
         let mut stop_tokens = job.stop_tokens.clone();
@@ -46,6 +46,10 @@ impl Sampler {
 
     pub fn stops_at(&self, token: TokenId) -> bool {
         self.stop_tokens.binary_search(&token).is_ok()
+    }
+
+    pub fn stop_count(&self) -> usize {
+        self.stop_tokens.len()
     }
 
     pub fn offset_seed(&mut self, offset: u64) {

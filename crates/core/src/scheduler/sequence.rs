@@ -9,11 +9,13 @@ use smallvec::SmallVec;
 
 use super::{
     Ending, Job, Sampling, Update,
+    beams::Beam,
+    encoding::Inputs,
     sampler::Sampler,
-    state::{Cache, Holding},
+    state::{Cache, Holding, Key},
 };
 use crate::{
-    Choice, Draw, Drawn, Mask, Outcome, PAGE_TOKENS, Position, SequenceId, Span, Step, TokenId, adapter::Adapter,
+    Choice, Draw, Drawn, Mask, Outcome, PAGE_TOKENS, Pass, Position, SequenceId, Span, Step, TokenId, adapter::Adapter,
 };
 
 /// A snapshot is at least this far from a prompt's end. Chat templates close a prompt with a few tokens, such as an
@@ -47,6 +49,8 @@ pub(super) struct Sequence {
     pub adapter: Option<Arc<Adapter>>,
     /// Where that is, while the sequence is running.
     pub slot: Option<u8>,
+    pub inputs: Inputs,
+    pub beam: Option<Beam>,
     prompt_length: usize,
     /// The first position whose draw is not yet planned.
     next_draw: usize,
@@ -67,12 +71,15 @@ pub(super) struct Sequence {
 }
 
 impl Sequence {
-    pub fn new(id: SequenceId, job: Job, context: usize, holding: Holding) -> Self {
+    /// `root` says who may share what the encoder makes for it.
+    pub fn new(id: SequenceId, job: Job, context: usize, holding: Holding, root: Key) -> Self {
         let prompt_length = job.prompt.len();
         let first_draw = if job.prompt_logprobs.is_some() { 0 } else { job.own_prompt().len() - 1 };
         Sequence {
             id,
             sampler: Sampler::new(&job),
+            inputs: Inputs::new(&job, root),
+            beam: None,
             planned: 0,
             holding,
             deadline: job.deadline,
@@ -103,6 +110,45 @@ impl Sequence {
         let mut fork = Sequence { id: SequenceId(self.id.0 + choice), ..self.clone() };
         fork.sampler.offset_seed(choice);
         fork
+    }
+
+    /// A copy that holds the same pages.
+    pub fn share(&mut self, cache: &mut Cache) -> Self {
+        let mut copy = self.clone();
+        cache.share(&mut self.holding, &mut copy.holding);
+        copy
+    }
+
+    /// A beam has room for one more token at a time, so it is spent as soon as that draw is planned.
+    pub fn become_beam(&mut self, id: SequenceId, beam: Beam) {
+        (self.id, self.beam, self.max_length) = (id, Some(beam), self.tokens.len() + 1);
+    }
+
+    pub fn continue_beam(&mut self, id: SequenceId, token: TokenId) {
+        self.tokens.push(token);
+        self.sampler.record(token);
+        self.beam.take().into_iter().for_each(|beam| self.become_beam(id, Beam { drawn: None, ..beam }));
+    }
+
+    pub fn is_resting(&self) -> bool {
+        self.beam.as_ref().is_some_and(|beam| beam.drawn.is_some())
+    }
+
+    pub fn stops_at(&self, token: TokenId) -> bool {
+        self.sampler.stops_at(token)
+    }
+
+    pub fn stop_count(&self) -> usize {
+        self.sampler.stop_count()
+    }
+
+    pub fn logprobs(&self) -> Option<u8> {
+        self.sampler.logprobs
+    }
+
+    /// The most tokens that its reply may have.
+    pub fn max_tokens(&self) -> usize {
+        self.max_length - self.prompt_length
     }
 
     pub fn prompt_length(&self) -> usize {
@@ -180,6 +226,9 @@ impl Sequence {
             adapter: self.slot,
             pages: self.holding.pages(),
             draws: SmallVec::new(),
+            given: self.inputs.take_rows(self.planned..end),
+            turns: self.inputs.turns(self.planned..end),
+            source: if step.pass == Pass::Source { 0 } else { self.inputs.source() as u32 },
         });
         span.tokens.extend(self.tokens[self.planned..known].iter().copied().chain(span.fed.map(|_| TokenId(0))));
         (0..draws).for_each(|_| span.draws.push(Choice::Greedy.into()));
@@ -238,11 +287,16 @@ impl Sequence {
             let choice = Choice::Given(self.tokens[position]);
             return Draw { logprobs: self.prompt_logprobs, logits: self.sampler.logits, ..choice.into() };
         }
-        self.sampler.draw(position, self.mask.clone())
+        let draw = self.sampler.draw(position, self.mask.clone());
+        let Some(beam) = &self.beam else { return draw };
+        // A search adjusts log-probabilities, and not logits.
+        let (logprobs, logits) = beam.reports(draw.logprobs, !draw.adjustments.is_empty());
+        Draw { logprobs, logits, ..Choice::Greedy.into() }
     }
 
     pub fn release(&mut self, cache: &mut Cache) {
         cache.release(&mut self.holding, &self.tokens, self.planned);
+        self.inputs.release();
         (self.planned, self.lag, self.slot) = (0, 0, None);
     }
 
@@ -254,7 +308,16 @@ impl Sequence {
     /// An update that reports nothing but `ending`.
     pub fn update(&self, ending: Option<Ending>) -> Update {
         let Sequence { id: sequence, started, cached_tokens, .. } = *self;
-        Update { sequence, started, cached_tokens, prefilled: None, scored: Vec::new(), generated: None, ending }
+        Update {
+            sequence,
+            started,
+            cached_tokens,
+            prefilled: None,
+            scored: Vec::new(),
+            generated: None,
+            encoded: None,
+            ending,
+        }
     }
 
     /// Takes in the outcomes of `span`'s draws.
@@ -270,6 +333,7 @@ impl Sequence {
                 Err(_) => update.ending = Some(Ending::NotFinite),
                 Ok(drawn) if self.next_outcome < self.prompt_length => update.scored.push(drawn),
                 Ok(_) if self.tokens.len() == self.max_length => update.ending = Some(Ending::Length),
+                Ok(drawn) if let Some(beam) = &mut self.beam => beam.drawn = Some(drawn),
                 Ok(drawn) => {
                     update.ending = self.append(&drawn);
                     update.generated = Some(drawn);

@@ -3,11 +3,12 @@
 //! With overlap, a round's forward pass is started while the round before is still running. Its draws are started
 //! only after that one has settled, so penalties see the latest token while the device never waits for the host.
 //! Guesses need the latest token on the host, and decide where the next span starts, so a round with any runs alone.
+//! So does one with beams, and one of the encoder.
 
 use std::time::Duration;
 
-use super::{Ending, Scheduler, SwapKey, Update, plan::Outline, slots::Slots, state::Transfers};
-use crate::{DeviceError, Executor, Outcome, PageId, Step};
+use super::{Ending, Scheduler, SwapKey, Update, slots::Slots, state::Transfers};
+use crate::{DeviceError, Executor, Outcome, PageId, Pass, Step};
 
 /// After this many faults with no outcome between them, a sequence runs alone. One more, and it is to blame.
 const STRIKES_TO_SUSPECT: u8 = 2;
@@ -64,13 +65,14 @@ impl Scheduler {
             sequence.lose_draws();
             sequence.strikes += 1;
             if sequence.strikes > STRIKES_TO_SUSPECT {
-                updates.extend(self.end(id, Ending::Fault));
+                updates.extend(self.abort(id, Ending::Fault));
             } else if sequence.strikes == STRIKES_TO_SUSPECT {
                 self.suspects.insert(id);
             }
         }
         self.running.iter_mut().for_each(|sequence| sequence.release(&mut self.cache));
         self.cache.lose_device();
+        self.encoding.iter_mut().for_each(|encoding| encoding.batch = None);
         self.slots = Slots::new(self.settings.adapter_slots);
         self.speculation.iter_mut().for_each(|speculation| speculation.drafter.lose_device());
         while !self.running.is_empty() {
@@ -79,21 +81,47 @@ impl Scheduler {
         updates
     }
 
+    /// A step, its work, and whether it has more than streams. The passes take turns, and planning one may admit a
+    /// sequence that needs another.
+    fn plan_next(&mut self, is_idle: bool, now: Duration) -> (Step, f64, bool) {
+        let passes = match self.last_pass {
+            Pass::Encode => &[Pass::Source, Pass::Main, Pass::Encode, Pass::Source][..],
+            Pass::Source => &[Pass::Main, Pass::Encode, Pass::Source],
+            _ => &[Pass::Encode, Pass::Source, Pass::Main, Pass::Encode, Pass::Source],
+        };
+        for &pass in passes {
+            let planned = match pass {
+                Pass::Encode => is_idle.then(|| self.plan_encoding()).flatten().map(|step| (step, 0.0, true)),
+                Pass::Source if !self.has_source_to_store() => None,
+                _ => Some(self.plan(pass, now)).map(|outline| (outline.step, outline.work, outline.has_prompt)),
+            };
+            if let Some(planned) = planned.filter(|(step, ..)| !step.spans.is_empty()) {
+                self.last_pass = pass;
+                return planned;
+            }
+        }
+        Default::default()
+    }
+
     fn start(
         &mut self,
         executor: &mut dyn Executor,
         clock: &dyn Fn() -> Duration,
-        may_draft: bool,
+        is_idle: bool,
     ) -> Result<(), DeviceError> {
         let now = clock();
         self.burst.take_if(|burst| burst.ends_at() <= now);
         if self.burst.is_some() {
             return Ok(());
         }
-        let Outline { step, work, has_prompt, .. } = self.plan(now);
-        let may_draft = may_draft && self.speculation.is_some() && !has_prompt && self.suspects.is_empty();
+        let (step, work, has_prompt) = self.plan_next(is_idle, now);
+        let may_draft = is_idle
+            && self.searches.is_empty()
+            && self.speculation.is_some()
+            && !has_prompt
+            && self.suspects.is_empty();
         let lengths = if may_draft { self.reserve_drafts(&step) } else { Vec::new() };
-        let Transfers { saves, restores } = self.cache.take_transfers();
+        let Transfers { saves, copies, restores } = self.cache.take_transfers();
         if step.spans.is_empty() && saves.is_empty() && restores.is_empty() {
             return Ok(());
         }
@@ -102,6 +130,9 @@ impl Scheduler {
         let launch = || {
             if !pages.is_empty() {
                 executor.save(&pages)?;
+            }
+            if !copies.is_empty() {
+                executor.copy(&copies)?;
             }
             if !restores.is_empty() {
                 executor.restore(restores)?;
@@ -121,7 +152,7 @@ impl Scheduler {
     /// A sequence that has ended meanwhile keeps its placeholders.
     fn fill_draws(&mut self, step: &mut Step) {
         let mut hint = 0;
-        for span in &mut step.spans {
+        for span in step.spans.iter_mut().filter(|_| step.pass != Pass::Encode) {
             if let Some(sequence) = self.sequence_mut(span.sequence, &mut hint) {
                 sequence.fill_draws(span);
             }
@@ -139,7 +170,13 @@ impl Scheduler {
         if has_step {
             executor.sample(&round.step)?;
         }
-        if self.settings.overlap && self.suspects.is_empty() && !has_guesses && !self.would_draft() {
+        let runs_alone = has_guesses || round.step.pass == Pass::Encode || !self.searches.is_empty();
+        if self.settings.overlap
+            && self.suspects.is_empty()
+            && !runs_alone
+            && !self.wants_encoder()
+            && !self.would_draft()
+        {
             self.start(executor, clock, false)?;
         }
         let outcomes = if has_step { executor.wait()? } else { Vec::new() };
@@ -153,6 +190,10 @@ impl Scheduler {
         let took = now.saturating_sub(round.started.max(self.settled_at));
         self.pace.observe(round.work, took);
         self.settled_at = now;
+        if round.step.pass == Pass::Encode {
+            return self.settle_encoding(&round.step, outcomes, took);
+        }
+        self.last_step_took = took;
         if let Some(speculation) = self.speculation.as_mut().filter(|_| !round.has_prompt && !outcomes.is_empty()) {
             speculation.advisor.stepped(round.step.token_count(), took);
         }
@@ -166,8 +207,13 @@ impl Scheduler {
             };
             let update = updates.push_mut(sequence.update(None));
             sequence.settle(span, own.by_ref().take(span.draws.len() - span.draft as usize), update);
+            let search = sequence.beam.as_ref().map(|beam| beam.search);
             if sequence.strikes == 0 {
                 self.suspects.remove(&span.sequence);
+            }
+            if let Some((search, update)) = search.and_then(|search| Some((search, updates.pop()?))) {
+                updates.extend(self.settle_beam(search, update));
+                continue;
             }
             if span.draft > 0 {
                 self.accept(span, &mut own, &mut updates);

@@ -46,7 +46,8 @@ impl Preparer {
         }
         let offered = options.tools.iter().filter(|_| options.tool_choice != ToolChoice::None);
         let mut tools: Vec<_> = offered.map(|tool| tool.0.clone()).collect();
-        let rendered = chat.render(for_template(messages), &tools, variables, options.continues);
+        let rendered =
+            chat.render(for_template(messages, self.inputs.has_video_parts()), &tools, variables, options.continues);
         let mut prompt = rendered.map_err(|cause| Error::invalid("messages", cause))?;
 
         let (dialect, mut start) = (*chat.dialect(), chat.start(&prompt, options.continues.then(|| last.text())));
@@ -86,7 +87,7 @@ impl Turn {
 }
 
 /// Some templates name the tool behind a result, which protocols give only by the call's id.
-fn for_template(messages: &[Message]) -> Vec<Value> {
+fn for_template(messages: &[Message], has_video_parts: bool) -> Vec<Value> {
     let mut names = HashMap::new();
     let mut turns = Vec::new();
     for message in messages {
@@ -97,7 +98,7 @@ fn for_template(messages: &[Message]) -> Vec<Value> {
                 .filter(|call| call.name.len() <= MAX_NAME_BYTES)
                 .map(|call| (call.id.as_str(), call.name.as_str())),
         );
-        let turn = turns.push_mut(message.for_template());
+        let turn = turns.push_mut(message.for_template(has_video_parts));
         if let Some(&name) = turn["tool_call_id"].as_str().and_then(|id| names.get(id)) {
             turn["name"] = name.into();
         }

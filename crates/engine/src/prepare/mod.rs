@@ -1,8 +1,11 @@
 //! Checks a request and turns it into jobs. This runs on the caller's thread, so a bad or huge request, or a grammar
 //! that is slow to compile, never holds up the others.
 
+mod beams;
 mod chat;
 mod checks;
+mod encoded;
+mod images;
 mod reading;
 mod replay;
 
@@ -11,10 +14,13 @@ use std::{sync::Arc, time::Duration};
 use chat::Turn;
 pub(crate) use checks::reply_count;
 use checks::top_count;
+pub(crate) use encoded::Inputs;
+use images::Placed;
 use lockstep_core::{
     TokenId,
     scheduler::{Job, Refusal},
 };
+use lockstep_models::{Intake, Pooling};
 use lockstep_text::{Chat, Grammars, Tokenizer};
 use reading::Reading;
 
@@ -48,12 +54,26 @@ pub(crate) struct Preparer {
     pub context: usize,
     pub timeout: Option<Duration>,
     pub adaptable: Adaptable,
+    pub inputs: Inputs,
+    pub speculates: bool,
 }
 
 /// One prompt of a request.
 pub(crate) struct Prepared {
     pub job: Job,
+    /// As its caller knows it.
+    pub prompt: Arc<[u32]>,
+    /// Present if it is to be embedded.
+    pub pooling: Option<Pooling>,
     pub choices: Vec<(Output, Guide)>,
+}
+
+/// A request's prompts, and what only a chat has.
+#[derive(Default)]
+struct Tokenized {
+    prompts: Vec<Vec<u32>>,
+    turn: Option<Turn>,
+    media: Vec<Placed>,
 }
 
 impl Preparer {
@@ -64,12 +84,15 @@ impl Preparer {
         now: Duration,
     ) -> Result<Vec<Prepared>, Error> {
         checks::check(&options)?;
+        self.check_kind(&options)?;
         let mut job = self.job(&options, now)?;
+        let (beams, opening) = (self.beams(&options, n)?, self.opening(&options)?);
         let field = if matches!(prompt, Prompt::Chat(_)) { "messages" } else { "prompt" };
-        let (prompts, turn) = self.tokenize(prompt, &options, |text| self.check_bytes(field, text))?;
+        let Tokenized { prompts, turn, media } =
+            self.tokenize(prompt, &options, |text| self.check_bytes(field, text))?;
         let tokens = n * prompts.iter().map(Vec::len).sum::<usize>();
         for ids in &prompts {
-            job.prompt = self.known(field, ids)?;
+            job.prompt = self.places(self.known(field, ids)?, &opening)?;
             job.check(self.context).map_err(|refusal| match refusal {
                 Refusal::EmptyPrompt => empty(field),
                 Refusal::PromptTooLong => self.too_long(field, ids.len().to_string()),
@@ -89,42 +112,48 @@ impl Preparer {
             ));
         }
         let reading = Reading::new(self, &options, turn.as_ref())?;
+        reading.check_search(beams.is_some())?;
+        job.inputs = self.cut(media)?;
         (job.mask, job.prompt) = (reading.mask.clone(), Vec::new());
         let prepared = |ids: Vec<u32>| {
-            let mut job = Job { prompt: ids.iter().copied().map(TokenId).collect(), ..job.clone() };
+            let mut job = Job { prompt: self.places(self.known(field, &ids)?, &opening)?, ..job.clone() };
+            self.add_source(&mut job, &ids);
             job.sampling.seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
             let seeds = (0..n as u64).map(|choice| job.sampling.seed.wrapping_add(choice));
-            Prepared { choices: seeds.map(|seed| reading.start(self, &options, &ids, seed)).collect(), job }
+            let choices: Vec<_> = seeds.map(|seed| reading.start(self, &options, &ids, seed)).collect();
+            // The first token of the opening is the decoder's own, and any other was forced on it.
+            job.beams =
+                beams.clone().map(|beams| self.search(beams, opening.len().saturating_sub(1), &options, &choices[0].0));
+            Ok(Prepared { job, prompt: ids.into(), pooling: None, choices })
         };
-        Ok(prompts.into_iter().map(prepared).collect())
+        prompts.into_iter().map(prepared).collect()
     }
 
     /// The ids of a request's one prompt, however many there are.
     pub fn prompt_tokens(&self, Request { prompt, options }: Request) -> Result<Vec<u32>, Error> {
-        Ok(self.tokenize(prompt, &options, |_| Ok(()))?.0.concat())
+        Ok(self.tokenize(prompt, &options, |_| Ok(()))?.prompts.concat())
     }
 
-    /// All but the prompt, the seed, the adapter and the mask.
+    /// All that every prompt of a request has alike, but for the adapter and the mask.
     fn job(&self, options: &Options, now: Duration) -> Result<Job, Error> {
         let mut stop_tokens = self.listed("stop_token_ids", &options.stop_token_ids)?;
         if !options.ignore_eos {
             stop_tokens.extend(&self.eos_tokens);
         }
         let timeout = options.timeout.into_iter().chain(self.timeout).min();
+        let mut sampling = options.sampling.or(self.sampling);
+        sampling.temperature = options.search.num_beams.map(|_| 0.0).or(sampling.temperature);
         Ok(Job {
-            prompt: Vec::new(),
-            sampling: options.sampling.or(self.sampling).resolve(0, self.logit_bias(&options.logit_bias)?),
+            sampling: sampling.resolve(0, self.logit_bias(&options.logit_bias)?),
             max_tokens: options.max_tokens.unwrap_or(usize::MAX),
             min_tokens: options.min_tokens,
             stop_tokens,
-            mask: None,
             logprobs: top_count("logprobs", options.logprobs)?,
             prompt_logprobs: top_count("prompt_logprobs", options.prompt_logprobs)?,
             logits: options.logits,
             salt: options.cache_salt.clone(),
-            adapter: None,
             deadline: timeout.and_then(|timeout| now.checked_add(timeout)),
-            replayed: Arc::default(),
+            ..Job::default()
         })
     }
 
@@ -134,23 +163,46 @@ impl Preparer {
         prompt: Prompt,
         options: &Options,
         admit: impl Fn(&str) -> Result<(), Error>,
-    ) -> Result<(Vec<Vec<u32>>, Option<Turn>), Error> {
+    ) -> Result<Tokenized, Error> {
         let encode = |field, text: &str, marked| {
             admit(text).and_then(|()| self.encode(field, text, options.add_special_tokens.unwrap_or(marked)))
         };
         match prompt {
             Prompt::Chat(messages) => {
+                let mut media = self.lay_out(&messages)?;
                 let (text, turn) = self.render(&messages, &options.chat)?;
-                Ok((vec![encode("messages", &text, false)?], Some(turn)))
+                let ids = encode("messages", &images::with_tiles(text, &media)?, false)?;
+                Ok(Tokenized { prompts: vec![self.expand(ids, &mut media)?], turn: Some(turn), media })
             }
             _ if options.chat != ChatOptions::default() => {
                 Err(Error::invalid("prompt", "tools, thinking and template variables need a chat, not a plain prompt"))
             }
             Prompt::Texts(texts) => {
-                Ok((texts.iter().map(|text| encode("prompt", text, true)).collect::<Result<_, _>>()?, None))
+                let encode = |text: &String| match &options.src_lang {
+                    Some(code) => admit(text).and_then(|()| self.encode_source(text, code)),
+                    None => encode("prompt", &self.inputs.cased(text), true),
+                };
+                Ok(Tokenized { prompts: texts.iter().map(encode).collect::<Result<_, _>>()?, ..Tokenized::default() })
             }
-            Prompt::Tokens(lists) => Ok((lists, None)),
+            Prompt::Tokens(_) if options.src_lang.is_some() => {
+                Err(Error::invalid("src_lang", "src_lang is for a text; token ids must have their language among them"))
+            }
+            Prompt::Tokens(prompts) => Ok(Tokenized { prompts, ..Tokenized::default() }),
         }
+    }
+
+    /// Refuses what this kind of model has no use for.
+    fn check_kind(&self, options: &Options) -> Result<(), Error> {
+        Err(match self.inputs.intake {
+            Intake::Embedding(_) => Error::invalid("model", "this is an embedding model, and generates no text"),
+            Intake::Source(_) if options.prompt_logprobs.is_some() => {
+                Error::invalid("prompt_logprobs", "an encoder-decoder gives its prompt no log-probabilities")
+            }
+            _ if options.truncation.is_some() => {
+                Error::invalid("truncate_prompt_tokens", "truncate_prompt_tokens is only for embeddings")
+            }
+            _ => return Ok(()),
+        })
     }
 
     /// Counting the tokens of a huge text would take seconds, and no token stands for more than so many bytes.

@@ -1,6 +1,7 @@
 //! How a request's replies are steered and read. It is set up once, for all of its prompts and choices.
 
 use lockstep_core::Mask;
+use lockstep_models::Intake;
 use lockstep_text::{Decoder, Grammar, ReplyParser, Start, StopMatcher};
 
 use super::{Preparer, chat::Turn};
@@ -20,7 +21,7 @@ pub(super) struct Reading {
     /// The special tokens that the parser or the grammar must see.
     markers: Vec<u32>,
     calls: Calls,
-    /// A chat's reply is a text of its own, and any other continues its prompt.
+    /// The reply to a chat or a source is a text of its own, and any other continues its prompt.
     continues: bool,
 }
 
@@ -59,8 +60,14 @@ impl Reading {
             stops: StopMatcher::new(options.stop.clone()),
             markers,
             calls: turn.map(calls).unwrap_or_default(),
-            continues: turn.is_none() || options.chat.continues,
+            continues: (turn.is_none() && !matches!(preparer.inputs.intake, Intake::Source(_)))
+                || options.chat.continues,
         })
+    }
+
+    pub fn check_search(&self, is_search: bool) -> Result<(), Error> {
+        let message = "num_beams does not go with a format, a thinking budget, thinking turned off, or tools that are required or strict";
+        if is_search && self.guide.is_active() { Err(Error::invalid("num_beams", message)) } else { Ok(()) }
     }
 
     pub fn start(&self, preparer: &Preparer, options: &Options, prompt: &[u32], seed: u64) -> (Output, Guide) {
@@ -90,5 +97,5 @@ fn budget(preparer: &Preparer, turn: &Turn) -> Result<Option<Budget>, Error> {
     let Some(left) = turn.thinking_budget else { return Ok(None) };
     let tag = preparer.encode("thinking_budget", turn.dialect.thinking.close, false)?;
     let closing = preparer.known("thinking_budget", &tag)?.into();
-    Ok(Some(Budget { left, closing, logits: preparer.logits, forcing: false }))
+    Ok(Some(Budget { left, closing, logits: preparer.logits }))
 }

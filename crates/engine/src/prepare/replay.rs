@@ -10,7 +10,13 @@ use crate::{Error, Event, Request, guide::Guide};
 impl Preparer {
     /// Also returns the reply's text, and whether the request ends there.
     pub fn replay(&self, request: Request, reply: &[u32], now: Duration) -> Result<(Prepared, String, bool), Error> {
-        let Prepared { mut job, mut choices } = self.prepare(request, 1, now)?.remove(0);
+        let Prepared { mut job, prompt, pooling, mut choices } = self.prepare(request, 1, now)?.remove(0);
+        if job.beams.is_some() {
+            return Err(Error::invalid(
+                "num_beams",
+                "a search with num_beams cannot be checked in one pass; run it again",
+            ));
+        }
         let (mut output, mut guide) = choices.remove(0);
         let (unread, text) = (output.clone(), RefCell::new(String::new()));
         let keep = |event| {
@@ -47,6 +53,6 @@ impl Preparer {
         output.flush(&keep);
         job.prompt.extend(reply[..masks.len() - 1].iter().copied().map(TokenId));
         let job = Job { replayed: masks.into(), max_tokens: 1, prompt_logprobs: None, ..job };
-        Ok((Prepared { job, choices: vec![(unread, Guide::default())] }, text.into_inner(), is_whole))
+        Ok((Prepared { job, prompt, pooling, choices: vec![(unread, Guide::default())] }, text.into_inner(), is_whole))
     }
 }

@@ -6,9 +6,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use lockstep_core::{DeviceError, Executor, Pools};
+use lockstep_core::{DeviceError, Executor, Step};
 
-use crate::{Error, warm_up::run_tokens};
+use crate::Error;
 
 /// Before each attempt to reopen. A driver that is resetting its GPU needs a moment.
 const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(500), Duration::from_secs(2)];
@@ -20,18 +20,16 @@ type Load = dyn Fn() -> Result<Box<dyn Executor>, DeviceError> + Send;
 /// Loads the program on the device.
 pub(crate) struct Loader {
     load: Box<Load>,
-    pages: Pools<usize>,
+    /// What a reopened device must manage.
+    trial: Step,
     faults: VecDeque<Instant>,
     /// Whether a request has been found to cause faults since the device last made a token.
     blamed: bool,
 }
 
 impl Loader {
-    pub fn new(
-        pages: Pools<usize>,
-        load: impl Fn() -> Result<Box<dyn Executor>, DeviceError> + Send + 'static,
-    ) -> Self {
-        Loader { load: Box::new(load), pages, faults: VecDeque::new(), blamed: false }
+    pub fn new(trial: Step, load: impl Fn() -> Result<Box<dyn Executor>, DeviceError> + Send + 'static) -> Self {
+        Loader { load: Box::new(load), trial, faults: VecDeque::new(), blamed: false }
     }
 
     pub(super) fn open(&self) -> Result<Box<dyn Executor>, DeviceError> {
@@ -58,7 +56,7 @@ impl Loader {
         let attempt = |pause| {
             thread::sleep(pause);
             let mut executor = self.open()?;
-            run_tokens(&mut *executor, &self.pages, 1).map(|()| executor)
+            executor.run(&self.trial).map(|_| executor)
         };
         let [first, later @ ..] = PAUSES;
         let reopened = later.into_iter().fold(attempt(first), |so_far, pause| so_far.or_else(|_| attempt(pause)));

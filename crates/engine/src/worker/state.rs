@@ -112,7 +112,7 @@ impl State {
         self.deliver(Vec::new());
         if busy {
             let updates = self.scheduler.finish(executor, &|| self.shared.epoch.elapsed())?;
-            if updates.iter().any(|update| update.generated.is_some()) {
+            if updates.iter().any(|update| update.generated.is_some() || update.encoded.is_some()) {
                 self.loader.succeed();
             }
             self.deliver(updates);

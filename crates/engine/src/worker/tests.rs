@@ -8,7 +8,7 @@ use lockstep_core::{
 use lockstep_text::{Decoder, ReplyParser, Start, StopMatcher, Tokenizer};
 
 use super::*;
-use crate::{ErrorKind, Event, output::Output, queue::Queue};
+use crate::{ErrorKind, Event, output::Output, queue::Queue, stream::Extent};
 
 const FATAL: TokenId = TokenId(9);
 
@@ -58,11 +58,12 @@ fn run<const N: usize>(
     prompts: [TokenId; N],
 ) -> (Worker, [Result<usize, Error>; N]) {
     let loads = AtomicUsize::new(0);
-    let loader =
-        Loader::new(lockstep_core::Pools::full(16), move || match lives(loads.fetch_add(1, Ordering::Relaxed)) {
+    let loader = Loader::new(crate::warm_up::first_tokens(&lockstep_core::Pools::full(16), 1), move || {
+        match lives(loads.fetch_add(1, Ordering::Relaxed)) {
             Some(steps_left) => Ok(Box::new(Flaky { steps_left, draws: VecDeque::new() })),
             None => Err(DeviceError::Unavailable("still away".into())),
-        });
+        }
+    });
     let limits = Limits { step_tokens: 64, step_draws: 8, context: 64, pages: lockstep_core::Pools::full(16) };
     let worker = Worker::start(Scheduler::new(Settings::new(limits, 4)), loader, None).unwrap();
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/llama");
@@ -74,7 +75,18 @@ fn run<const N: usize>(
         let output = Output::new(decoder, parser, StopMatcher::new(vec![]), 0, Default::default());
         let place = Queue::new(1).take(1).unwrap().remove(0);
         let job = Job { prompt: vec![token], max_tokens: 40, ..Job::default() };
-        worker.submit(job, vec![Stream::new(events, (output, Default::default()), place, 1, worker.now())]).unwrap();
+        worker
+            .submit(
+                job,
+                vec![Stream::new(
+                    events,
+                    (output, Default::default()),
+                    place,
+                    Extent { tokens: 1, positions: 1, pooling: None },
+                    worker.now(),
+                )],
+            )
+            .unwrap();
         reply
     });
     let endings = replies.map(|reply| {

@@ -82,3 +82,41 @@ fn a_ref_must_hold_a_commit() {
     put(&rig.repo("refs/main"), format!("../snapshots/{COMMIT}"));
     assert_eq!(rig.hub().cached(ID), None);
 }
+
+#[test]
+fn a_listed_file_must_be_there_even_if_the_listing_is_of_the_top_level() {
+    let files = with_extras();
+    let sizes = files.iter().map(|(name, body)| (name.clone(), serde_json::json!({"size": body.len()})));
+    for folder in ["trees", ".lockstep"] {
+        let sizes = serde_json::Map::from_iter(sizes.clone().filter(|(name, _)| folder == "trees" || name != POOLING));
+        let listing = serde_json::json!({"format_version": 1, "files": sizes}).to_string();
+        for name in files.keys() {
+            let rig = foreign(&files);
+            put(&rig.repo(&format!("{folder}/{COMMIT}.json")), &listing);
+            assert!(rig.hub().cached(ID).is_some());
+            fs::remove_file(rig.repo("snapshots").join(COMMIT).join(name)).unwrap();
+            assert_eq!(rig.hub().cached(ID), None, "{name} in {folder}");
+            rig.assert_pulls(&files);
+        }
+    }
+}
+
+#[test]
+fn without_a_listing_the_config_says_which_files_to_expect() {
+    for (config, names) in [
+        (r#"{"vision_config": {}}"#, &["preprocessor_config.json"][..]),
+        (r#"{"model_type": "bert"}"#, &[MODULES, POOLING, "sentence_bert_config.json"]),
+        (r#"{"model_type": "m2m_100"}"#, &SENTENCE_PIECE),
+    ] {
+        for name in names {
+            let mut files = with_extras();
+            files.insert(CONFIG.into(), config.into());
+            files.remove(*name);
+            let rig = foreign(&files);
+            put(&rig.repo(".no_exist").join(COMMIT).join(TOKENIZER), "");
+            assert_eq!(rig.hub().cached(ID), None, "{name}");
+            put(&rig.repo(".no_exist").join(COMMIT).join(name), "");
+            assert!(rig.hub().cached(ID).is_some(), "{name}");
+        }
+    }
+}

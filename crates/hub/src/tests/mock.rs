@@ -143,8 +143,12 @@ fn route(files: &Files, request: &Request) -> Reply {
         ["api", "models", "owner", "model", "revision", _] => {
             Reply::status(404).with("x-error-code", "RevisionNotFound")
         }
-        ["api", "models", "owner", "model", "tree", _] => {
-            Reply::ok(files.iter().map(item).collect::<Value>().to_string())
+        ["api", "models", "owner", "model", "tree", query] => {
+            let entry = |file: (&String, _)| match file.0.split_once('/').filter(|_| !query.contains("recursive")) {
+                Some((folder, _)) => json!({"type": "directory", "path": folder, "size": 0, "oid": COMMIT}),
+                None => item(file),
+            };
+            Reply::ok(files.iter().map(entry).collect::<Value>().to_string())
         }
         ["owner", "model", "resolve", _, ref name @ ..] => match (files.get(&name.join("/")), request.offset) {
             (Some(body), None) => Reply::ok(&body[..]),

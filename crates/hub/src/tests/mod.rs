@@ -14,7 +14,9 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::files::{CONFIG, GENERATION_CONFIG, INDEX, TEMPLATE, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS};
+use crate::files::{
+    CONFIG, GENERATION_CONFIG, INDEX, MODULES, POOLING, SENTENCE_PIECE, TEMPLATE, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS,
+};
 use crate::{Error, Hub, Settings};
 use mock::{COMMIT, Files, Mock, Reply};
 
@@ -36,6 +38,23 @@ fn model() -> Files {
     let small = [CONFIG, GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG, TEMPLATE];
     let mut files: Files = small.map(|name| (name.into(), format!(r#"{{"name":"{name}"}}"#).into())).into();
     files.insert(WEIGHTS.into(), safetensors(600_000));
+    files
+}
+
+/// A model with every file that only some kinds of model have.
+fn with_extras() -> Files {
+    let names = [
+        "preprocessor_config.json",
+        "processor_config.json",
+        "video_preprocessor_config.json",
+        "sentence_bert_config.json",
+        "config_sentence_transformers.json",
+        POOLING,
+    ];
+    let mut files = model();
+    files.remove(TOKENIZER);
+    files.extend(names.into_iter().chain(SENTENCE_PIECE).map(|name| (name.into(), name.into())));
+    files.insert(MODULES.into(), br#"[{"path": ""}, {"path": "1_Pooling"}]"#.into());
     files
 }
 
@@ -86,9 +105,7 @@ impl Rig {
     /// Pulls and checks that the snapshot holds exactly `files`.
     fn assert_pulls(&self, files: &Files) {
         let snapshot = self.pull().unwrap();
-        let entries = fs::read_dir(&snapshot).unwrap().map(Result::unwrap);
-        let found: Files =
-            entries.map(|e| (e.file_name().into_string().unwrap(), fs::read(e.path()).unwrap())).collect();
+        let found = files_in(&snapshot, "");
         assert!(&found == files, "{:?}", found.keys());
         assert_eq!(self.hub().cached(ID), Some(snapshot));
     }
@@ -104,6 +121,14 @@ impl Rig {
     fn weights_partial(&self) -> PathBuf {
         self.weights_blob().with_extension("incomplete")
     }
+}
+
+fn files_in(folder: &Path, prefix: &str) -> Files {
+    let read = |entry: fs::DirEntry| match format!("{prefix}{}", entry.file_name().display()) {
+        name if entry.path().is_dir() => files_in(&entry.path(), &format!("{name}/")),
+        name => [(name, fs::read(entry.path()).unwrap())].into(),
+    };
+    fs::read_dir(folder).unwrap().map(Result::unwrap).flat_map(read).collect()
 }
 
 fn put(path: &Path, content: impl AsRef<[u8]>) {

@@ -174,3 +174,15 @@ fn an_adapter_is_its_two_files_and_is_fetched_once() {
     assert_eq!((rig.hub().adapter(ID).unwrap(), rig.mock.requests("").len()), (folder, requests));
     assert!(matches!(Rig::new(model()).hub().adapter(ID), Err(Error::NoAdapter { .. })));
 }
+
+#[test]
+fn fetches_processors_and_pooling_and_sentencepiece_only_for_want_of_a_tokenizer() {
+    let (mut wanted, mut files) = (with_extras(), with_extras());
+    files.extend(["onnx/config.json", "1_Pooling/README.md", "1_Pooling/../x"].map(|name| (name.into(), vec![1])));
+    Rig::new(files.clone()).assert_pulls(&wanted);
+
+    files.insert(TOKENIZER.into(), vec![1]);
+    wanted.insert(TOKENIZER.into(), vec![1]);
+    wanted.retain(|name, _| !SENTENCE_PIECE.contains(&name.as_str()));
+    Rig::new(files).assert_pulls(&wanted);
+}

@@ -156,7 +156,7 @@ impl DeepSeek {
         let key = m.graph.join(rotating, plain);
 
         let (both, scale) = (m.graph.join(queries, key), self.rope.sharpening / (query_width as f32).sqrt());
-        let scoring = Scoring { rotary: m.rotary(&self.rope.rotary), scale, sinks: None };
+        let scoring = Scoring::new(m.rotary(&self.rope.rotary), scale);
         let (h, _) = m.graph.attend(
             both,
             Heads { latent: true, skips_first: m.is_in_head(), ..Heads::new(heads, 1, rotary_width + rank, rank) },

@@ -1,19 +1,24 @@
 //! The supported architectures. Adding one takes a file here and a row in [`ARCHITECTURES`].
 
+mod bert;
 mod deepseek_v3;
 mod gemma3;
 mod gemma4;
 mod gpt_oss;
 mod granite;
+mod idefics3;
 mod llama;
+mod m2m_100;
 mod mistral;
 mod qwen;
 mod qwen3_5;
+mod qwen3_5_vision;
 mod smollm3;
+mod t5;
 
 use serde_json::json;
 
-use crate::{Error, blocks::Built, checkpoint::Checkpoint, config::Config, fp8};
+use crate::{Error, Intake, blocks::Built, checkpoint::Checkpoint, config::Config, fp8, intake::Processor};
 
 /// A checked config.
 pub trait Architecture {
@@ -22,9 +27,46 @@ pub trait Architecture {
 
     /// The model from tokens to logits, taking its weights from `checkpoint`.
     fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Built, Error>;
+
+    /// What it reads, and any encoder that comes before the graph. It is called first.
+    fn encoder(&self, _checkpoint: &mut Checkpoint) -> Encoded {
+        Ok((None, Intake::Text))
+    }
+
+    /// Whether it continues a text.
+    fn chats(&self) -> bool {
+        true
+    }
+}
+
+/// A text model, and the config of the whole that it is part of.
+struct Seeing {
+    text: Box<dyn Architecture>,
+    tower: Tower,
+    config: Config,
+}
+
+impl Architecture for Seeing {
+    fn context(&self) -> usize {
+        self.text.context()
+    }
+
+    fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Built, Error> {
+        self.text.graph(checkpoint)
+    }
+
+    /// A folder that does not say how images are prepared has a text model, and no more.
+    fn encoder(&self, checkpoint: &mut Checkpoint) -> Encoded {
+        match Processor::read(&checkpoint.path)? {
+            Some(processor) => (self.tower)(&self.config, &processor, checkpoint),
+            None => Ok((None, Intake::Text)),
+        }
+    }
 }
 
 type Read = Result<Box<dyn Architecture>, Error>;
+type Encoded = Result<(Option<Built>, Intake), Error>;
+type Tower = fn(&Config, &Processor, &mut Checkpoint) -> Encoded;
 type Reader = fn(&Config) -> Read;
 
 /// By `model_type`, with those of the multimodal models that have it for their text part.
@@ -44,16 +86,29 @@ const ARCHITECTURES: &[(&[&str], Reader)] = &[
     (&["gemma4_unified", "gemma4_unified_text"], gemma4::read_unified),
     (&["deepseek_v3"], deepseek_v3::read),
     (&["gpt_oss"], gpt_oss::read),
+    (&["idefics3", "smolvlm"], llama::read),
+    (&["t5"], t5::read),
+    (&["m2m_100"], m2m_100::read),
+    (&["bert"], bert::read),
 ];
 
+/// The multimodal models whose images are read.
+const TOWERS: &[(&[&str], Tower)] =
+    &[(&["idefics3", "smolvlm"], idefics3::tower), (&["qwen3_5", "qwen3_5_moe"], qwen3_5_vision::tower)];
+
 pub fn find(config: &Config) -> Read {
-    let read = reader(config, &config.required("model_type", Config::optional::<String>)?)?;
+    let model_type: String = config.required("model_type", Config::optional)?;
+    let read = reader(config, &model_type)?;
     fp8::block(config)?;
     let Some(mut text) = config.section("text_config")? else { return read(config) };
     if config.flag("tie_word_embeddings")? {
         text = text.with(json!({"tie_word_embeddings": true}));
     }
-    text.optional::<String>("model_type")?.map_or(Ok(read), |own| reader(config, &own))?(&text)
+    let text = text.optional::<String>("model_type")?.map_or(Ok(read), |own| reader(config, &own))?(&text)?;
+    Ok(match TOWERS.iter().find(|(names, _)| names.contains(&&*model_type)) {
+        Some(&(_, tower)) => Box::new(Seeing { text, tower, config: config.clone() }),
+        None => text,
+    })
 }
 
 fn reader(config: &Config, model_type: &str) -> Result<Reader, Error> {

@@ -1,7 +1,7 @@
 //! Qwen3.5's text model. Three layers in four are a gated delta net, whose state has a fixed size, and the fourth is
 //! attention with a gate on its output. The larger models have experts, and one more that serves every token.
 //!
-//! The three axes of its rotary positions differ only within images, so for text they are ordinary ones.
+//! Its rotary pairs take turns among time, rows and columns. The three differ only within images.
 
 use lockstep_core::{Activation, Heads, ScanHeads, Value};
 use serde_json::json;
@@ -24,11 +24,14 @@ const HEAD_NAMES: [(&str, &str); 5] = [
     ("mtp.norm.", "shared_head.norm."),
 ];
 
+#[derive(Clone)]
 struct Qwen35 {
     decoder: Decoder,
     /// For each layer, whether it is a delta net.
     recurrent: Vec<bool>,
     attention: Attention,
+    /// See [`Rotary::axes`](lockstep_core::Rotary::axes).
+    axes: [u64; 2],
     scan: ScanHeads,
     taps: usize,
     /// Beside a mixture, this is the shared expert.
@@ -59,6 +62,7 @@ fn with(config: &Config, mlp: Mlp, mixture: Option<Mixture>) -> Read {
         decoder,
         recurrent: decoder.layers_of(config, "linear_attention", |layer| !(layer + 1).is_multiple_of(interval))?,
         attention: Attention::read(config, rope::read_partial)?,
+        axes: rope::interleaved_axes(config, [11, 11, 10])?,
         scan: ScanHeads {
             keys: config.needed_size("linear_num_key_heads")?,
             values: config.needed_size("linear_num_value_heads")?,
@@ -78,6 +82,10 @@ impl Architecture for Qwen35 {
     }
 
     fn graph(&self, checkpoint: &mut Checkpoint) -> Result<Built, Error> {
+        let mut model = self.clone();
+        if checkpoint.takes_images {
+            model.attention.rope.rotary.axes = self.axes;
+        }
         let own = format!("model.layers.{}.", self.decoder.layers);
         HEAD_NAMES.iter().for_each(|(stored, name)| checkpoint.rename(stored, &format!("{own}{name}")));
         checkpoint.ignore_layers(self.decoder.layers..self.decoder.layers + 1);
@@ -85,9 +93,9 @@ impl Architecture for Qwen35 {
         m.add_one_to_gains();
         for (index, &is_recurrent) in self.recurrent.iter().enumerate() {
             m.enter_layer(index, x);
-            x = self.layer(&mut m, x, is_recurrent)?;
+            x = model.layer(&mut m, x, is_recurrent)?;
         }
-        m.logits_and_head(x, |m, x| self.layer(m, x, false))
+        m.logits_and_head(x, |m, x| model.layer(m, x, false))
     }
 }
 

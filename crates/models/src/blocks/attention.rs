@@ -73,7 +73,7 @@ impl Attention {
 
     pub fn scoring(&self, m: &mut Builder) -> Result<Scoring, Error> {
         let sinks = self.sinks.then(|| m.vector("self_attn.sinks", self.heads.queries)).transpose()?;
-        Ok(Scoring { rotary: m.rotary(&self.rope.rotary), scale: self.scale, sinks })
+        Ok(Scoring { sinks, ..Scoring::new(m.rotary(&self.rope.rotary), self.scale) })
     }
 
     pub fn attend(&self, m: &mut Builder, qkv: Value) -> Result<(Value, CacheLayer), Error> {

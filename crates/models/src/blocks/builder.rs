@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use lockstep_core::{Dtype, Graph, Matrix, Rotary, RotaryId, Tensor, Value, Weight};
+use lockstep_core::{CacheLayer, Dtype, Graph, Matrix, Rotary, RotaryId, Tensor, Value, Weight};
 
 use super::Decoder;
 use crate::{
@@ -12,8 +12,8 @@ use crate::{
     views,
 };
 
-const EMBEDDING: &str = "model.embed_tokens.weight";
-const HEAD: &str = "lm_head.weight";
+pub const EMBEDDING: &str = "model.embed_tokens.weight";
+pub const HEAD: &str = "lm_head.weight";
 
 pub struct Builder<'a> {
     pub graph: Graph,
@@ -24,10 +24,18 @@ pub struct Builder<'a> {
     /// Added to each stored gain.
     gain_offset: f32,
     rotaries: Vec<(Rotary, RotaryId)>,
-    pub(super) embedding: Weight,
-    pub(super) head: Weight,
+    /// An encoder has none.
+    tables: Option<Tables>,
+    /// The one layer of the cache that all an encoder's layers use in turn.
+    pub(super) reused: Option<CacheLayer>,
     /// All but the graph.
     pub(super) built: Built,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Tables {
+    pub embedding: Weight,
+    pub head: Weight,
 }
 
 /// A model, and what is known of it besides its ops.
@@ -68,6 +76,21 @@ impl Linear {
 }
 
 impl<'a> Builder<'a> {
+    /// Starts an encoder, whose modules' names begin with `prefix`.
+    pub fn encoder(checkpoint: &'a mut Checkpoint, sizes: Decoder, prefix: &str) -> Self {
+        Builder {
+            graph: Graph::encoder(),
+            checkpoint,
+            decoder: sizes,
+            prefix: prefix.into(),
+            gain_offset: 0.0,
+            rotaries: Vec::new(),
+            tables: None,
+            reused: None,
+            built: Built::default(),
+        }
+    }
+
     /// Starts a graph, and returns the embedding of its tokens.
     ///
     /// A tied embedding and head may be stored under either name or both, and are then one weight. If the two differ
@@ -85,27 +108,31 @@ impl<'a> Builder<'a> {
             [false, true] if tied => weight(HEAD).map(|both| (both, both))?,
             _ => (weight(EMBEDDING)?, weight(HEAD)?),
         };
-        let (x, prefix) = (graph.embed(embedding), "model.".into());
+        let x = graph.embed(embedding);
+        let x = if checkpoint.takes_images { graph.given_or(x) } else { x };
         Ok((
             Builder {
                 graph,
-                checkpoint,
-                decoder,
-                prefix,
-                gain_offset: 0.0,
-                rotaries: Vec::new(),
-                embedding,
-                head,
-                built: Built::default(),
+                tables: Some(Tables { embedding, head }),
+                ..Builder::encoder(checkpoint, decoder, "model.")
             },
             x,
         ))
     }
 
+    pub(super) fn tables(&self) -> Tables {
+        self.tables.expect("only a graph that embeds tokens has logits")
+    }
+
+    /// The output head.
+    pub fn head(&mut self, h: Value) -> Result<Value, Error> {
+        Ok(self.graph.linear(h, self.tables().head, None)?)
+    }
+
     /// Ends the graph with the last norm and the head, whose logits are multiplied by `factor` and then kept within `cap`.
     pub fn logits(mut self, x: Value, factor: f32, cap: Option<f32>) -> Result<Built, Error> {
         let h = self.end_layers(x, factor)?;
-        let logits = self.graph.linear(h, self.head, None)?;
+        let logits = self.head(h)?;
         if let Some(cap) = cap {
             self.graph.soft_cap(logits, cap);
         }
@@ -119,7 +146,7 @@ impl<'a> Builder<'a> {
         self.scaled_norm(x, "norm.weight", factor)
     }
 
-    pub(super) fn finish(self) -> Built {
+    pub fn finish(self) -> Built {
         Built { graph: self.graph, ..self.built }
     }
 
@@ -127,6 +154,11 @@ impl<'a> Builder<'a> {
     pub fn enter_layer(&mut self, layer: usize, x: Value) {
         self.built.stream.push(x);
         self.prefix = format!("model.layers.{layer}.");
+    }
+
+    /// From here on, modules' names begin with `prefix`.
+    pub fn enter(&mut self, prefix: impl Into<String>) {
+        self.prefix = prefix.into();
     }
 
     /// Whether the model is complete, and this is its head for multi-token prediction.
@@ -221,7 +253,7 @@ impl<'a> Builder<'a> {
             let product = self.graph.linear(input, matrix, bias)?;
             if run.iter().any(|linear| linear.module.is_some()) {
                 self.graph.site(product, run.iter().map(|linear| linear.matrix.shape()[0]));
-                self.built.targets.0.push(run.iter().map(|linear| linear.module.clone()).collect());
+                self.built.targets.sites.push(run.iter().map(|linear| linear.module.clone()).collect());
             }
             joined = Some(joined.map_or(product, |before| self.graph.join(before, product)));
         }

@@ -46,6 +46,7 @@ pub fn generation(file: &Gguf) -> Result<Generation, Error> {
     // Converters copy these as they find them, so one that is no number counts as absent.
     let number = |key| file.get::<f64>(&format!("general.sampling.{key}")).ok().flatten().map(|number| number as f32);
     Ok(Generation {
+        forced_bos_token: None,
         eos_tokens: turn_ends(&tokens, named),
         temperature: number("temp"),
         top_k: number("top_k").map(|k| k as u32),

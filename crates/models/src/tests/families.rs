@@ -108,7 +108,7 @@ fn the_keys_of_older_configs_give_the_same_program() {
 fn a_text_model_is_found_under_either_prefix_and_what_is_stored_beside_it_is_passed_over() {
     let newer =
         |name: &str| name.replace("language_model.model.", "model.language_model.").replace("language_model.lm", "lm");
-    assert_same_as("mistral", Variant::of("mistral").renamed(newer, &["model.vision_tower.ln_pre.weight"]));
+    assert_same_as("mistral", Variant::of("mistral").renamed(newer, &["model.vision_tower.spare.weight"]));
     let beside = [
         ("qwen3_5_moe", "mtp.layers.0.input_layernorm.weight"),
         ("deepseek_v3", "model.layers.2.eh_proj.weight"),

@@ -16,6 +16,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     body::Body,
     failure::{Failure, Kind},
+    media::Media,
     pieces::{Content, Piece},
     protocol::{Heading, Protocol, named_event},
     served::Served,
@@ -34,8 +35,8 @@ pub(crate) struct Messages {
 }
 
 impl Protocol for Messages {
-    fn submit(body: &Body<'_>, heading: Heading) -> Result<(Self, Vec<Reply>), Failure> {
-        let reply = heading.engine.submit(request::read(body)?)?;
+    fn submit(body: &Body<'_>, media: &Media, heading: Heading) -> Result<(Self, Vec<Reply>), Failure> {
+        let reply = heading.engine.submit(request::read(body, media)?)?;
         Ok((
             Messages { heading, prompt_tokens: reply.prompt().len(), started: false, open: None, closed: 0 },
             vec![reply],
@@ -156,9 +157,10 @@ pub(crate) async fn count_tokens(
     body: axum::body::Body,
 ) -> Result<Json<Value>, Failure> {
     let models = served.clone();
-    let count = served
-        .intake
-        .work(body, move |body| Ok(models.chosen_by(body)?.engine.prompt_tokens(request::read(body)?)?.len()));
+    let count = served.intake.work(body, move |body| {
+        let engine = models.chosen_by(body)?.engine;
+        Ok(engine.prompt_tokens(request::read(body, &models.media(&engine))?)?.len())
+    });
     Ok(Json(json!({"input_tokens": count.await?})))
 }
 

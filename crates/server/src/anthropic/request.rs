@@ -6,7 +6,9 @@ use serde_json::Value;
 
 use crate::{
     body::{Body, TextOr, items, needed},
+    content::{Said, filled},
     failure::Failure,
+    media::Media,
     options::{self, Given},
     unsupported,
 };
@@ -31,6 +33,15 @@ struct Block {
     tool_name: Option<String>,
     content: Option<TextOr<Block>>,
     is_error: Option<bool>,
+    source: Option<Source>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with a type")]
+struct Source {
+    r#type: String,
+    data: Option<String>,
+    url: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -71,7 +82,7 @@ struct Schema {
     schema: Option<Value>,
 }
 
-pub(super) fn read(body: &Body<'_>) -> Result<Request, Failure> {
+pub(super) fn read(body: &Body<'_>, media: &Media) -> Result<Request, Failure> {
     unsupported::refuse(body, unsupported::IN_MESSAGES)?;
     let system = body.get::<TextOr<_>>("system")?.unwrap_or_default().joined("system", text)?;
     let mut messages = Vec::from_iter((!system.is_empty()).then(|| Message::system(system)));
@@ -80,7 +91,7 @@ pub(super) fn read(body: &Body<'_>) -> Result<Request, Failure> {
         return Err(Failure::invalid("messages", "there are no messages; give at least one"));
     }
     for (role, blocks) in merged(turns)? {
-        continues = add_turn(&role, blocks, &mut messages)?;
+        continues = add_turn(&role, blocks, media, &mut messages)?;
     }
     let request = with_thinking(body, with_tools(body, Request::chat(messages).continue_final_message(continues))?)?;
     let format =
@@ -118,8 +129,8 @@ fn merged(turns: Vec<Turn>) -> Result<Vec<(String, Blocks)>, Failure> {
 }
 
 /// Tool results become messages of their own, ahead of the rest. Returns whether the turn is one to be continued.
-fn add_turn(role: &str, blocks: Blocks, messages: &mut Vec<Message>) -> Result<bool, Failure> {
-    let (before, mut texts, mut reasoning, mut calls) = (messages.len(), Vec::new(), String::new(), Vec::new());
+fn add_turn(role: &str, blocks: Blocks, media: &Media, messages: &mut Vec<Message>) -> Result<bool, Failure> {
+    let (before, mut parts, mut reasoning, mut calls) = (messages.len(), Vec::new(), String::new(), Vec::new());
     for (block, path) in blocks {
         match block.r#type.as_deref() {
             Some("thinking") => reasoning += &needed(block.thinking, &path, "thinking")?,
@@ -130,28 +141,43 @@ fn add_turn(role: &str, blocks: Blocks, messages: &mut Vec<Message>) -> Result<b
                 calls.push(ToolCall::new(id, name, block.input.unwrap_or_default().to_string()));
             }
             Some("tool_result") => {
-                let result = block.content.unwrap_or_default().joined(&format!("{path}.content"), text)?;
+                let result = block
+                    .content
+                    .unwrap_or_default()
+                    .parts(&format!("{path}.content"), |block, path| said(block, path, media))?;
                 let warning = if block.is_error == Some(true) { "Error: " } else { "" };
-                messages.push(Message::tool(
-                    needed(block.tool_use_id, &path, "tool_use_id")?,
-                    format!("{warning}{result}"),
-                ));
+                messages.push(filled(Message::tool(needed(block.tool_use_id, &path, "tool_use_id")?, warning), result));
             }
-            _ => texts.push(text(block, &path)?),
+            _ => parts.push(said(block, &path, media)?),
         }
     }
     let continues = role == "assistant" && calls.is_empty();
-    if !texts.is_empty() || !calls.is_empty() || messages.len() == before {
-        messages.push(Message::new(role, texts.join("\n")).with_reasoning(reasoning).with_tool_calls(calls));
+    if !parts.is_empty() || !calls.is_empty() || messages.len() == before {
+        messages.push(filled(Message::new(role, ""), parts).with_reasoning(reasoning).with_tool_calls(calls));
     }
     Ok(continues)
+}
+
+fn said(block: Block, path: &str, media: &Media) -> Result<Said, Failure> {
+    if block.r#type.as_deref() != Some("image") {
+        return text(block, path).map(Said::Text);
+    }
+    let (source, path) = (needed(block.source, path, "source")?, &format!("{path}.source"));
+    Ok(Said::Image(match source.r#type.as_str() {
+        "base64" => media.in_base64(&needed(source.data, path, "data")?, path)?,
+        "url" => media.at_url(&needed(source.url, path, "url")?, path)?,
+        other => return Err(Failure::unsupported(path, &format!("its type is {other:?}, and must be base64 or url"))),
+    }))
 }
 
 fn text(block: Block, path: &str) -> Result<String, Failure> {
     match needed(block.r#type, path, "type")?.as_str() {
         "text" => needed(block.text, path, "text"),
         "tool_reference" => needed(block.tool_name, path, "tool_name"),
-        other => Err(Failure::unsupported(path, &format!("its type is {other:?}, and only text and tools are read"))),
+        other => Err(Failure::unsupported(
+            path,
+            &format!("its type is {other:?}, and only text, tools and a user's images are read"),
+        )),
     }
 }
 

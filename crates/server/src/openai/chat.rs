@@ -7,6 +7,7 @@ use super::{MAX_TOP_LOGPROBS, Route, chat_request, response_format};
 use crate::{
     body::Body,
     failure::Failure,
+    media::Media,
     options,
     pieces::{Content, Piece},
     unsupported,
@@ -25,9 +26,9 @@ impl Route for Chat {
     const OBJECT: &str = "chat.completion";
     const CHUNK_OBJECT: &str = "chat.completion.chunk";
 
-    fn submit(body: &Body<'_>, n: usize, engine: &Engine) -> Result<Vec<(Self, Reply)>, Failure> {
+    fn submit(body: &Body<'_>, media: &Media, n: usize, engine: &Engine) -> Result<Vec<(Self, Reply)>, Failure> {
         unsupported::refuse(body, unsupported::IN_CHAT)?;
-        let request = options::apply(body, chat_request(body)?, response_format(body)?)?;
+        let request = options::apply(body, chat_request(body, media)?, response_format(body)?)?;
         let logprobs = body.flag("logprobs")?;
         let request = match body.count("top_logprobs", MAX_TOP_LOGPROBS)?.unwrap_or(0) {
             top if logprobs => request.logprobs(top),

@@ -11,6 +11,7 @@ use super::{MAX_TOP_LOGPROBS, Route, response_format};
 use crate::{
     body::{Body, TextOr},
     failure::Failure,
+    media::Media,
     options,
     pieces::Piece,
     unsupported,
@@ -26,7 +27,7 @@ pub(crate) struct Completions {
     offset: isize,
 }
 
-enum Prompts {
+pub(crate) enum Prompts {
     Texts(Vec<String>),
     Tokens(Vec<Vec<u32>>),
 }
@@ -41,14 +42,10 @@ impl Route for Completions {
     const OBJECT: &str = "text_completion";
     const CHUNK_OBJECT: &str = "text_completion";
 
-    fn submit(body: &Body<'_>, n: usize, engine: &Engine) -> Result<Vec<(Self, Reply)>, Failure> {
+    fn submit(body: &Body<'_>, _: &Media, n: usize, engine: &Engine) -> Result<Vec<(Self, Reply)>, Failure> {
         unsupported::refuse(body, unsupported::IN_COMPLETIONS)?;
-        let prompts = prompts(body)?;
-        let request = match &prompts {
-            Prompts::Texts(texts) => Request::text_batch(texts),
-            Prompts::Tokens(lists) => Request::token_batch(lists.clone()),
-        };
-        let request = options::apply(body, request.max_tokens(DEFAULT_MAX_TOKENS), response_format(body)?)?;
+        let prompts = Prompts::read(body, "prompt")?;
+        let request = options::apply(body, prompts.request().max_tokens(DEFAULT_MAX_TOKENS), response_format(body)?)?;
         let (echo, top) = (body.flag("echo")?, body.count("logprobs", MAX_TOP_LOGPROBS)?);
         let request = match top {
             Some(top) if echo => request.logprobs(top).prompt_logprobs(top),
@@ -104,17 +101,26 @@ impl Completions {
     }
 }
 
-/// A text, a list of token ids, or a list of either.
-fn prompts(body: &Body<'_>) -> Result<Prompts, Failure> {
-    let first = body.raw("prompt").and_then(|json| json.strip_prefix('[')?.trim_start().chars().next());
-    Ok(match first {
-        Some('"') => Prompts::Texts(body.require("prompt")?),
-        Some('[') => Prompts::Tokens(body.require("prompt")?),
-        _ => match body.require("prompt")? {
-            TextOr::Text(text) => Prompts::Texts(vec![text]),
-            TextOr::List(ids) => Prompts::Tokens(vec![ids]),
-        },
-    })
+impl Prompts {
+    /// A text, a list of token ids, or a list of either.
+    pub fn read(body: &Body<'_>, field: &str) -> Result<Self, Failure> {
+        let first = body.raw(field).and_then(|json| json.strip_prefix('[')?.trim_start().chars().next());
+        Ok(match first {
+            Some('"') => Prompts::Texts(body.require(field)?),
+            Some('[') => Prompts::Tokens(body.require(field)?),
+            _ => match body.require(field)? {
+                TextOr::Text(text) => Prompts::Texts(vec![text]),
+                TextOr::List(ids) => Prompts::Tokens(vec![ids]),
+            },
+        })
+    }
+
+    pub fn request(&self) -> Request {
+        match self {
+            Prompts::Texts(texts) => Request::text_batch(texts),
+            Prompts::Tokens(lists) => Request::token_batch(lists.clone()),
+        }
+    }
 }
 
 /// The text of a prompt, less any character that it leaves unfinished: the reply starts with that one.

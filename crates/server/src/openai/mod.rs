@@ -7,7 +7,7 @@ mod transcript;
 
 use axum::response::sse::Event;
 pub(crate) use chat::Chat;
-pub(crate) use completions::Completions;
+pub(crate) use completions::{Completions, Prompts};
 use lockstep::{Engine, Finish, FinishReason, OutputFormat, Reply};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -16,6 +16,7 @@ pub(crate) use transcript::chat_request;
 use crate::{
     body::Body,
     failure::{Failure, Kind},
+    media::Media,
     options,
     pieces::{Content, Piece},
     protocol::{Heading, Protocol},
@@ -31,7 +32,7 @@ pub(crate) trait Route: Sized + Send + 'static {
     const CHUNK_OBJECT: &str;
 
     /// Translates the body and submits it for `n` choices of each prompt. This blocks.
-    fn submit(body: &Body<'_>, n: usize, engine: &Engine) -> Result<Vec<(Self, Reply)>, Failure>;
+    fn submit(body: &Body<'_>, media: &Media, n: usize, engine: &Engine) -> Result<Vec<(Self, Reply)>, Failure>;
 
     /// The route's own fields of a choice: of a chunk if `streamed`, and otherwise of the whole reply.
     fn choice(&mut self, piece: &Piece, streamed: bool, engine: &Engine) -> Value;
@@ -63,13 +64,14 @@ struct StreamOptions {
 impl<R: Route> Protocol for Choices<R> {
     const LAST_EVENT: Option<&str> = Some("[DONE]");
 
-    fn submit(body: &Body<'_>, heading: Heading) -> Result<(Self, Vec<Reply>), Failure> {
+    fn submit(body: &Body<'_>, media: &Media, heading: Heading) -> Result<(Self, Vec<Reply>), Failure> {
         let (options, n) = (body.get("stream_options")?.unwrap_or_default(), body.count("n", usize::MAX)?.unwrap_or(1));
         let include_stop_string = body.flag("include_stop_str_in_output")?;
         let start = |(route, reply): (R, Reply)| {
             (Choice { route, prompt_tokens: reply.prompt().len(), completion_tokens: 0, finish: None }, reply)
         };
-        let (choices, replies): (Vec<_>, _) = R::submit(body, n, &heading.engine)?.into_iter().map(start).unzip();
+        let (choices, replies): (Vec<_>, _) =
+            R::submit(body, media, n, &heading.engine)?.into_iter().map(start).unzip();
         Ok((Choices { heading, unfinished: choices.len(), choices, n, options, include_stop_string }, replies))
     }
 

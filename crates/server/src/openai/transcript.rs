@@ -6,7 +6,9 @@ use serde_json::Value;
 
 use crate::{
     body::{Body, TextOr, items, needed},
+    content::{Said, filled},
     failure::Failure,
+    media::Media,
     options::{self, Given},
 };
 
@@ -32,6 +34,25 @@ struct Part {
     r#type: String,
     text: Option<String>,
     refusal: Option<String>,
+    image_url: Option<Link>,
+    video_url: Option<Link>,
+    /// The URL of each frame.
+    video: Option<Vec<String>>,
+    fps: Option<f64>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected an object with a url")]
+enum Link {
+    Object { url: String },
+    Bare(String),
+}
+
+impl Link {
+    fn url(self) -> String {
+        let (Link::Object { url } | Link::Bare(url)) = self;
+        url
+    }
 }
 
 /// A tool, or a call to one.
@@ -54,8 +75,8 @@ struct Function {
 }
 
 /// All of a chat that decides its prompt.
-pub(crate) fn chat_request(body: &Body<'_>) -> Result<Request, Failure> {
-    let messages = items(body.require("messages")?, "messages").map(|(turn, path)| message(turn, &path));
+pub(crate) fn chat_request(body: &Body<'_>, media: &Media) -> Result<Request, Failure> {
+    let messages = items(body.require("messages")?, "messages").map(|(turn, path)| message(turn, &path, media));
     let request = Request::chat(messages.collect::<Result<Vec<_>, _>>()?);
     let (choice, allowed) = tool_choice(body)?;
     let mut tools = Vec::<Tool>::new();
@@ -68,7 +89,7 @@ pub(crate) fn chat_request(body: &Body<'_>) -> Result<Request, Failure> {
     options::apply_to_chat(body, request.tools(tools).tool_choice(choice), body.get("reasoning_effort")?)
 }
 
-fn message(turn: Turn, path: &str) -> Result<Message, Failure> {
+fn message(turn: Turn, path: &str, media: &Media) -> Result<Message, Failure> {
     if !ROLES.contains(&turn.role.as_str()) {
         let field = format!("{path}.role");
         return Err(Failure::invalid(
@@ -80,25 +101,49 @@ fn message(turn: Turn, path: &str) -> Result<Message, Failure> {
     if let Some((name, _)) = extras.into_iter().find(|&(_, given)| given) {
         return Err(Failure::unsupported(&format!("{path}.{name}"), "leave it out"));
     }
-    let content = turn.content.unwrap_or_default().joined(&format!("{path}.content"), text)?;
+    let content =
+        turn.content.unwrap_or_default().parts(&format!("{path}.content"), |part, path| said(part, path, media))?;
     let calls = items(turn.tool_calls.unwrap_or_default(), &format!("{path}.tool_calls"))
         .map(|(entry, path)| call(entry, &path))
         .collect::<Result<Vec<_>, _>>()?;
     let message = match turn.tool_call_id {
-        Some(id) if turn.role == "tool" => Message::tool(id, content),
-        _ => Message::new(turn.role, content),
+        Some(id) if turn.role == "tool" => Message::tool(id, ""),
+        _ => Message::new(turn.role, ""),
     };
-    Ok(message
+    Ok(filled(message, content)
         .given(turn.name, Message::with_name)
         .given(turn.reasoning.or(turn.reasoning_content), Message::with_reasoning)
         .with_tool_calls(calls))
 }
 
-fn text(part: Part, path: &str) -> Result<String, Failure> {
+fn said(part: Part, path: &str, media: &Media) -> Result<Said, Failure> {
     match part.r#type.as_str() {
-        "text" => needed(part.text, path, "text"),
-        "refusal" => needed(part.refusal, path, "refusal"),
-        other => Err(Failure::unsupported(path, &format!("its type is {other:?}, and only text is read"))),
+        "text" => needed(part.text, path, "text").map(Said::Text),
+        "refusal" => needed(part.refusal, path, "refusal").map(Said::Text),
+        "image_url" => media
+            .at_url(&needed(part.image_url, path, "image_url")?.url(), &format!("{path}.image_url"))
+            .map(Said::Image),
+        "video" => {
+            let path_of_frames = format!("{path}.video");
+            let frames =
+                items(needed(part.video, path, "video")?, &path_of_frames).map(|(url, path)| media.at_url(&url, &path));
+            Ok(Said::Video(frames.collect::<Result<_, _>>()?, part.fps))
+        }
+        // This is how vLLM takes frames.
+        "video_url" => {
+            let (url, path) = (needed(part.video_url, path, "video_url")?.url(), format!("{path}.video_url"));
+            let remedy = "no video file is decoded, so send its frames, as data:video/jpeg;base64,FRAME,FRAME,…";
+            let frames =
+                url.strip_prefix("data:video/jpeg;base64,").ok_or_else(|| Failure::unsupported(&path, remedy))?;
+            Ok(Said::Video(
+                frames.split(',').map(|frame| media.in_base64(frame, &path)).collect::<Result<_, _>>()?,
+                part.fps,
+            ))
+        }
+        other => Err(Failure::unsupported(
+            path,
+            &format!("its type is {other:?}, and only text, image_url and video are read"),
+        )),
     }
 }
 

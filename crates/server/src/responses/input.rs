@@ -9,7 +9,9 @@ use serde_json::json;
 use super::tools::flat_name;
 use crate::{
     body::{Body, TextOr, items, needed},
+    content::{Said, filled},
     failure::Failure,
+    media::Media,
 };
 
 #[derive(Deserialize)]
@@ -33,6 +35,7 @@ struct Part {
     r#type: String,
     text: Option<String>,
     refusal: Option<String>,
+    image_url: Option<String>,
 }
 
 #[derive(Default)]
@@ -44,28 +47,31 @@ struct Transcript {
     calls: Vec<ToolCall>,
 }
 
-pub(super) fn messages(body: &Body<'_>) -> Result<Vec<Message>, Failure> {
+pub(super) fn messages(body: &Body<'_>, media: &Media) -> Result<Vec<Message>, Failure> {
     let mut transcript = Transcript::default();
     transcript
         .messages
         .extend(body.get::<String>("instructions")?.filter(|text| !text.is_empty()).map(Message::system));
     match body.require("input")? {
         TextOr::Text(text) => transcript.push(Message::user(text)),
-        TextOr::List(list) => items(list, "input").try_for_each(|(item, path)| transcript.add(item, &path))?,
+        TextOr::List(list) => items(list, "input").try_for_each(|(item, path)| transcript.add(item, &path, media))?,
     }
     transcript.end_turn();
     Ok(transcript.messages)
 }
 
 impl Transcript {
-    fn add(&mut self, item: Item, path: &str) -> Result<(), Failure> {
+    fn add(&mut self, item: Item, path: &str, media: &Media) -> Result<(), Failure> {
         let joined =
             |parts: Option<TextOr<Part>>, name: &str| parts.unwrap_or_default().joined(&format!("{path}.{name}"), text);
+        let parts = |parts: Option<TextOr<Part>>, name: &str| {
+            parts.unwrap_or_default().parts(&format!("{path}.{name}"), |part, path| said(part, path, media))
+        };
         match item.r#type.as_deref().unwrap_or("message") {
             "message" => match needed(item.role, path, "role")?.as_str() {
                 "assistant" => self.texts.push(joined(item.content, "content")?),
                 role @ ("system" | "developer" | "user") => {
-                    self.push(Message::new(role, joined(item.content, "content")?))
+                    self.push(filled(Message::new(role, ""), parts(item.content, "content")?))
                 }
                 other => {
                     let field = format!("{path}.role");
@@ -92,9 +98,8 @@ impl Transcript {
                     arguments.unwrap_or_default(),
                 ));
             }
-            "function_call_output" | "custom_tool_call_output" => {
-                self.push(Message::tool(needed(item.call_id, path, "call_id")?, joined(item.output, "output")?))
-            }
+            "function_call_output" | "custom_tool_call_output" => self
+                .push(filled(Message::tool(needed(item.call_id, path, "call_id")?, ""), parts(item.output, "output")?)),
             // Its results were only ever on OpenAI's servers.
             "web_search_call" => {}
             other => {
@@ -121,10 +126,22 @@ impl Transcript {
     }
 }
 
+fn said(part: Part, path: &str, media: &Media) -> Result<Said, Failure> {
+    match part.r#type.as_str() {
+        "input_image" => {
+            media.at_url(&needed(part.image_url, path, "image_url")?, &format!("{path}.image_url")).map(Said::Image)
+        }
+        _ => text(part, path).map(Said::Text),
+    }
+}
+
 fn text(part: Part, path: &str) -> Result<String, Failure> {
     match part.r#type.as_str() {
         "input_text" | "output_text" | "reasoning_text" | "summary_text" | "text" => needed(part.text, path, "text"),
         "refusal" => needed(part.refusal, path, "refusal"),
-        other => Err(Failure::unsupported(path, &format!("its type is {other:?}, and only text is read"))),
+        other => Err(Failure::unsupported(
+            path,
+            &format!("its type is {other:?}, and only text and a user's images are read"),
+        )),
     }
 }

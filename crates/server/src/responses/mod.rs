@@ -14,6 +14,7 @@ use tools::Origins;
 use crate::{
     body::Body,
     failure::Failure,
+    media::Media,
     openai::{MAX_TOP_LOGPROBS, chat::scored},
     options::{self, Given},
     pieces::{Content, Piece},
@@ -66,9 +67,9 @@ struct Reasoning {
 }
 
 impl Protocol for Responses {
-    fn submit(body: &Body<'_>, heading: Heading) -> Result<(Self, Vec<Reply>), Failure> {
+    fn submit(body: &Body<'_>, media: &Media, heading: Heading) -> Result<(Self, Vec<Reply>), Failure> {
         unsupported::refuse(body, unsupported::IN_RESPONSES)?;
-        let (request, origins) = tools::apply(body, Request::chat(input::messages(body)?))?;
+        let (request, origins) = tools::apply(body, Request::chat(input::messages(body, media)?))?;
         let request =
             options::apply_to_chat(body, request, body.get::<Reasoning>("reasoning")?.unwrap_or_default().effort)?;
         let format = body.get::<Text>("text")?.unwrap_or_default().format;

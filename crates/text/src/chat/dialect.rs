@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{CallFormat, ThinkingTags, Tool};
+use super::{CallFormat, ThinkingTags, Tool, parts};
 use crate::ChatTemplate;
 
 /// Where templates look for tools. The second is SmolLM3's.
@@ -24,6 +24,8 @@ pub struct Dialect {
     pub(crate) tools_variable: Option<&'static str>,
     /// How the template wants a call's arguments, if it can write one.
     pub(crate) arguments: Option<Arguments>,
+    /// Whether it reads a content only as a list of parts.
+    pub(crate) needs_parts: bool,
     pub(crate) takes_system: bool,
     pub(crate) takes_late_system: bool,
     pub(crate) takes_late_developer: bool,
@@ -58,9 +60,14 @@ impl Dialect {
     }
 
     pub(super) fn of(template: &ChatTemplate) -> Self {
-        let showing = |sign: &str, messages: &[Value], variables: &Map<_, _>| {
-            template.render(messages, variables).ok().filter(|rendered| rendered.contains(sign))
+        let showing_as = |lists, sign: &str, messages: &[Value], variables: &Map<_, _>| {
+            let rendered = template.render(&parts::listed(messages.into(), lists), variables);
+            rendered.ok().filter(|rendered| rendered.contains(sign))
         };
+        let reads = |lists| showing_as(lists, "user-text", &[say("user", "user-text")], &Map::new()).is_some();
+        let needs_parts = !reads(false) && reads(true);
+        let showing =
+            |sign: &str, messages: &[Value], variables: &Map<_, _>| showing_as(needs_parts, sign, messages, variables);
         let thinking = ThinkingTags::of(template);
         let listing = TOOL_VARIABLES
             .into_iter()
@@ -92,6 +99,7 @@ impl Dialect {
             knows_calls: format.is_some(),
             tools_variable: format.and(listing),
             arguments: format.and(written).map(|(form, _)| form),
+            needs_parts,
             takes_system: showing("first-system", &opening, &Map::new()).is_some(),
             takes_late_system: takes_late("system"),
             takes_late_developer: takes_late("developer"),

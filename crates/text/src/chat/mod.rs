@@ -3,6 +3,7 @@
 mod calls;
 mod dialect;
 mod history;
+mod parts;
 pub(crate) mod tags;
 mod thinking;
 
@@ -11,6 +12,7 @@ use serde_json::{Map, Value, json};
 use crate::{ChatTemplate, Error, Start};
 pub use calls::CallFormat;
 pub use dialect::Dialect;
+pub use parts::{IMAGE_MARK, VIDEO_MARK};
 pub(crate) use thinking::Frame;
 pub use thinking::ThinkingTags;
 
@@ -57,6 +59,8 @@ impl Chat {
     }
 
     /// Renders messages in transformers' form. With `continues`, the prompt ends inside the last of them.
+    ///
+    /// Each [`IMAGE_MARK`] and [`VIDEO_MARK`] in a content becomes whatever the template writes for such a part.
     pub fn render(
         &self,
         mut messages: Vec<Value>,
@@ -76,7 +80,8 @@ impl Chat {
         if self.dialect.thinking.has_channels() && variables.get("enable_thinking") == Some(&false.into()) {
             variables.insert("reasoning_effort".into(), "low".into());
         }
-        let mut prompt = self.template.render(&history::adapt(messages, tools, &self.dialect), &variables)?;
+        let messages = parts::listed(history::adapt(messages, tools, &self.dialect), self.dialect.needs_parts);
+        let mut prompt = self.template.render(&messages, &variables)?;
         if continues {
             let cause = "it leaves out the last message, so that cannot be continued".into();
             prompt.truncate(prompt.rfind(CUT).ok_or(Error::TemplateFailed { cause })?);

@@ -20,7 +20,11 @@ use tokenizers::{
     processors::template::{SpecialToken, TemplateProcessing},
 };
 
-use crate::{ChatTemplate, Error, Tokenizer, config::Config, tokenizer::CACHED_WORDS};
+use crate::{
+    ChatTemplate, Error, Tokenizer,
+    config::Config,
+    tokenizer::{CACHED_WORDS, merges_by_score},
+};
 
 const TOKENS: &str = "tokenizer.ggml.tokens";
 const MERGES: &str = "tokenizer.ggml.merges";
@@ -29,8 +33,6 @@ const UNKNOWN: u64 = 2;
 const CONTROL: u64 = 3;
 const USER_DEFINED: u64 = 4;
 const LONGEST_TOKEN: usize = 1024;
-/// Finding a token's merges takes time and memory that grow with the square of its length. This bounds their sum.
-const MOST_SQUARED_BYTES: usize = 64 << 20;
 /// For all the tokens that are looked for in a text before it is split.
 const MOST_ADDED_BYTES: usize = 1 << 20;
 const PRE_TOKENIZER: &str = "tokenizer.ggml.pre";
@@ -175,22 +177,15 @@ impl<'a> Vocabulary<'a> {
         Ok((pipeline, splitter.adds_bos))
     }
 
-    /// The file has no merges. Any two tokens merge if they spell a third, and the one with the best score goes first.
+    /// The file has scores and no merges.
     fn sentence_piece(&self) -> Result<Built, Error> {
         let (ids, scores) = (self.ids(), self.for_each_token("tokenizer.ggml.scores", 0.0)?);
-        let mut ranked: Vec<usize> = (0..self.tokens.len()).filter(|&id| self.kinds[id] == NORMAL).collect();
-        if ranked.iter().map(|&id| self.tokens[id].len().pow(2)).sum::<usize>() > MOST_SQUARED_BYTES {
+        let normal = (0..self.tokens.len()).filter(|&id| self.kinds[id] == NORMAL);
+        let pieces = normal.map(|id| (self.tokens[id].as_str(), scores[id])).collect();
+        let merges = merges_by_score(pieces, |text| ids.contains_key(text)).ok_or_else(|| {
             let what = format!("the length of the tokens in key {TOKENS:?}");
-            return Err(self.file.unsupported(what, "lengths whose squares sum to 64 million").into());
-        }
-        ranked.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
-        let cuts = ranked
-            .iter()
-            .flat_map(|&id| self.tokens[id].char_indices().skip(1).map(move |(at, _)| self.tokens[id].split_at(at)));
-        let merges = cuts
-            .filter(|(a, b)| ids.contains_key(*a) && ids.contains_key(*b))
-            .map(|(a, b)| (a.into(), b.into()))
-            .collect();
+            self.file.unsupported(what, "lengths whose squares sum to 64 million")
+        })?;
         self.with_marked_spaces(ids, merges, true)
     }
 

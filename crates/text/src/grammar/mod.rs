@@ -122,6 +122,11 @@ pub struct Matcher {
 }
 
 impl Matcher {
+    /// A clone of one that has started.
+    pub fn fork(&self) -> Self {
+        Matcher { is_shared: true, ..self.clone() }
+    }
+
     /// The tokens that may come next: token `t` is bit `t % 32` of word `t / 32`. There is at least one.
     pub fn mask(&mut self) -> Result<Vec<u32>, Error> {
         let mut allowed = self.inner.compute_mask_or_eos().map_err(failure)?;

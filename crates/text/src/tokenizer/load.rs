@@ -7,13 +7,14 @@ use std::path::Path;
 use serde_json::Value;
 use tokenizers::decoders::{byte_fallback::ByteFallback, fuse::Fuse, sequence::Sequence, strip::Strip};
 use tokenizers::models::bpe::BPE;
-use tokenizers::normalizers::Replace;
+use tokenizers::normalizers::{self, BertNormalizer, Replace, replace::ReplacePattern};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
 use tokenizers::pre_tokenizers::{self, whitespace::WhitespaceSplit};
 use tokenizers::{AddedToken, DecoderWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper};
-use tokenizers::{Tokenizer, TokenizerImpl};
+use tokenizers::{ModelWrapper, Tokenizer, TokenizerImpl};
 
+use super::languages::{M2M_100, NLLB};
 use crate::Error;
 use crate::config::{Config, read_object, read_text, token_text};
 
@@ -22,13 +23,11 @@ pub(crate) const CACHED_WORDS: usize = 512;
 
 type BpeTokenizer = TokenizerImpl<BPE, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
 
-pub(super) fn load(path: &Path, config: &Config) -> Result<Tokenizer, Error> {
+pub(super) fn load(path: &Path, config: &Config, class: &str) -> Result<Tokenizer, Error> {
     let json = read_text(path)?.ok_or_else(|| Error::MissingTokenizer { path: path.into() })?;
     let mut tokenizer = parse(&json).map_err(|cause| Error::invalid(path, cause))?;
     tokenizer.with_padding(None).with_truncation(None).map_err(|cause| Error::invalid(path, cause))?;
-    if follows_class(&path.with_file_name("config.json"))? {
-        apply_class(&mut tokenizer, config).map_err(|cause| Error::invalid(path, cause))?;
-    }
+    apply_class(&mut tokenizer, config, class).map_err(|cause| Error::invalid(path, cause))?;
     add_tokens(&mut tokenizer, config).map_err(|cause| Error::invalid(&config.path, cause))?;
     let mut model = tokenizer.get_model().clone();
     model.resize_cache(CACHED_WORDS);
@@ -44,16 +43,30 @@ fn parse(json: &str) -> tokenizers::Result<Tokenizer> {
     Ok(panic::catch_unwind(read).map_err(|_| "its merges or its normalizer are damaged")??)
 }
 
-/// Whether `tokenizer_class` counts for this model. For Granite, Mistral and others, transformers keeps to the file.
-fn follows_class(model_config: &Path) -> Result<bool, Error> {
-    let fields = read_object(model_config)?.unwrap_or_default();
-    Ok(matches!(fields.get("model_type").and_then(Value::as_str), None | Some("llama" | "gpt2" | "t5")))
+/// The tokenizer class that counts for this model. For Granite, Mistral and others, transformers keeps to the file.
+pub(super) fn class(dir: &Path, config: &Config) -> Result<String, Error> {
+    let model = read_object(&dir.join("config.json"))?.unwrap_or_default();
+    let named = config.text("tokenizer_class").or_else(|| model.get("tokenizer_class")?.as_str());
+    let class = match model.get("model_type").and_then(Value::as_str) {
+        None | Some("llama" | "gpt2" | "t5" | "bert") => config.text("tokenizer_class").unwrap_or_default(),
+        Some("m2m_100") => named.unwrap_or(M2M_100),
+        _ => "",
+    };
+    Ok(class.trim_end_matches("Fast").into())
 }
 
-fn apply_class(tokenizer: &mut Tokenizer, config: &Config) -> tokenizers::Result<()> {
-    let class = config.fields.get("tokenizer_class").and_then(Value::as_str).unwrap_or_default();
+pub(super) fn is_word_piece(tokenizer: &Tokenizer) -> bool {
+    matches!(tokenizer.get_model(), ModelWrapper::WordPiece(_))
+}
+
+/// Replaces each match of a regex.
+pub(super) fn replacing(regex: &str, with: &str) -> tokenizers::Result<NormalizerWrapper> {
+    Ok(Replace::new(ReplacePattern::Regex(regex.into()), with)?.into())
+}
+
+fn apply_class(tokenizer: &mut Tokenizer, config: &Config, class: &str) -> tokenizers::Result<()> {
     let byte_level = super::spelling::steps(tokenizer)?.iter().any(|step| step["type"] == "ByteLevel");
-    match (class.trim_end_matches("Fast"), byte_level) {
+    match (class, byte_level) {
         ("GPT2Tokenizer", true) => {
             let add_prefix_space = config.flag("add_prefix_space").unwrap_or(false);
             tokenizer.with_normalizer(None::<NormalizerWrapper>)?;
@@ -82,6 +95,18 @@ fn apply_class(tokenizer: &mut Tokenizer, config: &Config) -> tokenizers::Result
             tokenizer.with_normalizer(charsmap)?;
             tokenizer.with_pre_tokenizer(Some(pre_tokenizers::sequence::Sequence::new(steps)));
         }
+        ("BertTokenizer", false) if is_word_piece(tokenizer) => {
+            let on = |name| config.flag(name).unwrap_or(true);
+            let (chinese, accents) = (on("tokenize_chinese_chars"), config.flag("strip_accents"));
+            tokenizer.with_normalizer(Some(BertNormalizer::new(true, chinese, accents, on("do_lower_case"))))?;
+        }
+        (NLLB, false) => {
+            let (charsmap, collapse) = (tokenizer.get_normalizer().and_then(charsmap), replacing(" {2,}", " ")?);
+            let normalizer = charsmap.map(|charsmap| normalizers::Sequence::new(vec![charsmap.clone(), collapse]));
+            let spaces = Metaspace::new('▁', PrependScheme::Always, true);
+            tokenizer.with_normalizer(normalizer)?;
+            tokenizer.with_pre_tokenizer(Some(spaces.clone())).with_decoder(Some(spaces));
+        }
         _ => {}
     }
     Ok(())
@@ -97,7 +122,7 @@ fn charsmap(normalizer: &NormalizerWrapper) -> Option<&NormalizerWrapper> {
 }
 
 /// Adds the tokens that only the configs know, in the order of their ids, and then any special token still missing.
-fn add_tokens(tokenizer: &mut Tokenizer, config: &Config) -> tokenizers::Result<()> {
+pub(super) fn add_tokens(tokenizer: &mut Tokenizer, config: &Config) -> tokenizers::Result<()> {
     let mut numbered = Vec::new();
     for (id, token) in config.fields.get("added_tokens_decoder").and_then(Value::as_object).into_iter().flatten() {
         let entry = id.parse::<u32>().ok().zip(added_token(token, false));

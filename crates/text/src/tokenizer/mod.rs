@@ -1,7 +1,9 @@
 //! Text to token ids, and a token id to bytes. A text is never truncated, padded or given a second BOS.
 
 mod bytes;
+mod languages;
 mod load;
+mod sentence_piece;
 mod spelling;
 
 use std::collections::HashMap;
@@ -9,8 +11,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::Error;
-use crate::config::{Config, token_text};
+use crate::config::Config;
+use languages::{Languages, M2M_100};
 pub(crate) use load::CACHED_WORDS;
+use sentence_piece::UNLISTED;
+pub(crate) use sentence_piece::merges_by_score;
 pub(crate) use spelling::Opening;
 use spelling::Spelling;
 
@@ -21,18 +26,28 @@ pub struct Tokenizer {
     spelling: Spelling,
     special: HashMap<u32, String>,
     eos_token_id: Option<u32>,
+    languages: Option<Languages>,
     vocab_size: usize,
     max_token_bytes: usize,
 }
 
 impl Tokenizer {
-    /// Loads `tokenizer.json`, amended by the configs beside it as transformers' `AutoTokenizer` amends it.
+    /// Loads `tokenizer.json`, amended by the configs beside it as transformers' `AutoTokenizer` amends it. M2M-100
+    /// has `sentencepiece.bpe.model` and `vocab.json` in its place.
     pub fn from_dir(dir: &Path) -> Result<Self, Error> {
-        let path = dir.join("tokenizer.json");
-        let config = Config::from_dir(dir)?;
-        let inner = load::load(&path, &config)?;
-        let eos_token_id = config.fields.get("eos_token").and_then(token_text).and_then(|eos| inner.token_to_id(eos));
-        Self::new(path, inner, eos_token_id)
+        let mut config = Config::from_dir(dir)?;
+        let class = load::class(dir, &config)?;
+        languages::fill_defaults(&mut config, &class);
+        let mut path = dir.join("tokenizer.json");
+        let mut inner = if class == M2M_100 && !path.exists() {
+            path.set_file_name("sentencepiece.bpe.model");
+            sentence_piece::load(&path, &config)?
+        } else {
+            load::load(&path, &config, &class)?
+        };
+        let languages = Languages::of(&mut inner, &config, &class)?;
+        let eos_token_id = config.text("eos_token").and_then(|eos| inner.token_to_id(eos));
+        Ok(Self { languages, ..Self::new(path, inner, eos_token_id)? })
     }
 
     /// A built-in tokenizer that encodes each byte as the id of its value. So that every token of a reply shows, each
@@ -51,7 +66,7 @@ impl Tokenizer {
 
         let mut vocab_size = 0;
         let mut max_token_bytes = special.values().map(String::len).max().unwrap_or(0);
-        for (token, id) in inner.get_vocab(true) {
+        for (token, id) in inner.get_vocab(true).into_iter().filter(|&(_, id)| id < UNLISTED) {
             vocab_size = vocab_size.max(id as usize + 1);
             // Spelling out every token would slow loading, and only one that is written longer can raise the maximum.
             if token.len() >= max_token_bytes {
@@ -61,17 +76,46 @@ impl Tokenizer {
         if vocab_size == 0 {
             return Err(Error::invalid(path, "its vocabulary is empty"));
         }
-        Ok(Self { path, inner, spelling, special, eos_token_id, vocab_size, max_token_bytes })
+        Ok(Self { path, inner, spelling, special, eos_token_id, languages: None, vocab_size, max_token_bytes })
     }
 
-    /// Encodes `text`. With `add_special_tokens`, BOS is added only if the text does not start with it.
+    /// Encodes `text`. With `add_special_tokens`, BOS is added only if the text does not start with it. BERT's
+    /// `[CLS]` is always added, and so is a translation model's default language.
     pub fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, Error> {
+        if add_special_tokens && self.has_languages() {
+            return self.encode_source(text, None);
+        }
         let encoding = (self.inner.encode_fast(text, add_special_tokens))
             .map_err(|cause| Error::Encode { cause: cause.to_string() })?;
         // The mask is 1 for what the post-processor added and 0 for what the text spelled.
         let ids = encoding.get_ids();
         let doubled = matches!((ids, encoding.get_special_tokens_mask()), ([a, b, ..], [1, 0, ..]) if a == b);
-        Ok(ids[usize::from(doubled)..].to_vec())
+        let ids = &ids[usize::from(doubled && !load::is_word_piece(&self.inner))..];
+        ids.iter().map(|&id| sentence_piece::listed(&self.inner, id)).collect()
+    }
+
+    /// Encodes an encoder's input, marked with its `language` or the default one if the tokenizer has languages.
+    pub fn encode_source(&self, text: &str, language: Option<&str>) -> Result<Vec<u32>, Error> {
+        let trails = self.languages.as_ref().is_some_and(|languages| languages.trails);
+        let Some(code) = language.or(self.languages.as_ref().map(|languages| languages.default.as_str())) else {
+            return self.encode(text, true);
+        };
+        let (language, mut ids) = (self.language(code)?, self.encode(text, false)?);
+        ids.extend(self.eos_token_id);
+        ids.insert(if trails { ids.len() } else { 0 }, language);
+        Ok(ids)
+    }
+
+    /// Whether it is NLLB's or M2M-100's, which have a token for each language.
+    pub fn has_languages(&self) -> bool {
+        self.languages.is_some()
+    }
+
+    /// The token of a code such as NLLB's `fra_Latn` or M2M-100's `fr`.
+    pub fn language(&self, code: &str) -> Result<u32, Error> {
+        let shown = || code.chars().take(40).collect();
+        let languages = self.languages.as_ref().ok_or_else(|| Error::NoLanguages { code: shown() })?;
+        languages.id(code).ok_or_else(|| Error::UnknownLanguage { code: shown(), examples: languages.examples() })
     }
 
     /// The highest token id plus one.

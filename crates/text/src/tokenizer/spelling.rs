@@ -29,8 +29,10 @@ pub(super) struct Spelling {
     marker: Option<String>,
     byte_level: bool,
     byte_fallback: bool,
-    /// There is no decoder, so a space goes between tokens.
+    /// A space goes between tokens, as under WordPiece or with no decoder.
     spaced: bool,
+    /// What begins a token that joins the one before it all the same.
+    joiner: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -42,6 +44,7 @@ enum Step {
     Metaspace { replacement: String, prepend_scheme: String },
     Replace { pattern: Pattern, content: char },
     Strip { content: char, start: usize, stop: usize },
+    WordPiece { prefix: String },
 }
 
 #[derive(Deserialize)]
@@ -86,6 +89,10 @@ impl Spelling {
                 Ok(Step::Strip { content: ' ', start, stop: 0 }) if fused && spelling.opening == Opening::Plain => {
                     spelling.opening = Opening::StripSpaces(start);
                 }
+                Ok(Step::WordPiece { prefix }) if unmarked => {
+                    (spelling.spaced, spelling.joiner, spelling.opening) =
+                        (true, Some(prefix), Opening::BareFirstToken);
+                }
                 _ => return Err(Error::UnsupportedDecoder { path: path.into(), step: step.to_string() }),
             }
         }
@@ -94,7 +101,9 @@ impl Spelling {
 
     /// A token's bytes in the middle of a text.
     pub fn bytes(&self, mut token: String) -> Vec<u8> {
-        if self.spaced {
+        if let Some(rest) = self.joiner.as_ref().and_then(|joiner| token.strip_prefix(joiner)) {
+            token = rest.into();
+        } else if self.spaced {
             token.insert(0, ' ');
         }
         self.with_marker_as(" ", token)

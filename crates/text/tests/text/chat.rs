@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use lockstep_text::{CallFormat, Chat, ChatTemplate, ReplyParser, Start, ThinkingTags};
+use lockstep_text::{CallFormat, Chat, ChatTemplate, IMAGE_MARK, ReplyParser, Start, ThinkingTags, VIDEO_MARK};
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -170,5 +170,24 @@ fn thinking_tags_are_those_of_the_template() {
         ("Here is my response:", "Here is my thought process:\na\n\nHere is my response:\nb", "~a~|b"),
     ] {
         assert_eq!(outline_by(ReplyParser::new(Start::Either, of(source).dialect().thinking, None), reply), expected);
+    }
+}
+
+#[test]
+fn marks_become_parts_and_a_template_that_reads_only_lists_gets_them_always() {
+    let list = "{{ m.content[0].type[0] }}{% for part in m.content %}[{{ part.type }}{{ part.text }}]{% endfor %}";
+    let either = format!("{{% if m.content is string %}}{{{{ m.content }}}}{{% else %}}{list}{{% endif %}}");
+    let shown = format!("{IMAGE_MARK}{IMAGE_MARK} a{VIDEO_MARK}");
+    let messages = [("system", "Be"), ("user", &shown), ("assistant", ""), ("user", "b"), ("assistant", "c")];
+    let messages = messages.map(|(role, content)| json!({"role": role, "content": content}));
+    for (content, expected) in [
+        (&either[..], "system:Be|user:i[image][image][text a][video]|assistant:|user:b|assistant:c"),
+        (
+            list,
+            "system:t[textBe]|user:i[image][image][text a][video]|assistant:t[text]|user:t[textb]|assistant:t[textc",
+        ),
+    ] {
+        let chat = of(&format!("{{% for m in messages %}}{{{{ m.role }}}}:{content}|{{% endfor %}}"));
+        assert_eq!(chat.render(messages.to_vec(), &[], Map::new(), true).unwrap(), expected);
     }
 }

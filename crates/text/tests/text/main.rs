@@ -6,6 +6,7 @@ mod decoder;
 mod gemma;
 mod gguf;
 mod grammar;
+mod languages;
 mod reply;
 mod stop;
 mod support;

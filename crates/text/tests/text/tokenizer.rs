@@ -95,7 +95,7 @@ fn a_bad_file_is_an_error_that_names_it() {
         ("tokenizer.json", json!({ "model": { "type": "BPE", "vocab": {}, "merges": [] } })),
         ("tokenizer.json", with("model", json!({ "type": "BPE", "vocab": { "a": 0 }, "merges": ["a a"] }))),
         ("tokenizer.json", with("normalizer", json!({ "type": "Precompiled", "precompiled_charsmap": null }))),
-        ("tokenizer.json", with("decoder", json!({ "type": "WordPiece", "prefix": "##", "cleanup": true }))),
+        ("tokenizer.json", with("decoder", json!({ "type": "BPEDecoder", "suffix": "</w>" }))),
         ("tokenizer_config.json", json!("{")),
         ("tokenizer_config.json", json!({ "added_tokens_decoder": { "x": 1 } })),
         ("special_tokens_map.json", json!([])),
@@ -116,4 +116,23 @@ fn the_built_in_tokenizer_encodes_bytes_and_spells_every_id() {
     assert!(ids.iter().copied().eq(text.bytes().map(u32::from)), "{ids:?}");
     assert!((0..=255).all(|byte| tokenizer.token_bytes(u32::from(byte)) == [byte]));
     assert_eq!((tokenizer.token_bytes(299), tokenizer.vocab_size()), (b" 299".to_vec(), 300));
+}
+
+#[test]
+fn word_pieces_follow_berts_config_and_keep_a_second_cls() {
+    let vocab = json!({"[UNK]": 0, "[CLS]": 1, "[SEP]": 2, "un": 3, "##do": 4, "Un": 5, "!": 6});
+    let file = json!({
+        "model": {"type": "WordPiece", "vocab": vocab, "unk_token": "[UNK]", "continuing_subword_prefix": "##", "max_input_chars_per_word": 100},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 1], "sep": ["[SEP]", 2]},
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": true},
+    });
+    for (lower, first, text) in [(true, 3, "undo un !"), (false, 5, "Undo un !")] {
+        let config = json!({"tokenizer_class": "BertTokenizer", "do_lower_case": lower, "cls_token": "[CLS]", "sep_token": "[SEP]"});
+        let bert = load(
+            &json!({"tokenizer.json": file, "tokenizer_config.json": config, "config.json": {"model_type": "bert"}}),
+        );
+        let ids = bert.encode("[CLS]Undo un!", true).unwrap();
+        assert_eq!((&ids[..], &decode(&bert, &[], &ids, true)[..]), (&[1, 1, first, 4, 3, 6, 2][..], text));
+    }
 }

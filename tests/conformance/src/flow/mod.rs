@@ -50,13 +50,15 @@ pub enum Flow {
     Resumed,
     /// Pages of every kind saved and restored, with a cache in this format.
     SwappedPools(KvFormat),
+    /// A page of each kind copied when it is part full, with steps in flight.
+    Copied,
     /// Pages given for those of another pool.
     RefusedPools,
 }
 
 impl Flow {
     /// Every flow.
-    pub const ALL: [Flow; 9] = [
+    pub const ALL: [Flow; 10] = [
         Flow::Fed,
         Flow::FedAstray,
         Flow::Shared,
@@ -65,6 +67,7 @@ impl Flow {
         Flow::Resumed,
         Flow::SwappedPools(KvFormat::F16),
         Flow::SwappedPools(KvFormat::Q4),
+        Flow::Copied,
         Flow::RefusedPools,
     ];
 
@@ -79,6 +82,7 @@ impl Flow {
             Flow::Resumed => "shared snapshots",
             Flow::SwappedPools(KvFormat::F16) => "saved and restored pages of each kind",
             Flow::SwappedPools(_) => "saved and restored pages of each kind, quantised",
+            Flow::Copied => "copied pages",
             Flow::RefusedPools => "refused pages of another pool",
         }
     }
@@ -93,6 +97,7 @@ impl Flow {
             Flow::Refused => load(device).and_then(|(mut executor, page_bytes)| refused(&mut *executor, page_bytes)),
             Flow::Resumed => Rig::new(device, KvFormat::F16)?.resumed(),
             Flow::SwappedPools(format) => Rig::new(device, format)?.swapped(),
+            Flow::Copied => Rig::new(device, KvFormat::F16)?.copied(),
             Flow::RefusedPools => Rig::new(device, KvFormat::F16)?.refused(),
         }
     }

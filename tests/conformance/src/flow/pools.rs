@@ -67,6 +67,26 @@ impl Rig {
         step(numbers.map(span))
     }
 
+    /// Two sequences part inside a page, as beams do.
+    pub fn copied(&mut self) -> Result<(), Failure> {
+        let (trunk, branches) =
+            (self.span(0, 0..20, &[1, 2]), [self.span(1, 20..23, &[1, 3]), self.span(2, 20..21, &[1, 2])]);
+        self.executor.submit(&step([trunk.clone()]))?;
+        self.executor.copy(&StateKind::ALL.map(|kind| [page(kind, 2), page(kind, 3)]))?;
+        refuses(
+            "a copy to another pool",
+            self.executor.copy(&[[page(StateKind::Full, 2), page(StateKind::Window, 4)]]),
+        )?;
+        self.executor.submit(&step(branches.clone()))?;
+        let (found, mut expected) = (self.executor.wait().and_then(|_| self.executor.wait())?, Vec::new());
+        for branch in branches {
+            let tokens = trunk.tokens.iter().chain(&branch.tokens).copied().collect();
+            let whole = Span { tokens, ..self.span(0, 0..branch.end(), &[10, 11]) };
+            expected.extend(finite(self.executor.run(&step([whole]))?)?);
+        }
+        identical(&[found], &[expected])
+    }
+
     /// Two sequences go on from one snapshot, with fed tokens, and a third from the same one after they have finished.
     /// Steps of decoding, which a backend may pad with rows of its own, come between.
     pub fn resumed(&mut self) -> Result<(), Failure> {

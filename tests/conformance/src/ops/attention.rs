@@ -3,7 +3,7 @@
 use lockstep_core::{
     Dtype, Graph, GraphError, Heads,
     KvFormat::{self, *},
-    Scoring, Value,
+    Rotary, Scoring, Sight, Value,
     quant::Quant,
 };
 
@@ -24,6 +24,11 @@ pub struct Attention {
     /// Whether other queries then read the same cache.
     is_shared: bool,
     outlives_a_nan: bool,
+    /// With [`Sight::Reply`], the other queries see the source.
+    sight: Sight,
+    /// How far scores are biased by distance, if they are.
+    reach: Option<usize>,
+    has_axes: bool,
 }
 
 const fn case(format: KvFormat, [queries, kv, keys, values]: [usize; 4], lengths: &'static [usize]) -> Attention {
@@ -66,12 +71,33 @@ pub const CASES: &[Attention] = &[
     case(F16, [4, 2, 18, 10], &[40, 40]).shared(),
     case(Q8, [2, 1, 32, 32], &[70, 70]).window(20).shared(),
     case(F16, [2, 1, 16, 16], &[70, 70, 1]).skipping_first(),
+    case(F16, [2, 2, 72, 72], &[1, 17, 64, 130]).seeing(Sight::Whole, None),
+    case(F16, [3, 3, 16, 16], &[2, 70, 530]).seeing(Sight::Whole, Some(20)),
+    case(F16, [3, 3, 16, 16], &[110, 90]).seeing(Sight::Reply, Some(7)).shared(),
+    case(Q8, [2, 2, 32, 32], &[100, 90]).seeing(Sight::Reply, None).shared(),
+    Attention { has_axes: true, ..case(F16, [3, 1, 22, 10], &[40, 9]).rotating(18) },
+    Attention { has_axes: true, ..case(Q8, [2, 1, 16, 16], &[35, 9]) },
 ];
 
 impl Attention {
     pub(crate) const fn plain(heads: Heads, format: KvFormat) -> Self {
         let rotated = heads.key_width;
-        Attention { heads, lengths: &[], format, rotated, has_sinks: false, is_shared: false, outlives_a_nan: false }
+        Attention {
+            heads,
+            lengths: &[],
+            format,
+            rotated,
+            has_sinks: false,
+            is_shared: false,
+            outlives_a_nan: false,
+            sight: Sight::Causal,
+            reach: None,
+            has_axes: false,
+        }
+    }
+
+    const fn seeing(self, sight: Sight, reach: Option<usize>) -> Self {
+        Attention { sight, reach, ..self }
     }
 
     const fn rotating(self, rotated: usize) -> Self {
@@ -106,6 +132,9 @@ impl Attention {
             latent.then(|| " latent".into()),
             skips_first.then(|| " from the second".into()),
             (self.rotated < key_width).then(|| format!(" rotary {}", self.rotated)),
+            (self.sight != Sight::Causal).then(|| format!(" seeing {:?}", self.sight)),
+            self.reach.map(|reach| format!(" distances {reach}")),
+            self.has_axes.then(|| " axes".into()),
             self.has_sinks.then(|| " sinks".into()),
             self.is_shared.then(|| " shared".into()),
             self.outlives_a_nan.then(|| " past a NaN".into()),
@@ -117,7 +146,14 @@ impl Attention {
     pub(super) fn steps(self) -> Steps {
         let Attention { lengths, outlives_a_nan, .. } = self;
         let has_twins = lengths.windows(2).any(|pair| pair[0] == pair[1]);
-        if has_twins { Steps::Staggered { lengths, outlives_a_nan } } else { Steps::Random(lengths) }
+        match self.sight {
+            Sight::Whole => Steps::Prompts(lengths),
+            _ if self.sight == Sight::Reply || self.has_axes => {
+                Steps::Encoded { lengths, given_width: 0, has_source: !self.has_axes }
+            }
+            _ if has_twins => Steps::Staggered { lengths, outlives_a_nan },
+            _ => Steps::Random(lengths),
+        }
     }
 
     pub(super) fn build(self, g: &mut Graph, random: &mut Random) -> Result<Value, GraphError> {
@@ -125,16 +161,25 @@ impl Attention {
         // A shared layer's inputs have columns past those that are read.
         let qkv = self.rows(g, random, heads.joined_width() + if self.is_shared { 5 } else { 0 })?;
         let scoring = Scoring {
-            rotary: g.rotary(rotary(self.rotated)),
+            rotary: g.rotary(Rotary {
+                axes: if self.has_axes { [0b1001_0010, 0b0010_0100] } else { [0; 2] },
+                ..rotary(self.rotated)
+            }),
             scale: 1.5 / (heads.key_width as f32).sqrt(),
             sinks: self.has_sinks.then(|| g.weight(random.tensor(Dtype::Bf16, [heads.queries, 1], 4.0))),
+            sight: self.sight,
+            distances: self
+                .reach
+                .map(|reach| g.weight(random.tensor(Dtype::F32, [heads.queries * (2 * reach + 1), 1], 2.0))),
         };
         let (mixed, layer) = g.attend(qkv, heads, scoring)?;
         if !self.is_shared {
             return Ok(mixed);
         }
         let queries = self.rows(g, random, heads.keys_start())?;
-        let again = g.attend_again(queries, layer, Scoring { scale: 0.75 * scoring.scale, ..scoring })?;
+        let sight = if self.sight == Sight::Reply { Sight::Source } else { self.sight };
+        let again =
+            g.attend_again(queries, layer, Scoring { scale: 0.75 * scoring.scale, sight, distances: None, ..scoring })?;
         Ok(g.join(mixed, again))
     }
 

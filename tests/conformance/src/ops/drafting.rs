@@ -57,7 +57,7 @@ pub fn with_guesses(plan: Plan, random: &mut Random, drafts: bool) -> Plan {
             draft: draft as u32,
             pages: last.pages[..(span.end() + skipped + draft).div_ceil(PAGE_TOKENS)].into(),
             draws: vec![span.draws[0].clone(); known + draft].into(),
-            ..*span
+            ..span.clone()
         })
     };
     let after = if drafts { &[(Pass::Draft, 0, 1), (Pass::Draft, 1, 1)][..] } else { &[(Pass::Main, 0, 3)] };
@@ -65,9 +65,13 @@ pub fn with_guesses(plan: Plan, random: &mut Random, drafts: bool) -> Plan {
     for (index, Step { spans, .. }) in plan.steps.iter().enumerate() {
         let most = [1, 0, 5, PAGE_TOKENS + 2][index % 4];
         let longer = spans.iter().filter_map(|span| guessed(span, span.tokens.len(), 0, most));
-        steps.push(Step { spans: longer.collect(), pass: Pass::Main });
+        steps.push(Step { spans: longer.collect(), ..Step::default() });
         for &(pass, skipped, most) in after {
-            steps.push(Step { spans: spans.iter().filter_map(|span| guessed(span, 0, skipped, most)).collect(), pass });
+            steps.push(Step {
+                spans: spans.iter().filter_map(|span| guessed(span, 0, skipped, most)).collect(),
+                pass,
+                part: None,
+            });
         }
     }
     steps.retain(|step| !step.spans.is_empty());

@@ -7,6 +7,7 @@
 mod adapted;
 mod attention;
 mod drafting;
+mod encoding;
 mod experts;
 mod recurrent;
 mod rowwise;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 pub use adapted::Adapted;
 pub use attention::Attention;
 pub use drafting::Drafting;
+pub use encoding::Encoding;
 pub use experts::{Indexed, Route};
 use lockstep_core::{
     Activation::{self, *},
@@ -76,6 +78,8 @@ pub enum Case {
     Adapted(Adapted),
     /// Spans with guesses.
     Drafting(Drafting),
+    /// Given rows, turns or merged rows.
+    Encoding(Encoding),
     /// Every kind of draw, from a vocabulary of this size.
     Sample(usize),
 }
@@ -156,6 +160,7 @@ impl Case {
             .chain(recurrent::CASES.iter().copied().map(Case::Recurrent))
             .chain(adapted::CASES.iter().copied().map(Case::Adapted))
             .chain(drafting::CASES.iter().copied().map(Case::Drafting))
+            .chain(encoding::CASES.iter().copied().map(Case::Encoding))
     }
 
     /// A short description.
@@ -171,6 +176,7 @@ impl Case {
             Case::Recurrent(case) => case.name(),
             Case::Adapted(case) => case.name(),
             Case::Drafting(case) => case.name(),
+            Case::Encoding(case) => case.name(),
             Case::Chain(width) => format!("chain {width}"),
             Case::Tiny => "tiny numbers".into(),
             Case::Sample(vocabulary) => format!("sample {vocabulary}"),
@@ -238,6 +244,7 @@ impl Case {
             Case::Recurrent(case) => case.build(&mut g, random)?,
             Case::Adapted(case) => case.build(&mut g, random)?,
             Case::Drafting(case) => case.build(&mut g, random)?,
+            Case::Encoding(case) => case.build(&mut g, random)?,
             Case::Embed(dtype @ Dtype::Quant(_), width) => {
                 let table = g.weight(random.tensor(dtype, [INPUT_ROWS, width], 1.0));
                 g.embed(table)
@@ -300,6 +307,7 @@ impl Case {
             Case::Attention(case) => case.steps(),
             Case::Recurrent(case) => case.steps(),
             Case::Indexed(case) => case.steps(),
+            Case::Encoding(case) => case.steps(),
             Case::Adapted(_) => Steps::Adapted,
             Case::Drafting(case) => Steps::Guessed { drafts: matches!(case, Drafting::Head(_)) },
             Case::Rowwise(_) | Case::Route(_) => Steps::Rows(&[1, 3, 17, 34]),

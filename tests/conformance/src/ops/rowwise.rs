@@ -25,6 +25,10 @@ pub enum Rowwise {
     SoftCap(usize),
     /// A number of heads, their width, and the columns after them.
     HeadNorm(usize, usize, usize),
+    /// A norm with a shift, of rows this wide.
+    LayerNorm(usize),
+    /// Each of this many numbers gates itself.
+    Activate(Activation, usize),
 }
 
 pub const CASES: &[Rowwise] = &[
@@ -43,6 +47,11 @@ pub const CASES: &[Rowwise] = &[
     Rowwise::HeadNorm(11, 32, 7),
     Rowwise::HeadNorm(3, 128, 300),
     Rowwise::HeadNorm(2, 512, 0),
+    Rowwise::LayerNorm(7),
+    Rowwise::LayerNorm(1027),
+    Rowwise::Activate(TanhStep, 35),
+    Rowwise::Activate(NormalStep, 258),
+    Rowwise::Activate(Step, 35),
 ];
 
 impl Rowwise {
@@ -52,6 +61,8 @@ impl Rowwise {
             Rowwise::Gated(activation, width) => format!("gate by another value {activation:?} {width}"),
             Rowwise::GatedByOne(activation, width) => format!("gate by one column {activation:?} {width}"),
             Rowwise::Join(a, b, parts) => format!("join {a} and {b} in {parts}"),
+            Rowwise::LayerNorm(width) => format!("layer norm {width}"),
+            Rowwise::Activate(step, width) => format!("activate {step:?} {width}"),
             Rowwise::Scale(width) => format!("scale {width}"),
             Rowwise::SoftCap(width) => format!("soft cap {width}"),
             Rowwise::HeadNorm(heads, width, rest) => format!("head norm {heads}x{width} and {rest}"),
@@ -78,6 +89,18 @@ impl Rowwise {
             Rowwise::Join(a, b, parts) => {
                 let [a, b] = [a, b].map(|width| rows(g, width, 1.0));
                 g.interleave(a, b, parts)
+            }
+            Rowwise::LayerNorm(width) => {
+                // Gates make the mean far from zero.
+                let x = rows(g, 2 * width, 3.0);
+                let x = g.gated(Step, (x, 1), (x, 1), width)?;
+                let vectors =
+                    [random.gain(width), random.tensor(Dtype::Bf16, [width, 1], 1.0)].map(|vector| g.weight(vector));
+                g.layer_norm(x, vectors, 0.5)
+            }
+            Rowwise::Activate(step, width) => {
+                let x = rows(g, width, 3.0);
+                g.activate(x, step)
             }
             Rowwise::Scale(width) => {
                 let x = rows(g, width, 1.0);

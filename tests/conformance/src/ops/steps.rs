@@ -6,7 +6,7 @@ use lockstep_core::{
     Choice, Draw, Outcome, PAGE_TOKENS, Pools, Position, SequenceId, Span, Step, TokenId, scheduler::Retention,
 };
 
-use super::{INPUT_ROWS, POISON, adapted::SLOTS, drafting::with_guesses, sample::any_draw};
+use super::{INPUT_ROWS, POISON, adapted::SLOTS, drafting::with_guesses, encoding::with_inputs, sample::any_draw};
 use crate::{
     Failure,
     compare::bits,
@@ -39,6 +39,10 @@ pub enum Steps {
         /// Whether the program has a drafting pass.
         drafts: bool,
     },
+    /// Sequences of these lengths, in spans of a few sizes, [with inputs](with_inputs).
+    Encoded { lengths: &'static [usize], given_width: usize, has_source: bool },
+    /// Whole sequences, with a draw for every so many tokens.
+    Merged(usize),
     /// Every kind of draw, from a vocabulary of this size.
     Draws(usize),
 }
@@ -86,6 +90,21 @@ impl Steps {
                 let sequences = vec![tokens(52); 2];
                 with_guesses(Workload { sequences: &sequences, draw }.staggered(), random, drafts)
             }
+            Steps::Encoded { lengths, given_width, has_source } => {
+                let sequences: Vec<_> = lengths.iter().copied().map(&mut tokens).collect();
+                let workload = Workload { sequences: &sequences, draw };
+                let steps = [workload.chunked(20).steps, workload.staggered().steps].concat();
+                with_inputs(Plan::new(steps), random, given_width, has_source)
+            }
+            Steps::Merged(count) => {
+                let sequences = [1, 9, 34].map(|draws| tokens(draws * count));
+                let mut plan = poisoned(Workload { sequences: &sequences, draw }.chunked(usize::MAX));
+                plan.steps
+                    .iter_mut()
+                    .flat_map(|step| &mut step.spans)
+                    .for_each(|span| span.draws.truncate(span.tokens.len() / count));
+                return plan;
+            }
             Steps::Draws(vocabulary) => {
                 Workload { sequences: &[tokens(120)], draw: &|_, index| any_draw(index, vocabulary) }.chunked(50)
             }
@@ -98,7 +117,7 @@ impl Steps {
         let reach = match self {
             Steps::Rows(_) => 1,
             Steps::Staggered { .. } | Steps::Adapted | Steps::Guessed { drafts: false } => usize::MAX,
-            Steps::Prompts(_) | Steps::Random(_) | Steps::Draws(_) | Steps::Guessed { drafts: true } => return Ok(()),
+            _ => return Ok(()),
         };
         let (mut texts, mut firsts) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
         for (step, (Step { spans, .. }, outcomes)) in plan.steps.iter().zip(outcomes).enumerate().skip(1) {

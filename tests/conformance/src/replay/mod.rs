@@ -4,6 +4,7 @@
 //! must then give the bits that the recorded one gave on that device, which is promise 2. An exact device is
 //! held to promise 3 instead: the CPU's bits under every plan.
 
+mod encoded;
 mod judge;
 mod locate;
 mod record;
@@ -19,6 +20,7 @@ use crate::{
     plan::{Plan, Workload},
     report::{Mismatch, PlanResult, Replayed},
 };
+use encoded::Trial;
 use judge::{Breach, Promise};
 use locate::{Sameness, Side};
 use record::Recording;
@@ -43,12 +45,19 @@ pub struct Replay {
     expected: Scores,
     /// By name, the recorded one first.
     plans: Vec<(String, Plan)>,
+    trials: Vec<Trial>,
     summary: Replayed,
 }
 
 impl Replay {
     /// Runs the subject on the CPU through the scheduler, and makes the plans.
     pub fn record(subject: Subject, settings: Settings) -> Result<Self, Error> {
+        let trials = Trial::all(&subject)?;
+        if subject.graph.is_encoder() {
+            let summary = Replayed { model: subject.name, seed: settings.seed, ..Replayed::default() };
+            let (sequences, expected, plans) = Default::default();
+            return Ok(Replay { graph: subject.graph, sequences, expected, plans, trials, summary });
+        }
         let Recording { plan, sequences, scores, load } =
             Recording::of(&subject, settings.tokens.unwrap_or(subject.default_tokens))?;
         // A sequence's last token is drawn and never run.
@@ -72,7 +81,7 @@ impl Replay {
             swapped_in_tokens: load.swapped_in_tokens,
             prefix_cache_hits: load.prefix_cache_hits,
         };
-        Ok(Replay { graph: subject.graph, sequences, expected: scores, plans, summary })
+        Ok(Replay { graph: subject.graph, sequences, expected: scores, plans, trials, summary })
     }
 
     /// What is replayed, for a report.
@@ -83,6 +92,16 @@ impl Replay {
     /// Replays each plan until one fails, and then looks for the op at fault. That search loads the model once for
     /// each op that it passes, so `on_mismatch` hears of the failure first.
     pub fn check(
+        &self,
+        device: &dyn Device,
+        arithmetic: Arithmetic,
+        on_mismatch: impl FnOnce(&str),
+    ) -> Vec<PlanResult> {
+        let own = if self.plans.is_empty() { Vec::new() } else { self.check_plans(device, arithmetic, on_mismatch) };
+        own.into_iter().chain(self.trials.iter().flat_map(|trial| trial.check(device, arithmetic))).collect()
+    }
+
+    fn check_plans(
         &self,
         device: &dyn Device,
         arithmetic: Arithmetic,

@@ -129,6 +129,9 @@ fn an_adapter_of_the_wrong_kind_or_shape_is_refused_by_name() {
     };
     for (changes, expected) in [
         (json!({"peft_type": "IA3"}), "type \"IA3\""),
+        (json!({"r": 2}), "`r` is 2"),
+        (json!({"lora_alpha": 1e300}), "`lora_alpha`"),
+        (json!({"task_type": "SEQ_CLS"}), "`task_type`"),
         (json!({"use_dora": true}), "`use_dora`"),
         (json!({"modules_to_save": ["lm_head"]}), "`modules_to_save`"),
         (json!({"init_lora_weights": "pissa_niter_4"}), "\"pissa_niter_4\""),

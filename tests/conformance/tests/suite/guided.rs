@@ -239,3 +239,18 @@ fn mistakes_name_their_field() {
         assert_eq!((error.kind(), error.field()), (ErrorKind::InvalidRequest, Some(field)), "{error}");
     }
 }
+
+#[test]
+fn guesses_do_not_change_how_a_thinking_budget_closes() {
+    // With no special token for it, the closing tag is several tokens.
+    let (plain, folder) = speaking("qwen3", &MARKERS[..1]);
+    let builder = Engine::builder(folder.path()).device(Device::Cpu).threads(1);
+    let guessing = builder.draft_model(folder.path()).num_speculative_tokens(4).load().unwrap();
+    for budget in 0..8 {
+        let request = ask(budget as u64).logit_bias([(OPEN, 100.0)]).thinking_budget(budget).max_tokens(24);
+        let expected = complete(&plain, request.clone());
+        assert!(expected.finish.reasoning_tokens > budget + 1, "{expected:?}");
+        assert_eq!(complete(&guessing, request).tokens, expected.tokens);
+    }
+    assert!(guessing.stats().accepted_draft_tokens > 0);
+}

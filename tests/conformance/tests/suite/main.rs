@@ -2,15 +2,18 @@
 //!
 //! Tests with `wgpu` in their name need a GPU or lavapipe, and fail without one. `scripts/test` runs them on two
 //! versions of lavapipe. Those with `cuda` need an NVIDIA GPU or `scripts/with-cuda-sim`, and fail likewise. Tests of
-//! SmolLM2 and of Granite MoE download them, once.
+//! published models download them, once.
 
 mod adapters;
 mod answers;
 mod backends;
+mod beams;
+mod encoders;
 mod exact;
 mod families;
 mod faults;
 mod guided;
+mod images;
 mod invariance;
 mod load;
 mod pools;

@@ -125,7 +125,7 @@ fn check_heads(device: &dyn lockstep_core::Device, bound: f32) {
                 draws: [Draw { logits: true, ..Choice::Greedy.into() }].into(),
                 ..Span::default()
             };
-            Step { spans: vec![span], pass }
+            Step { spans: vec![span], pass, part: None }
         };
         let drafts = (known..known + logprobs.len()).map(|at| step(Pass::Draft, at, at + 1));
         let steps: Vec<_> = [step(Pass::Main, 0, 7), step(Pass::Main, 7, known)].into_iter().chain(drafts).collect();

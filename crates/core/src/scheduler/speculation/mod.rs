@@ -20,7 +20,7 @@ pub use ngram::Ngram;
 pub use pass::DraftPass;
 
 use super::{Scheduler, Update, sequence::Sequence};
-use crate::{Choice, DeviceError, Executor, Mask, Outcome, SequenceId, Span, Step, TokenId};
+use crate::{Choice, DeviceError, Executor, Mask, Outcome, PAGE_TOKENS, SequenceId, Span, Step, TokenId};
 
 /// The most guesses in one span.
 pub const MAX_DRAFT: usize = 32;
@@ -116,7 +116,10 @@ impl Scheduler {
             work += self.pace.work(sequence.planned, 1);
             let streak = drafter.streak(sequence.id, &sequence.tokens, sequence.streak);
             sequence.streak = streak.unwrap_or(0);
-            Prospect { streak: sequence.streak, most: streak.map_or(0, |_| sequence.draws_left()) }
+            // A running state is kept only where a span ends, so the next one must not pass the end of a page.
+            let in_page =
+                if self.cache.has_checkpoints() { PAGE_TOKENS - 1 - sequence.planned % PAGE_TOKENS } else { MAX_DRAFT };
+            Prospect { streak: sequence.streak, most: streak.map_or(0, |_| sequence.draws_left().min(in_page)) }
         };
         let prospects: Vec<_> = streams.iter().map(prospect).collect();
         let in_time = (self.pace.affordable() / work * streams.len() as f64) as usize;
@@ -170,6 +173,7 @@ impl Scheduler {
             span.draws.extend(draft.iter().map(|_| Choice::Greedy.into()));
             span.draft = draft.len() as u32;
             span.tokens.extend(draft);
+            span.turns = sequence_of(span).inputs.turns(span.start.index()..span.end());
             span.pages = sequence_of(span).holding.pages_to(span.end());
         }
         Ok(work)

@@ -12,7 +12,7 @@ use crate::{
     scheduler::{Job, Scheduler, Settings},
 };
 
-/// A model that is further behind a stream than this only catches up, by at most a step's tokens at a time.
+/// A model that is further behind a stream than this only catches up. All such streams share one step's tokens.
 const MOST_BEHIND: usize = 48;
 
 type Load = dyn Fn() -> Result<Box<dyn Executor>, DeviceError> + Send;
@@ -23,6 +23,8 @@ pub struct DraftModel {
     load: Box<Load>,
     /// Absent from a fault until the next draft.
     running: Option<(Scheduler, Box<dyn Executor>)>,
+    /// Whether it failed to load again. The larger model then goes on without guesses.
+    is_lost: bool,
     /// What both models can embed.
     vocabulary: usize,
     cost: f64,
@@ -39,19 +41,31 @@ impl DraftModel {
         load: impl Fn() -> Result<Box<dyn Executor>, DeviceError> + Send + 'static,
     ) -> Result<Self, DeviceError> {
         let running = Some((Scheduler::new(settings.clone()), load()?));
-        Ok(DraftModel { settings, load: Box::new(load), running, vocabulary, cost, seen: HashMap::new() })
+        Ok(DraftModel {
+            settings,
+            load: Box::new(load),
+            running,
+            is_lost: false,
+            vocabulary,
+            cost,
+            seen: HashMap::new(),
+        })
     }
 
-    fn job(&mut self, Ask { sequence, count, .. }: &Ask<'_>) -> Job {
+    fn job(&mut self, Ask { sequence, count, .. }: &Ask<'_>, spare: &mut usize) -> Option<Job> {
         let seen = self.seen.entry(sequence.id).or_default();
-        let max_tokens = if sequence.tokens.len() - *seen > MOST_BEHIND { 0 } else { *count };
-        *seen = sequence.tokens.len().min(*seen + self.settings.step_tokens.max(MOST_BEHIND));
+        let behind = sequence.tokens.len() - *seen;
+        let (taken, max_tokens) = if behind > MOST_BEHIND { (behind.min(*spare), 0) } else { (behind, *count) };
+        if max_tokens == 0 {
+            *spare = spare.checked_sub(taken).filter(|_| taken > 0)?;
+        }
+        *seen += taken;
         let is_known = |token: &TokenId| token.index() < self.vocabulary;
         let prompt = sequence.tokens[..*seen].iter().map(|token| if is_known(token) { *token } else { TokenId(0) });
         let mut sampling = sequence.sampling().clone();
         sampling.logit_bias.retain(|(token, _)| is_known(token));
         // Whoever may not share the larger model's pages may not share these.
-        Job { prompt: prompt.collect(), sampling, max_tokens, salt: sequence.holding.root(), ..Job::default() }
+        Some(Job { prompt: prompt.collect(), sampling, max_tokens, salt: sequence.holding.root(), ..Job::default() })
     }
 }
 
@@ -61,17 +75,19 @@ impl Drafter for DraftModel {
     }
 
     fn streak(&mut self, _: SequenceId, tokens: &[TokenId], accepted: usize) -> Option<usize> {
-        (tokens.len() < self.settings.context).then_some(accepted)
+        (tokens.len() < self.settings.context && !self.is_lost).then_some(accepted)
     }
 
     fn propose(&mut self, asks: &[Ask<'_>], _: &mut dyn Executor) -> Result<Vec<Vec<TokenId>>, DeviceError> {
-        let jobs: Vec<_> = asks.iter().map(|ask| self.job(ask)).collect();
-        let (scheduler, executor) = match &mut self.running {
-            Some(running) => running,
-            absent => absent.insert((Scheduler::new(self.settings.clone()), (self.load)()?)),
-        };
+        let mut spare = self.settings.step_tokens.max(MOST_BEHIND);
+        let jobs: Vec<_> = asks.iter().map(|ask| self.job(ask, &mut spare)).collect();
         let (mut drafts, mut places, clock) = (vec![Vec::new(); asks.len()], HashMap::new(), &|| Duration::ZERO);
-        for (index, job) in jobs.into_iter().enumerate() {
+        if self.running.is_none() {
+            self.running = (self.load)().ok().map(|executor| (Scheduler::new(self.settings.clone()), executor));
+            self.is_lost = self.running.is_none();
+        }
+        let Some((scheduler, executor)) = &mut self.running else { return Ok(drafts) };
+        for (index, job) in jobs.into_iter().enumerate().filter_map(|(index, job)| Some((index, job?))) {
             places.extend(scheduler.add(job, 1, clock()).into_iter().flatten().map(|id| (id, index)));
         }
         while scheduler.begin(&mut **executor, clock)? {
@@ -93,7 +109,7 @@ impl Drafter for DraftModel {
     }
 
     fn lose_device(&mut self) {
-        self.running = None;
+        (self.running, self.is_lost) = (None, false);
         self.seen.clear();
     }
 }

@@ -28,6 +28,8 @@ impl DraftPass {
             draft: count as u32,
             pages: ask.sequence.holding.pages_to(end),
             draws: [ask.sequence.guessing_draw(guesses)].into(),
+            given: Vec::new(),
+            turns: ask.sequence.inputs.turns(end - count..end),
             ..*ask.span
         }
     }
@@ -48,7 +50,7 @@ impl Drafter for DraftPass {
                 break;
             }
             let spans = going.iter().map(|&index| self.span(&asks[index], &drafts[index])).collect();
-            for (index, outcome) in going.into_iter().zip(target.run(&Step { spans, pass: Pass::Draft })?) {
+            for (index, outcome) in going.into_iter().zip(target.run(&Step { spans, pass: Pass::Draft, part: None })?) {
                 drafts[index]
                     .extend(outcome.ok().map(|drawn| drawn.token).filter(|token| token.index() < self.vocabulary));
             }

@@ -2,7 +2,7 @@
 //!
 //! - A span gets its pages in every group or in none.
 //! - A page can be found only once it is whole and all its tokens are known. It is never written again, so sharing
-//!   needs no copy.
+//!   it needs no copy. Only beams share a page that is not whole, and each but the last copies it before writing.
 //! - A device works in order. So a page can be found as soon as the step that writes it is planned, and reused as soon
 //!   as no later step needs it.
 
@@ -23,6 +23,7 @@ use swap::Swap;
 pub use swap::{SwapKey, SwapOrder};
 use table::Table;
 
+use super::Job;
 use crate::{PAGE_TOKENS, PageId, TokenId};
 
 #[derive(Debug)]
@@ -31,6 +32,7 @@ pub(super) struct Cache {
     swap: Swap,
     span_tokens: usize,
     round: u64,
+    copies: Vec<[PageId; 2]>,
     pub swapped_in_tokens: u64,
 }
 
@@ -51,6 +53,7 @@ pub(super) struct Holding {
 #[derive(Debug)]
 pub(super) struct Transfers {
     pub saves: Vec<(PageId, SwapKey)>,
+    pub copies: Vec<[PageId; 2]>,
     pub restores: Vec<(PageId, Vec<u8>)>,
 }
 
@@ -81,18 +84,27 @@ impl Cache {
     pub fn new(groups: &[Group], span_tokens: usize, swap: bool) -> Self {
         let first = |group: usize| groups[..group].iter().map(|earlier| earlier.pages as u32).sum();
         let pools = groups.iter().enumerate().map(|(index, &group)| Pool::new(index, first(index), group)).collect();
-        Cache { pools, swap: Swap::new(swap), span_tokens, round: 0, swapped_in_tokens: 0 }
+        Cache { pools, swap: Swap::new(swap), span_tokens, round: 0, copies: Vec::new(), swapped_in_tokens: 0 }
     }
 
-    pub fn holding(&self, root: Key, prompt_length: usize) -> Holding {
+    pub fn holding(&self, root: Key, job: &Job) -> Holding {
         let tables = vec![Table::default(); self.pools.len()];
         Holding {
             tables,
             pages: Arc::default(),
-            chain: Chain::new(root),
+            chain: Chain::new(root, job.inputs.clone()),
             published: 0,
-            prompt_pages: prompt_length / PAGE_TOKENS,
+            prompt_pages: job.prompt.len() / PAGE_TOKENS,
         }
+    }
+
+    /// Makes `copy`, which is a clone of `holding`, a holder of the same pages.
+    pub fn share(&mut self, holding: &mut Holding, copy: &mut Holding) {
+        for (pool, table) in self.pools.iter_mut().zip(&copy.tables) {
+            table.pages.iter().filter(|&&page| page != PageId::NONE).for_each(|&page| pool.hold(page));
+        }
+        // Neither may take its last page to be its own.
+        (holding.pages, copy.pages) = Default::default();
     }
 
     pub fn held_pages(&self) -> usize {
@@ -159,11 +171,19 @@ impl Cache {
             if pool.retention == Retention::Checkpoint && needed > holding.prompt_pages {
                 holding.chain.known().get(needed - 1).into_iter().for_each(|key| pool.forget(key));
             }
-            possible &= table.missing(pool.retention.written(span)) <= pool.available();
+            let written = pool.retention.written(span);
+            possible &= table.missing(written.clone()) + table.shared_at(written.start, pool).iter().count()
+                <= pool.available();
         }
         if possible {
             for (pool, table) in self.pools.iter_mut().zip(&mut holding.tables) {
-                table.fill(pool.retention.written(span), pool, &mut self.swap);
+                let written = pool.retention.written(span);
+                if let Some(shared) = table.shared_at(written.start, pool) {
+                    let own = pool.take(&mut self.swap);
+                    table.set(written.start, own, pool);
+                    self.copies.push([shared, own]);
+                }
+                table.fill(written, pool, &mut self.swap);
             }
             holding.pages = holding.pages_to(span.end);
         }
@@ -231,7 +251,7 @@ impl Cache {
     pub fn take_transfers(&mut self) -> Transfers {
         self.round += 1;
         let restores = self.pools.iter_mut().flat_map(|pool| std::mem::take(&mut pool.restores)).collect();
-        Transfers { saves: std::mem::take(&mut self.swap.saves), restores }
+        Transfers { saves: std::mem::take(&mut self.swap.saves), copies: std::mem::take(&mut self.copies), restores }
     }
 
     pub fn take_swap_orders(&mut self) -> Vec<SwapOrder> {
@@ -257,6 +277,7 @@ impl Cache {
     /// Every sequence has been released.
     pub fn lose_device(&mut self) {
         self.pools.iter_mut().for_each(Pool::clear);
+        self.copies.clear();
         self.swap.lose_device();
     }
 

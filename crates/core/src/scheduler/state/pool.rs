@@ -100,6 +100,10 @@ impl Pool {
         self.page(id).holders > 0
     }
 
+    pub fn is_shared(&self, id: PageId) -> bool {
+        self.page(id).holders > 1
+    }
+
     pub fn usable_from(&self, id: PageId) -> u64 {
         self.page(id).usable_from
     }
@@ -119,7 +123,7 @@ impl Pool {
         id
     }
 
-    /// Adds a holder to a page that was found.
+    /// Adds a holder to a page that was found, or that a beam's parent holds.
     pub fn hold(&mut self, id: PageId) {
         let page = self.page_mut(id);
         (page.holders, page.was_found) = (page.holders + 1, true);

@@ -31,6 +31,11 @@ impl Table {
         (self.first..end).find_map(|index| Some((index, self.get(index)?)))
     }
 
+    /// The page at `index`, if others hold it too.
+    pub fn shared_at(&self, index: usize, pool: &Pool) -> Option<PageId> {
+        self.get(index).filter(|&page| pool.is_shared(page))
+    }
+
     pub fn missing(&self, range: Range<usize>) -> usize {
         range.filter(|&index| self.get(index).is_none()).count()
     }

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use super::inputs::FakeEncoder;
 use crate::{
     Choice, DeviceError, Draw, Drawn, Executor, Logprobs, NotFinite, Outcome, PAGE_TOKENS, PageId, Pass, Span, Step,
     TokenId,
@@ -50,10 +51,12 @@ pub struct FakeDevice {
     pub costs: [Duration; 3],
     /// Calls to answer before failing.
     pub calls_left: usize,
+    pub copies: u64,
     settings: Settings,
     pages: Vec<[u64; PAGE_TOKENS]>,
     /// A hash of the adapter in each slot.
     slots: Vec<u64>,
+    encoder: FakeEncoder,
     logits: Option<Vec<u64>>,
     chosen: Vec<TokenId>,
     finished: VecDeque<Result<(Vec<Outcome>, Duration), DeviceError>>,
@@ -67,9 +70,11 @@ impl FakeDevice {
             clock,
             costs: [1_000_000, 100_000, 100].map(Duration::from_nanos),
             calls_left: usize::MAX,
+            copies: 0,
             settings: settings.clone(),
             pages: vec![[SPOILED; PAGE_TOKENS]; settings.groups.iter().map(|group| group.pages).sum()],
             slots: vec![SPOILED; settings.adapter_slots],
+            encoder: FakeEncoder::default(),
             logits: None,
             chosen: Vec::new(),
             finished: VecDeque::new(),
@@ -147,7 +152,20 @@ impl FakeDevice {
     }
 }
 
+/// For a beam, which needs more than one token's score.
+fn ranked(logits: u64, draw: &Draw) -> Drawn {
+    let row: Vec<_> = (0..VOCABULARY.into()).map(|token: u64| -((mix(logits ^ token) >> 52) as f32) / 256.0).collect();
+    let mut top: Vec<_> = (0..).map(TokenId).zip(row.iter().copied()).collect();
+    top.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let (token, chosen) = top[0];
+    top.truncate(draw.logprobs.unwrap_or(0).into());
+    Drawn { token, logprobs: Some(Logprobs { chosen, top }), logits: draw.logits.then_some(row) }
+}
+
 fn outcome(logits: u64, draw: &Draw) -> Outcome {
+    if logits != SPOILED && draw.choice == Choice::Greedy && draw.logprobs.is_some() {
+        return Ok(ranked(logits, draw));
+    }
     let noise = if let Choice::Random { key, .. } = draw.choice { key[0].into() } else { 0 };
     let adjustments =
         draw.adjustments.iter().map(|entry| u64::from(entry.token.0) << 32 | u64::from(entry.add.to_bits()));
@@ -160,6 +178,9 @@ fn outcome(logits: u64, draw: &Draw) -> Outcome {
 impl Executor for FakeDevice {
     fn forward(&mut self, step: &Step) -> Result<(), DeviceError> {
         self.answer()?;
+        if step.pass == Pass::Encode {
+            return Ok(());
+        }
         self.check(step);
         assert!(self.logits.is_none() && self.finished.len() < 2, "too many steps are in flight");
         let embed = |span: &Span| {
@@ -171,7 +192,18 @@ impl Executor for FakeDevice {
             // The drafting pass gets some tokens wrong, and leaves that in the pages.
             let mistake = |token: TokenId| u64::from(step.pass == Pass::Draft && token.0 < VOCABULARY / 6) << 32;
             let row = |token: TokenId| if token == POISON { SPOILED } else { u64::from(token.0) + 1 + mistake(token) };
-            tokens.into_iter().map(|token| join(row(token), adapter)).collect()
+            let place = |position| {
+                let given = span.row(position).map_or(0, |row| row[0] as u64);
+                span.turn(position)
+                    .into_iter()
+                    .chain([span.source])
+                    .fold(given, |hash, word| mix(hash ^ u64::from(word)))
+                    | 1
+            };
+            (span.start.index()..)
+                .zip(tokens)
+                .map(|(position, token)| join(join(row(token), adapter), place(position)))
+                .collect()
         };
         let mut rows: Vec<Vec<u64>> = step.spans.iter().map(embed).collect();
         for group in 0..self.settings.groups.len() {
@@ -188,9 +220,18 @@ impl Executor for FakeDevice {
 
     fn sample(&mut self, step: &Step) -> Result<(), DeviceError> {
         self.answer()?;
-        let logits = self.logits.take().unwrap();
-        assert_eq!(logits.len(), step.draws().count());
-        let outcomes: Vec<_> = logits.into_iter().zip(step.draws()).map(|(row, draw)| outcome(row, draw)).collect();
+        let outcomes: Vec<_> = match step.pass {
+            Pass::Encode => self.encoder.run(step, |span| span.adapter.map_or(1, |slot| self.slots[usize::from(slot)])),
+            _ => self
+                .logits
+                .take()
+                .unwrap()
+                .into_iter()
+                .zip(step.draws())
+                .map(|(row, draw)| outcome(row, draw))
+                .collect(),
+        };
+        assert_eq!(outcomes.len(), step.draws().count());
         self.chosen = outcomes.iter().map(|outcome| outcome.as_ref().map_or(TokenId(0), |drawn| drawn.token)).collect();
         self.finished.push_back(match step.spans.iter().any(|span| span.tokens.contains(&CRASH)) {
             true => Err(DeviceError::Lost("crashed".into())),
@@ -210,6 +251,16 @@ impl Executor for FakeDevice {
     fn adapt(&mut self, slot: u8, adapter: &Arc<Adapter>) -> Result<(), DeviceError> {
         self.answer()?;
         self.slots[usize::from(slot)] = bytemuck::pod_read_unaligned(&adapter.digest()[..8]);
+        Ok(())
+    }
+
+    fn copy(&mut self, pages: &[[PageId; 2]]) -> Result<(), DeviceError> {
+        self.answer()?;
+        self.copies += pages.len() as u64;
+        for (index, &[from, to]) in pages.iter().enumerate() {
+            assert!(pages[..=index].iter().all(|&[_, written]| written != from), "a copy is copied");
+            self.pages[to.index()] = self.pages[from.index()];
+        }
         Ok(())
     }
 

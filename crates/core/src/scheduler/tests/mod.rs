@@ -1,6 +1,7 @@
 //! The real scheduler against a fake device and a fake swap store.
 
 mod device;
+mod inputs;
 mod plans;
 mod simulation;
 
@@ -15,6 +16,7 @@ use crate::Drawn;
 struct Transcript {
     scored: Vec<Drawn>,
     generated: Vec<Drawn>,
+    encoded: Option<std::sync::Arc<[crate::Row]>>,
     ending: Option<Ending>,
 }
 
@@ -149,7 +151,7 @@ impl Rig {
         record.times.extend(update.generated.as_ref().map(|_| self.clock.get()));
         record.transcript.scored.extend(update.scored);
         record.transcript.generated.extend(update.generated);
-        record.transcript.ending = update.ending;
+        (record.transcript.encoded, record.transcript.ending) = (update.encoded, update.ending);
     }
 
     fn finish(&mut self) {

@@ -125,7 +125,7 @@ fn a_half_written_page_that_a_sequence_skips_past_is_never_found() {
     let mut cache =
         state::Cache::new(&[Group { retention: Retention::Window(16), pages: 8, idle_pages: 8 }], 160, false);
     let tokens = [TokenId(1); 161];
-    let [mut slow, mut twin, mut later] = [(); 3].map(|()| cache.holding(state::Key::shared(""), 161));
+    let [mut slow, mut twin, mut later] = [(); 3].map(|()| cache.holding(state::Key::shared(""), &job(1, 161, 0)));
     assert!(cache.reserve(&mut slow, &(0..20)));
     for start in (0..160).step_by(16) {
         assert!(cache.reserve(&mut twin, &(start..start + 16)));
@@ -318,4 +318,24 @@ fn a_page_that_is_evicted_before_its_contents_reach_the_device_is_not_saved() {
         rig.finish();
     }
     assert_eq!(rig.of(4).transcript, rig.of(0).transcript);
+}
+
+#[test]
+fn a_stream_moves_between_the_parts_of_an_encoders_pass() {
+    let mut rig = Rig::new(slai(5 * MILLISECOND));
+    rig.scheduler.encode_with(inputs::encoder(1, 0));
+    rig.add(job(1, 3, 40));
+    rig.add(Job { inputs: [inputs::input(5, Purpose::Prompt, 2)].into(), ..job(0, 50, 1) });
+    rig.finish();
+    let passes: Vec<_> = rig.device.steps.iter().map(|step| step.pass).collect();
+    assert_eq!(passes.iter().filter(|&&pass| pass == Pass::Encode).count(), 4);
+    assert!(!passes.windows(2).any(|pair| pair == [Pass::Encode; 2]), "{passes:?}");
+}
+
+#[test]
+fn beams_compute_their_prompt_once_and_then_a_token_each_in_one_step() {
+    let beams = Beams { width: 4, length_penalty: 1.0, stopping: Stopping::WhenFull, forced: 0, stops: None };
+    let rig = Rig::run(settings(64, 128, 16), [Job { beams: Some(beams), ..job(1, 40, 30) }]);
+    assert_eq!((rig.computed(), rig.device.steps.len()), (40 + 4 * 29, 30));
+    assert!(rig.device.copies > 0 && rig.scheduler.load().preemptions == 0);
 }

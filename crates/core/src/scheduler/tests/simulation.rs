@@ -17,7 +17,7 @@ use crate::{
 const CANCELLING_TURNS: usize = 300;
 
 /// One span for the prompt, then one for each token, with no cache and no overlap.
-fn alone(job: &Job, settings: &Settings) -> Transcript {
+fn alone(job: &Job, choice: usize, settings: &Settings) -> Transcript {
     let context = settings.context;
     let groups = settings.groups.iter().map(|&group| Group { pages: context.div_ceil(PAGE_TOKENS), ..group }).collect();
     let plain = Settings::new(
@@ -25,7 +25,9 @@ fn alone(job: &Job, settings: &Settings) -> Transcript {
         1,
     );
     let mut rig = Rig::new(Settings { groups, prefix_caching: false, overlap: false, adapter_slots: 1, ..plain });
-    let id = rig.add(Job { deadline: None, ..job.clone() });
+    rig.scheduler.encode_with(inputs::encoder(1, 0));
+    let choices = if job.beams.is_some() { choice + 1 } else { 1 };
+    let id = rig.fork(Job { deadline: None, ..job.clone() }, choices)[choices - 1];
     rig.finish();
     rig.records.remove(&id).unwrap().transcript
 }
@@ -113,6 +115,11 @@ fn random_job(random: &mut Rng, texts: &[Vec<TokenId>], context: usize, crashes:
     }
 }
 
+fn random_beams(random: &mut Rng) -> Beams {
+    let stopping = [Stopping::WhenFull, Stopping::WhenUnlikely, Stopping::WhenImpossible][random.usize(..3)];
+    Beams { width: random.usize(4..7), length_penalty: random.f32() * 2.0, stopping, forced: 0, stops: None }
+}
+
 /// How often each mechanism came into play.
 #[derive(Debug, Default)]
 struct Coverage(BTreeMap<&'static str, u64>);
@@ -130,6 +137,8 @@ struct Simulation {
     texts: Vec<Vec<TokenId>>,
     /// A run has requests that crash the device, or else a few faults of nobody's making.
     crashes: bool,
+    has_encoder: bool,
+    has_searches: bool,
     passing_faults: usize,
 }
 
@@ -144,18 +153,38 @@ impl Simulation {
         }
         let crashes = random.u8(..8) == 0;
         let passing_faults = if crashes { 0 } else { random.usize(..6).saturating_sub(3) };
-        Simulation { random, rig, expected: BTreeMap::new(), texts: Vec::new(), crashes, passing_faults }
+        let (has_encoder, has_searches) = (random.u8(..3) == 0, random.u8(..5) == 0);
+        if has_encoder {
+            rig.scheduler.encode_with(inputs::encoder(random.usize(1..4), random.usize(..3)));
+        }
+        Simulation {
+            random,
+            rig,
+            expected: BTreeMap::new(),
+            texts: Vec::new(),
+            crashes,
+            has_encoder,
+            has_searches,
+            passing_faults,
+        }
     }
 
     fn arrive(&mut self) {
         let mut job = random_job(&mut self.random, &self.texts, self.rig.settings.context, self.crashes);
         job.adapter =
             (self.random.usize(..=self.rig.settings.adapter_slots) > 0).then(|| random_adapter(&mut self.random));
+        if self.has_searches && self.random.bool() {
+            (job.beams, job.max_tokens) = (Some(random_beams(&mut self.random)), job.max_tokens.min(20));
+            job.stop_tokens[0].0 %= VOCABULARY;
+        }
+        if self.has_encoder && self.random.u8(..4) > 0 {
+            inputs::add_inputs(&mut job, &mut self.random);
+        }
         let patience = Duration::from_millis(self.random.u64(..200));
         job.deadline = (self.random.u8(..10) == 0).then(|| self.rig.clock.get() + patience);
         let choices = if self.random.u8(..5) == 0 { self.random.usize(2..5) } else { 1 };
-        for id in self.rig.fork(job.clone(), choices) {
-            let transcript = alone(&job, &self.rig.settings);
+        for (choice, id) in self.rig.fork(job.clone(), choices).into_iter().enumerate() {
+            let transcript = alone(&job, choice, &self.rig.settings);
             let reply = transcript.generated.iter().map(|drawn| drawn.token);
             self.texts.push(job.prompt.iter().copied().chain(reply).filter(|&token| token != CRASH).collect());
             self.expected.insert(id, (job.clone(), transcript));
@@ -212,7 +241,7 @@ impl Simulation {
             match transcript.ending.unwrap() {
                 ending @ (Ending::Cancelled | Ending::Timeout) => {
                     assert!(expected.scored.starts_with(&transcript.scored));
-                    assert!(expected.generated.starts_with(&transcript.generated));
+                    assert!(job.beams.is_some() || expected.generated.starts_with(&transcript.generated));
                     coverage.count(if ending == Ending::Timeout { "timeouts" } else { "cancellations" }, 1);
                 }
                 ending => {
@@ -232,6 +261,9 @@ impl Simulation {
         coverage.count("steps of several adapters", self.rig.device.steps.iter().filter(mixes).count() as u64);
         coverage.count("accepted guesses", load.accepted_tokens);
         coverage.count("rejected guesses", load.draft_tokens - load.accepted_tokens);
+        coverage.count("copied pages", self.rig.device.copies);
+        coverage.count("inputs that shared a batch", load.encoded_inputs - load.encoder_batches);
+        coverage.count("inputs from the cache", load.encoder_cache_hits);
         coverage.count("pauses", self.rig.pauses);
         coverage.count("faults", self.rig.faults as u64);
         coverage.count("preemptions", load.preemptions);
@@ -260,7 +292,7 @@ fn simulate(seeds: Range<u64>) {
     }
     println!("{coverage:?}");
     let often = |&times: &u64| times > (seeds.end - seeds.start) / 20;
-    assert!(coverage.0.len() == 12 && coverage.0.values().all(often), "too little was exercised");
+    assert!(coverage.0.len() == 15 && coverage.0.values().all(often), "too little was exercised");
 }
 
 #[test]
