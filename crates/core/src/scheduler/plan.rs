@@ -43,6 +43,10 @@ impl Scheduler {
         self.set_aside_for_streams(&mut outline.budget);
         let prompts = self.plan_by_age(&mut outline);
         self.plan_by_policy(prompts, &mut outline);
+        // A beam that is short of pages cannot preempt an older one, which would rest until it had drawn.
+        if outline.step.spans.is_empty() && !outline.open && self.park_resting() {
+            return self.plan(pass, now);
+        }
         outline
     }
 

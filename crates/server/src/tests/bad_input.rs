@@ -95,8 +95,8 @@ fn what_is_not_built_is_refused_and_not_ignored() {
         &json!({"tools": [[{"function": {"name": "f"}}]], "tool_choice": ["required"]}),
         CODE,
     );
-    let image = json!({"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]});
-    assert_refused(CHAT, &json!({"messages": [image]}), "messages[0].content[0]", CODE);
+    let audio = json!({"role": "user", "content": [{"type": "input_audio", "input_audio": {"data": ""}}]});
+    assert_refused(CHAT, &json!({"messages": [audio]}), "messages[0].content[0]", CODE);
     let call = json!({"role": "assistant", "tool_calls": [{"id": "a", "type": "custom"}]});
     assert_refused(CHAT, &json!({"messages": [call]}), "messages[0].tool_calls[0]", CODE);
 }

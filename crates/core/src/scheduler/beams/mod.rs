@@ -89,18 +89,20 @@ impl Scheduler {
 
     /// Turns what a step did for a beam into what it did for the search's choices.
     pub(super) fn settle_beam(&mut self, id: SequenceId, update: Update) -> Vec<Update> {
-        if let Some(ending) = update.ending {
-            return self.end_search(id, Some(ending));
-        }
         // It was preempted with its draw in flight.
         if self.waiting.get_mut(update.sequence).is_some_and(|beam| beam.is_resting()) {
             self.waiting.remove(update.sequence).into_iter().for_each(|beam| self.enqueue(beam));
         }
         let Some(searching) = self.searches.get_mut(&id) else { return Vec::new() };
-        let mut updates = Vec::new();
+        let (mut updates, cut) = (Vec::new(), update.ending);
         if update.prefilled.is_some() || !update.scored.is_empty() {
+            let update = Update { ending: None, ..update };
             updates.extend(searching.choices.iter().map(|&sequence| Update { sequence, ..update.clone() }));
             searching.prompt = Update { prefilled: None, scored: Vec::new(), ..update };
+        }
+        if cut.is_some() {
+            updates.extend(self.end_search(id, cut));
+            return updates;
         }
         let is_resting = |id| {
             self.index_of(id)

@@ -127,7 +127,8 @@ impl Search {
         if self.is_over() { Vec::new() } else { children }
     }
 
-    /// The tokens and the ending of each result, best first. If the search is `cut` short, running beams count too.
+    /// The tokens and the ending of each result, best first. If the search is `cut` short, running beams count too,
+    /// and all say so: a finished one might not have been the answer.
     pub fn results(&self, cut: Option<Ending>) -> Vec<(Vec<Drawn>, Ending)> {
         let unfinished = |path: &Path| Path { score: self.normalised(path.score, self.length.max(1)), ..*path };
         let mut paths: Vec<_> =
@@ -137,7 +138,7 @@ impl Search {
             let nodes: Vec<_> = std::iter::successors(path.last, |&node| self.tree[node].0).collect();
             (
                 nodes.into_iter().rev().map(|node| self.tree[node].1.clone()).collect(),
-                path.ending.or(cut).unwrap_or(Ending::Length),
+                cut.or(path.ending).unwrap_or(Ending::Length),
             )
         };
         paths.into_iter().map(result).collect()
