@@ -9,7 +9,7 @@ from .process import ROOT, Failure, run, run_module, say
 
 TOOLS = ROOT / ".tools"
 LLAMA = "llama-cpp-python"
-PACKAGES = ["torch", "transformers", "gguf", LLAMA]
+PACKAGES = ["torch", "torchvision", "pillow", "transformers", "gguf", LLAMA]
 
 
 def lockstep() -> Path:

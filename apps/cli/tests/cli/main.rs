@@ -4,6 +4,7 @@ mod bad_input;
 mod bench;
 mod conform;
 mod cuda;
+mod encoders;
 mod exact;
 #[cfg(unix)]
 mod interrupt;

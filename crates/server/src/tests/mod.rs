@@ -3,9 +3,12 @@
 mod access;
 mod adapters;
 mod bad_input;
+mod beams;
 mod chat;
 mod client;
 mod completions;
+mod embeddings;
+mod images;
 mod lifecycle;
 mod limits;
 mod mutations;
