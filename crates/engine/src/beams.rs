@@ -42,3 +42,10 @@ pub(crate) struct Search {
     pub length_penalty: Option<f32>,
     pub early_stopping: EarlyStopping,
 }
+
+impl Search {
+    /// Absent for one beam, which is no search.
+    pub fn width(&self) -> Option<usize> {
+        self.num_beams.filter(|&beams| beams != 1)
+    }
+}

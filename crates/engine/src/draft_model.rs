@@ -33,8 +33,8 @@ impl Junior {
         let blame = |cause: &dyn ToString| Error::model(format!("in --draft-model, {}", cause.to_string()));
         // One that is quantised already, or whose heads do not suit the cache's type, is better used as it is than refused.
         let model = source
-            .model(precision, false)
-            .or_else(|_| source.model(Precision::default(), false))
+            .model(precision, Default::default())
+            .or_else(|_| source.model(Precision::default(), Default::default()))
             .map_err(|cause| blame(&cause))?;
         if !matches!(model.intake, Intake::Text | Intake::Images(_)) {
             return Err(blame(&"the model is an encoder or an encoder-decoder, and cannot draft"));

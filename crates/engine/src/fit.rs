@@ -3,7 +3,7 @@
 use std::{num::NonZeroUsize, path::Path, thread};
 
 use lockstep_core::{Capacity, Limits, Program, StateKind};
-use lockstep_models::{Generation, Intake, Model};
+use lockstep_models::{Generation, Intake, Model, Parts};
 
 use crate::{
     EngineBuilder, Error, Speculative,
@@ -44,8 +44,9 @@ impl EngineBuilder {
         let settings = device::Settings { threads, utilization, exact: self.exact.then_some(precision.cache) };
         let chosen = device::choose(self.device, settings)?;
         let source = Source::find(model, &mut self.on_download)?;
-        let with_head = self.speculative.method() == Some(Speculative::Mtp);
-        let mut model = source.model(precision, with_head).map_err(Error::model)?;
+        let parts =
+            Parts { head: self.speculative.method() == Some(Speculative::Mtp), tower: self.encoder.max_images > 0 };
+        let mut model = source.model(precision, parts).map_err(Error::model)?;
         self.speculative.prepare(&mut model)?;
         let junior = self.speculative.model.as_ref().map(|name| {
             // Guesses need not be exact.
@@ -68,8 +69,7 @@ impl EngineBuilder {
             graph.make_room(room);
             graph.lower(device.fusions()).map_err(Error::model)
         };
-        let is_wanted = self.encoder.max_images > 0 || !matches!(intake, Intake::Images(_));
-        let (program, encoder) = (lower(graph)?, encoder.filter(|_| is_wanted).map(lower).transpose()?);
+        let (program, encoder) = (lower(graph)?, encoder.map(lower).transpose()?);
         let longest = self.wanted.max_model_len.unwrap_or(context).max(1);
         let encoder =
             encoder.map(|program| self.encoder.fit(device, &program, &intake, longest).map(|limits| (program, limits)));

@@ -191,7 +191,7 @@ impl Request {
     /// order, so there can be no more of them than beams, and their events come when the search ends.
     ///
     /// A search does not sample, and does not go with a format, bound tools, a thinking budget, logits or speculation.
-    /// One beam is greedy decoding.
+    /// One beam is no search.
     pub fn num_beams(self, beams: usize) -> Self {
         self.with(|options| options.search.num_beams = Some(beams))
     }

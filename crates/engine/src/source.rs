@@ -7,7 +7,7 @@ use std::{
 };
 
 use lockstep_hub::{Hub, Progress, Stored, is_repo_id};
-use lockstep_models::{Model, Precision, RANDOM_PREFIX};
+use lockstep_models::{Model, Parts, Precision, RANDOM_PREFIX};
 use lockstep_text::{ChatTemplate, Tokenizer};
 
 use crate::{Error, ErrorKind};
@@ -48,13 +48,13 @@ pub struct CachedModel {
     /// If not, [`pull`] finishes its download.
     pub complete: bool,
     /// Whether it continues a text, as an embedding model or an encoder-decoder does not.
-    pub chats: bool,
+    pub continues_text: bool,
 }
 
 /// The models in the Hugging Face cache whose architecture Lockstep runs, whoever downloaded them.
 pub fn cached_models() -> Result<Vec<CachedModel>, Error> {
     let runnable = |Stored { id, bytes, complete, folder, .. }| {
-        Some(CachedModel { id, bytes, complete, chats: Model::vet(&folder).ok()? })
+        Some(CachedModel { id, bytes, complete, continues_text: Model::vet(&folder).ok()? })
     };
     Ok(hub()?.stored().into_iter().filter_map(runnable).collect())
 }
@@ -85,11 +85,10 @@ impl<'a> Source<'a> {
         }
     }
 
-    pub fn model(&self, precision: Precision, with_head: bool) -> Result<Model, lockstep_models::Error> {
+    pub fn model(&self, precision: Precision, parts: Parts) -> Result<Model, lockstep_models::Error> {
         match self {
-            Source::Stored(path) if with_head => Model::open_with_head(path, precision),
-            Source::Random(name) if with_head => Err(lockstep_models::Error::NoHead { path: name.into() }),
-            Source::Stored(path) => Model::open_at(path, precision),
+            Source::Random(name) if parts.head => Err(lockstep_models::Error::NoHead { path: name.into() }),
+            Source::Stored(path) => Model::open_parts(path, precision, parts),
             Source::Random(name) => Model::random(name, precision),
         }
     }

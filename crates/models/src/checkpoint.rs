@@ -25,8 +25,7 @@ pub struct Checkpoint {
     /// Layers whose tensors need not be taken.
     ignored: Vec<Range<usize>>,
     pub precision: Precision,
-    /// Whether to build the head for multi-token prediction, if there is one.
-    pub wants_head: bool,
+    pub wanted: crate::Parts,
     /// Whether what a vision tower makes may stand in for tokens.
     pub takes_images: bool,
 }
@@ -64,7 +63,7 @@ impl Checkpoint {
             entries,
             ignored: Vec::new(),
             precision,
-            wants_head: false,
+            wanted: Default::default(),
             takes_images: false,
         }
     }

@@ -52,6 +52,15 @@ pub struct Model {
     pub targets: Targets,
 }
 
+/// Which of a checkpoint's optional parts to read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Parts {
+    /// Its head for multi-token prediction, as the graph's drafting pass. It must have one.
+    pub head: bool,
+    /// Its vision tower, if it has one.
+    pub tower: bool,
+}
+
 impl Model {
     /// Opens a folder in transformers' format or a GGUF file, as it is stored.
     pub fn open(path: &Path) -> Result<Model, Error> {
@@ -60,15 +69,11 @@ impl Model {
 
     /// The same, with weights or a cache of fewer bits.
     pub fn open_at(path: &Path, precision: Precision) -> Result<Model, Error> {
-        Model::read(path, precision, false)
+        Model::open_parts(path, precision, Parts { head: false, tower: true })
     }
 
-    /// The same, with the checkpoint's head for multi-token prediction as the graph's drafting pass.
-    pub fn open_with_head(path: &Path, precision: Precision) -> Result<Model, Error> {
-        Model::read(path, precision, true)
-    }
-
-    fn read(path: &Path, precision: Precision, wants_head: bool) -> Result<Model, Error> {
+    /// The same, with just these parts.
+    pub fn open_parts(path: &Path, precision: Precision, parts: Parts) -> Result<Model, Error> {
         let (architecture, mut checkpoint, generation) = if path.is_dir() {
             let config = Config::of_folder(path)?;
             (
@@ -81,7 +86,7 @@ impl Model {
             let (architecture, generation) = (architectures::find(&gguf::config(&file)?)?, gguf::generation(&file)?);
             (architecture, gguf::checkpoint(file, precision)?, generation)
         };
-        checkpoint.wants_head = wants_head;
+        checkpoint.wanted = parts;
         Model::build(&*architecture, checkpoint, generation)
     }
 
@@ -94,11 +99,11 @@ impl Model {
         )
     }
 
-    /// Says whether the model is supported, and if so whether it can chat, as an encoder or an encoder-decoder cannot.
+    /// Says whether the model is supported, and if so whether it continues a text, as a model with only an encoder or a source does not.
     /// Of a folder it needs only `config.json`, so no weights need be downloaded.
     pub fn vet(path: &Path) -> Result<bool, Error> {
         let config = if path.is_dir() { Config::of_folder(path)? } else { gguf::config(&Gguf::open(path)?)? };
-        Ok(architectures::find(&config)?.chats())
+        Ok(architectures::find(&config)?.continues_text())
     }
 
     /// That of its graph, with its encoder and what the host does before that mixed in.
@@ -123,7 +128,7 @@ impl Model {
         let Built { graph, stream, mut targets, has_head } = architecture.graph(&mut checkpoint)?;
         let (encoder, encoder_targets) = encoder.map(|built| (built.graph, built.targets.sites)).unzip();
         targets.encoder_sites = encoder_targets;
-        if checkpoint.wants_head && !has_head {
+        if checkpoint.wanted.head && !has_head {
             return Err(Error::NoHead { path: checkpoint.path });
         }
         checkpoint.finish()?;

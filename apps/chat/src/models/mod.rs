@@ -220,7 +220,7 @@ fn free(status: Status) {
 }
 
 fn chat_models() -> Result<Vec<CachedModel>, lockstep::Error> {
-    Ok(lockstep::cached_models()?.into_iter().filter(|model| model.chats).collect())
+    Ok(lockstep::cached_models()?.into_iter().filter(|model| model.continues_text).collect())
 }
 
 /// Whether it is a plain id that the cache lacks. This never waits for the network.

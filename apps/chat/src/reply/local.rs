@@ -15,6 +15,7 @@ pub(super) fn ask(
     send: impl Fn(Signal) -> Result<(), Ending>,
 ) -> Result<Ending, Ending> {
     let (info, settings) = (engine.info(), filled(question.settings, &engine.info().default_sampling));
+    let images: usize = question.turns.iter().map(|turn| turn.images.len()).sum();
     let request = request(question.turns, &settings, info.has_chat_template);
     send(Signal::Began {
         model: info.model.clone(),
@@ -22,6 +23,10 @@ pub(super) fn ask(
         fingerprint: info.fingerprint.clone(),
         settings,
     })?;
+    // The remedy is the same as for too many tokens.
+    if (1..images).contains(&info.max_images) {
+        return Ok(Ending::ContextFull);
+    }
     let mut ending = Ending::Stopped;
     for event in engine.submit(request).map_err(failure)? {
         match event.map_err(failure)? {

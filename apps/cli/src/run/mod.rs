@@ -68,7 +68,7 @@ impl Run {
             return embed(&engine, prompt.filter(|_| self.receipt.is_none()));
         }
         let mut speaker = Speaker::new(engine, self.reply, shown, self.beams)?;
-        if self.beams.num_beams.is_some() {
+        if self.beams.num_beams.is_some_and(|beams| beams > 1) {
             // Only a temperature that was asked for is at odds with a search.
             speaker.sampling.temperature = self.sampling.sampling().temperature.or(Some(0.0));
         }

@@ -381,20 +381,22 @@ impl<S: Simd> BlockOfTile<'_, S> {
 
     #[inline(always)]
     fn weigh<const ROWS: usize, const WIDE: usize>(
-        &mut self,
+        mut self,
         weights: &[[f32; BLOCK]; ROWS],
         decay: Lanes,
         positions: usize,
     ) {
-        let BlockOfTile { simd, head, layout, cache, .. } = *self;
-        let length = self.partials.len() / ROWS;
+        let BlockOfTile { simd, head, layout, cache, .. } = self;
+        let (length, all) = (self.partials.len() / ROWS, std::mem::take(&mut self.partials));
         for first in (0..layout.value_panels()).step_by(WIDE) {
+            // With a bounds check in them, the loops over the tile would not unroll, and it would leave the registers.
+            let mut rows = all.chunks_exact_mut(length).filter_map(|row| row[1 + first..].first_chunk_mut());
+            let partials: [&mut [Lanes; WIDE]; ROWS] = std::array::from_fn(|_| rows.next().expect("panels are whole"));
             let mut tile = Tile::<S, ROWS, WIDE>::zero(simd);
             if !self.opens_split {
                 for (row, sums) in tile.sums.iter_mut().enumerate() {
                     for (panel, sum) in sums.iter_mut().enumerate() {
-                        let before = simd.load(&self.partials[row * length + 1 + first + panel]);
-                        *sum = simd.flush(simd.mul(before, simd.splat(decay[row])));
+                        *sum = simd.flush(simd.mul(simd.load(&partials[row][panel]), simd.splat(decay[row])));
                     }
                 }
             }
@@ -421,9 +423,9 @@ impl<S: Simd> BlockOfTile<'_, S> {
                     term!(slots - 1);
                 }
             }
-            for (row, sums) in tile.sums.into_iter().enumerate() {
-                for (panel, sum) in sums.into_iter().enumerate() {
-                    self.partials[row * length + 1 + first + panel] = simd.store(sum);
+            for (row, sums) in tile.sums.iter().enumerate() {
+                for (panel, &sum) in sums.iter().enumerate() {
+                    partials[row][panel] = simd.store(sum);
                 }
             }
         }

@@ -84,6 +84,9 @@ impl Scheduler {
     /// A step, its work, and whether it has more than streams. The passes take turns, and planning one may admit a
     /// sequence that needs another.
     fn plan_next(&mut self, is_idle: bool, now: Duration) -> (Step, f64, bool) {
+        if is_idle {
+            self.drop_unwanted_batch();
+        }
         let passes = match self.last_pass {
             Pass::Encode => &[Pass::Source, Pass::Main, Pass::Encode, Pass::Source][..],
             Pass::Source => &[Pass::Main, Pass::Encode, Pass::Source],

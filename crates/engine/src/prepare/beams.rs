@@ -18,7 +18,7 @@ impl Preparer {
     pub(super) fn beams(&self, options: &Options, choices: usize) -> Result<Option<Beams>, Error> {
         let length_penalty = options.search.length_penalty.unwrap_or(1.0);
         check_range("length_penalty", length_penalty, -10.0..=10.0)?;
-        let Some(width) = options.search.num_beams else { return Ok(None) };
+        let Some(width) = options.search.width() else { return Ok(None) };
         let stopping = match options.search.early_stopping {
             EarlyStopping::WhenUnlikely => Stopping::WhenUnlikely,
             EarlyStopping::WhenFull => Stopping::WhenFull,
@@ -34,7 +34,6 @@ impl Preparer {
                 _ if options.sampling.temperature.is_some_and(|temperature| temperature > 0.0) => {
                     "a search with num_beams does not sample; leave out the temperature, or make it 0".into()
                 }
-                1 => return Ok(None),
                 _ if self.speculates => {
                     "num_beams does not go with speculation; load the model without --speculative".into()
                 }

@@ -65,7 +65,9 @@ impl Preparer {
             return Ok(Vec::new());
         }
         let Intake::Images(vision) = &self.inputs.intake else {
-            return Err(refusal("this model reads no images; those that do are SmolVLM and Qwen3.5, from safetensors"));
+            return Err(refusal(
+                "this model reads no images; SmolVLM and Qwen3.5 do, from safetensors and unless --max-images is 0",
+            ));
         };
         let sizes = all.clone().flat_map(|media| &media.frames).map(|frame| frame.0.size().area());
         match (sizes.clone().count(), sizes.sum::<usize>(), self.inputs.wanted.max_images) {
@@ -80,13 +82,17 @@ impl Preparer {
     }
 
     fn place(&self, vision: &dyn Vision, media: &Media) -> Result<Placed, String> {
-        let (size, most) =
-            (media.frames.first().ok_or("a video has no frames")?.0.size(), self.inputs.wanted.max_image_tokens);
-        let layout = match media.rate {
-            None => vision.image(size, most)?,
-            Some(rate) if (1e-3..=1e3).contains(&rate) => vision.video(size, media.frames.len(), rate, most)?,
-            Some(rate) => return Err(format!("a video has {rate} frames a second, and must have from 0.001 to 1000")),
+        let size = media.frames.first().ok_or("a video has no frames")?.0.size();
+        let within = |most| match media.rate {
+            None => vision.image(size, most),
+            Some(rate) if (1e-3..=1e3).contains(&rate) => vision.video(size, media.frames.len(), rate, most),
+            Some(rate) => Err(format!("a video has {rate} frames a second, and must have from 0.001 to 1000")),
         };
+        let mut layout = within(self.inputs.wanted.max_image_tokens)?;
+        // An exact reply may not depend on what the device has room for.
+        if layout.outputs > self.inputs.most_outputs && self.adaptable.fingerprint.is_none() {
+            layout = within(self.inputs.most_outputs)?;
+        }
         if layout.outputs > self.inputs.most_outputs {
             let (tokens, most) = (layout.outputs, self.inputs.most_outputs);
             return Err(format!(

@@ -142,7 +142,7 @@ impl Preparer {
         }
         let timeout = options.timeout.into_iter().chain(self.timeout).min();
         let mut sampling = options.sampling.or(self.sampling);
-        sampling.temperature = options.search.num_beams.map(|_| 0.0).or(sampling.temperature);
+        sampling.temperature = options.search.width().map(|_| 0.0).or(sampling.temperature);
         Ok(Job {
             sampling: sampling.resolve(0, self.logit_bias(&options.logit_bias)?),
             max_tokens: options.max_tokens.unwrap_or(usize::MAX),

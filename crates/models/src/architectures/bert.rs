@@ -38,7 +38,7 @@ impl Architecture for Bert {
         self.positions
     }
 
-    fn chats(&self) -> bool {
+    fn continues_text(&self) -> bool {
         false
     }
 

@@ -31,7 +31,11 @@ pub fn tower(config: &Config, processor: &Processor, checkpoint: &mut Checkpoint
     let (side, patch) = (own.required("image_size", |own, key| own.within(key, 1..=4096))?, patching.side);
     let edge = |key| processor.images.required(key, Config::section)?.needed_size("longest_edge");
     let (longest, splits) = (edge("size")?, processor.images.optional("do_image_splitting")?.unwrap_or(true));
-    if edge("max_image_size")? != side || !side.is_multiple_of(patch * merge) || longest > MOST_TILES_A_SIDE * side {
+    if edge("max_image_size")? != side
+        || side < patch
+        || !(side / patch).is_multiple_of(merge)
+        || longest > MOST_TILES_A_SIDE * side
+    {
         let supported = format!(
             "up to {MOST_TILES_A_SIDE} tiles a side, each of the tower's `image_size` and of whole merged patches"
         );

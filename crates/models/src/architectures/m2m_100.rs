@@ -74,7 +74,7 @@ impl Architecture for M2m100 {
         2 * self.positions
     }
 
-    fn chats(&self) -> bool {
+    fn continues_text(&self) -> bool {
         false
     }
 

@@ -34,7 +34,7 @@ pub trait Architecture {
     }
 
     /// Whether it continues a text.
-    fn chats(&self) -> bool {
+    fn continues_text(&self) -> bool {
         true
     }
 }
@@ -43,6 +43,7 @@ pub trait Architecture {
 struct Seeing {
     text: Box<dyn Architecture>,
     tower: Tower,
+    tensor: &'static str,
     config: Config,
 }
 
@@ -55,9 +56,10 @@ impl Architecture for Seeing {
         self.text.graph(checkpoint)
     }
 
-    /// A folder that does not say how images are prepared has a text model, and no more.
+    /// A folder that lacks the tower, or does not say how images are prepared, has a text model and no more.
     fn encoder(&self, checkpoint: &mut Checkpoint) -> Encoded {
-        match Processor::read(&checkpoint.path)? {
+        let is_there = checkpoint.wanted.tower && checkpoint.has(self.tensor);
+        match is_there.then(|| Processor::read(&checkpoint.path)).transpose()?.flatten() {
             Some(processor) => (self.tower)(&self.config, &processor, checkpoint),
             None => Ok((None, Intake::Text)),
         }
@@ -92,9 +94,11 @@ const ARCHITECTURES: &[(&[&str], Reader)] = &[
     (&["bert"], bert::read),
 ];
 
-/// The multimodal models whose images are read.
-const TOWERS: &[(&[&str], Tower)] =
-    &[(&["idefics3", "smolvlm"], idefics3::tower), (&["qwen3_5", "qwen3_5_moe"], qwen3_5_vision::tower)];
+/// The multimodal models whose images are read, each with one of its tower's tensors.
+const TOWERS: &[(&[&str], Tower, &str)] = &[
+    (&["idefics3", "smolvlm"], idefics3::tower, "vision_model.post_layernorm.weight"),
+    (&["qwen3_5", "qwen3_5_moe"], qwen3_5_vision::tower, "visual.pos_embed.weight"),
+];
 
 pub fn find(config: &Config) -> Read {
     let model_type: String = config.required("model_type", Config::optional)?;
@@ -105,8 +109,8 @@ pub fn find(config: &Config) -> Read {
         text = text.with(json!({"tie_word_embeddings": true}));
     }
     let text = text.optional::<String>("model_type")?.map_or(Ok(read), |own| reader(config, &own))?(&text)?;
-    Ok(match TOWERS.iter().find(|(names, _)| names.contains(&&*model_type)) {
-        Some(&(_, tower)) => Box::new(Seeing { text, tower, config: config.clone() }),
+    Ok(match TOWERS.iter().find(|(names, ..)| names.contains(&&*model_type)) {
+        Some(&(_, tower, tensor)) => Box::new(Seeing { text, tower, tensor, config: config.clone() }),
         None => text,
     })
 }

@@ -93,7 +93,7 @@ impl Architecture for T5 {
         2 * LONGEST_SOURCE
     }
 
-    fn chats(&self) -> bool {
+    fn continues_text(&self) -> bool {
         false
     }
 

@@ -16,7 +16,7 @@ impl Builder<'_> {
         let (hidden, Tables { embedding, head }) = (self.end_layers(x, 1.0)?, self.tables());
         self.graph.linear(hidden, head, None)?;
         self.prefix = format!("model.layers.{}.", self.decoder.layers);
-        if self.checkpoint.wants_head && self.checkpoint.has(&self.name("eh_proj.weight")) {
+        if self.checkpoint.wanted.head && self.checkpoint.has(&self.name("eh_proj.weight")) {
             self.built.has_head = true;
             let (before, token) = (self.graph.begin_head(hidden), self.graph.embed(embedding));
             let (token, before) = (self.norm(token, "enorm")?, self.norm(before, "hnorm")?);

@@ -34,7 +34,7 @@ pub enum Positions {
 #[derive(Debug)]
 pub struct Patches {
     patching: Arc<Patching>,
-    /// All of one size, which is whole merged patches.
+    /// All of one size, which holds whole merged patches. Pixels past the last patch are not read.
     frames: Vec<Picture>,
 }
 

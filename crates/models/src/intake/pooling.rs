@@ -60,6 +60,10 @@ impl Embedder {
         let [own, tokenizer] = ["sentence_bert_config.json", "tokenizer_config.json"]
             .map(|file| Config::read_if_present(&folder.join(file)));
         let (own, tokenizer) = (own?, tokenizer?);
+        if let Some(config) = Config::read_if_present(&folder.join("config_sentence_transformers.json"))? {
+            let (name, prompts) = (config.optional::<String>("default_prompt_name")?, config.section("prompts")?);
+            name.zip(prompts).map_or(Ok(()), |(name, prompts)| prompts.allow_only(&name, &[json!("")]))?;
+        }
         let number = |config: &Option<Config>, key| {
             config.as_ref().map(|config| config.positive(key)).transpose().map(Option::flatten)
         };

@@ -129,7 +129,13 @@ fn check_heads(device: &dyn lockstep_core::Device, bound: f32) {
         };
         let drafts = (known..known + logprobs.len()).map(|at| step(Pass::Draft, at, at + 1));
         let steps: Vec<_> = [step(Pass::Main, 0, 7), step(Pass::Main, 7, known)].into_iter().chain(drafts).collect();
-        let graph = Model::open_with_head(&fixture(name), Precision::default()).unwrap().graph;
+        let graph = Model::open_parts(
+            &fixture(name),
+            Precision::default(),
+            lockstep_models::Parts { head: true, tower: false },
+        )
+        .unwrap()
+        .graph;
         let limits = Limits { step_tokens: 32, step_draws: 1, context: 32, pages: Pools::full(2) };
         let outcomes = lockstep_conformance::run(device, &graph, limits, &steps).unwrap().concat();
         for (outcome, expected) in outcomes.into_iter().skip(2).zip(logprobs) {

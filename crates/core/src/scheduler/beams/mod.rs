@@ -54,17 +54,12 @@ impl Searching {
 
     fn candidates(&self, beam: usize, sequence: &Sequence) -> Vec<Candidate> {
         let Some(drawn) = sequence.beam.as_ref().and_then(|beam| beam.drawn.as_ref()) else { return Vec::new() };
-        let (reply, stops) = (&sequence.tokens[sequence.prompt_length()..], &self.search.beams.stops);
         let candidate = |(token, chosen, score): (TokenId, f32, f32)| {
             let top = |count: u8| drawn.logprobs.iter().flat_map(|all| &all.top).take(count.into()).copied().collect();
             let logprobs = self.logprobs.map(|count| Logprobs { chosen, top: top(count) });
-            let ending = match sequence.stops_at(token) {
-                true => Some(Ending::StopToken),
-                false => stops.as_ref().filter(|stops| stops.ends(reply, token)).map(|_| Ending::Length),
-            };
-            Candidate { beam, drawn: Drawn { token, logprobs, logits: None }, score, ending }
+            Candidate { beam, drawn: Drawn { token, logprobs, logits: None }, score }
         };
-        best_tokens(drawn, &sequence.guessing_draw(&[]).adjustments, self.search.breadth)
+        best_tokens(drawn, &sequence.guessing_draw(&[]).adjustments, self.search.breadth_each)
             .into_iter()
             .map(candidate)
             .collect()
@@ -80,7 +75,7 @@ impl Scheduler {
         let choices: Vec<_> = (id.0..).take(choices).map(SequenceId).collect();
         let (deadline, logprobs, prompt) = (sequence.deadline.take(), sequence.logprobs(), sequence.update(None));
         self.deadlines.extend(deadline.map(|deadline| (deadline, id)));
-        sequence.become_beam(SequenceId(first_beam), Beam { search: id, breadth: search.breadth, drawn: None });
+        sequence.become_beam(SequenceId(first_beam), Beam { search: id, breadth: search.breadth_each, drawn: None });
         self.enqueue(sequence);
         self.searches
             .insert(id, Searching { search, choices: choices.clone(), first_beam, deadline, logprobs, prompt });
@@ -121,7 +116,15 @@ impl Scheduler {
         let searching = self.searches.get_mut(&id).expect("the search has just been found");
         let candidates =
             parents.iter().enumerate().flat_map(|(beam, parent)| searching.candidates(beam, parent)).collect();
-        let (children, first_beam) = (searching.search.advance(candidates), searching.first_beam);
+        let stops = searching.search.beams.stops.clone();
+        let ends = |beam: usize, token| {
+            let reply = &parents[beam].tokens[parents[beam].prompt_length()..];
+            match parents[beam].stops_at(token) {
+                true => Some(Ending::StopToken),
+                false => stops.as_ref().filter(|stops| stops.ends(reply, token)).map(|_| Ending::Length),
+            }
+        };
+        let (children, first_beam) = (searching.search.advance(candidates, ends), searching.first_beam);
         if children.is_empty() {
             parents.iter_mut().for_each(|parent| self.retire(parent, false));
             return self.end_search(id, None);

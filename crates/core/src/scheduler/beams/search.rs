@@ -43,7 +43,6 @@ pub struct Candidate {
     pub drawn: Drawn,
     /// Its log-probability after penalties, and then the beam's with it.
     pub score: f32,
-    pub ending: Option<Ending>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,7 +57,9 @@ struct Path {
 pub struct Search {
     pub beams: Beams,
     /// Candidates to consider, so that enough are left if each stop token ends some.
-    pub breadth: usize,
+    breadth: usize,
+    /// The most that can matter from any one beam, since it has each stop token once.
+    pub breadth_each: usize,
     max_tokens: usize,
     length: usize,
     /// Every token that has been kept, with the one before it.
@@ -94,7 +95,8 @@ impl Search {
     pub fn new(beams: Beams, stop_tokens: usize, max_tokens: usize) -> Self {
         let (breadth, running) =
             (beams.width * (1 + stop_tokens.max(1)), vec![Path { score: 0.0, last: None, ending: None }]);
-        Search { beams, breadth, max_tokens, length: 0, tree: Vec::new(), running, results: Vec::new() }
+        let breadth_each = breadth.min(2 * beams.width + stop_tokens);
+        Search { beams, breadth, breadth_each, max_tokens, length: 0, tree: Vec::new(), running, results: Vec::new() }
     }
 
     /// Beams that are going on.
@@ -103,18 +105,28 @@ impl Search {
     }
 
     /// Takes every beam's candidates. Returns the parent and the token of each new beam, which are none if it is over.
-    pub fn advance(&mut self, mut candidates: Vec<Candidate>) -> Vec<(usize, TokenId)> {
+    ///
+    /// `ends` may have to read a reply, so it is asked only about the few that matter.
+    pub fn advance(
+        &mut self,
+        mut candidates: Vec<Candidate>,
+        ends: impl Fn(usize, TokenId) -> Option<Ending>,
+    ) -> Vec<(usize, TokenId)> {
         candidates.iter_mut().for_each(|candidate| candidate.score += self.running[candidate.beam].score);
         candidates.sort_by(|a, b| b.score.total_cmp(&a.score));
         self.length += 1;
         let (before, width, mut children) = (std::mem::take(&mut self.running), self.beams.width, Vec::new());
-        for (rank, Candidate { beam, drawn, score, ending }) in candidates.into_iter().take(self.breadth).enumerate() {
+        for (rank, Candidate { beam, drawn, score }) in candidates.into_iter().take(self.breadth).enumerate() {
+            if rank >= width && (children.len() == width || self.length == self.max_tokens) {
+                break;
+            }
+            let ending = ends(beam, drawn.token);
             let path = Path { score, last: Some(self.tree.len()), ending };
             match ending.or((self.length == self.max_tokens).then_some(Ending::Length)) {
                 ending @ Some(_) if rank < width => {
                     self.results.push(Path { score: self.normalised(score, self.length), ending, ..path })
                 }
-                None if children.len() < width => {
+                None => {
                     self.running.push(path);
                     children.push((beam, drawn.token));
                 }

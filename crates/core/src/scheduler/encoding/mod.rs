@@ -123,13 +123,19 @@ impl Scheduler {
         self.encoding.is_some() && wanted(&self.running).next().is_some()
     }
 
-    /// The next parts of the batch, which is given up if nobody wants it any more.
-    pub(super) fn plan_encoding(&mut self) -> Option<Step> {
-        let encoding = self.encoding.as_mut()?;
+    /// Gives up a batch that nobody wants any more, and with it the slots of its adapters. No part may be in flight.
+    pub(super) fn drop_unwanted_batch(&mut self) {
         let is_wanted = |batch: &Batch| {
             wanted(&self.running).any(|(sequence, index)| batch.keys.contains(&sequence.inputs.outputs[index].0))
         };
-        if !encoding.batch.as_ref().is_some_and(is_wanted) {
+        self.encoding.iter_mut().for_each(|encoding| drop(encoding.batch.take_if(|batch| !is_wanted(batch))));
+    }
+
+    /// The next parts of the batch.
+    pub(super) fn plan_encoding(&mut self) -> Option<Step> {
+        self.drop_unwanted_batch();
+        let encoding = self.encoding.as_mut()?;
+        if encoding.batch.is_none() {
             self.counts.encoder_cache_hits +=
                 self.running.iter_mut().map(|sequence| encoding.supply(sequence)).sum::<u64>();
             encoding.batch = encoding.gather(&self.running);

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::*;
-use crate::{Limits, Outcome, PAGE_TOKENS, Pools, Row, Span, Step, TokenId};
+use crate::{
+    Limits, Outcome, PAGE_TOKENS, Pools, Row, Span, Step, TokenId,
+    adapter::{Adapter, Delta},
+};
 
 const MERGED_ROWS: usize = 2;
 const STOPS: [usize; 4] = [1, 3, 4, 6];
@@ -93,4 +96,23 @@ impl FakeEncoder {
         }
         outcomes
     }
+}
+
+#[test]
+fn a_batch_that_was_cancelled_leaves_its_adapters_slot_at_once() {
+    let limits = Limits { step_tokens: 64, step_draws: 4, context: 64, pages: Pools::full(8) };
+    let mut rig = Rig::new(Settings { adapter_slots: 1, ..Settings::new(limits, 4) });
+    rig.scheduler.encode_with(encoder(1, 0));
+    let job = |number: u8| Job {
+        prompt: vec![TokenId(0); 8],
+        max_tokens: 1,
+        adapter: Some(Arc::new(Adapter::new(vec![vec![Delta::new(1, &[number.into()], &[1.0])]]))),
+        ..Job::default()
+    };
+    let first = rig.add(Job { inputs: [input(1, Purpose::Prompt, 0)].into(), purpose: Purpose::Prompt, ..job(1) });
+    let second = rig.add(job(2));
+    assert!(rig.turn() && rig.scheduler.last_pass == Pass::Encode);
+    rig.scheduler.cancel(first);
+    while rig.turn() {}
+    assert_eq!(rig.records[&second].transcript.ending, Some(Ending::Length));
 }
