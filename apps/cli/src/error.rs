@@ -63,9 +63,11 @@ fn naming_flags(error: &lockstep::Error) -> String {
     else {
         return message;
     };
-    // The fault may lie between two fields, as with `min_tokens` and `max_tokens`.
+    // The fault may lie between two fields, as with `min_tokens` and `max_tokens`. A language's code is no field.
+    let is_field =
+        |word: &str| word == field || (word.contains('_') && !word.contains(|c: char| c.is_uppercase() || c == '"'));
     let rename = |word: &str| {
-        if word == field || word.contains('_') { format!("--{}", word.replace('_', "-")) } else { word.into() }
+        if is_field(word) { format!("--{}", word.replace('_', "-")) } else { word.into() }
     };
     message.split(' ').map(rename).collect::<Vec<_>>().join(" ")
 }

@@ -30,6 +30,8 @@ pub struct Receipt {
     pub quantization: Option<String>,
     pub kv_cache_dtype: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_images: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_image_tokens: Option<usize>,
     /// The context that it was made in, for a model whose prompt takes more of that than it has tokens.
     #[serde(default, skip_serializing_if = "Option::is_none", rename = "max_model_len")]

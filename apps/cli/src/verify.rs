@@ -75,7 +75,7 @@ impl Verify {
             .max_loras(adapter.iter().count())
             .max_lora_rank(MOST_RANK)
             .max_model_len(receipt.positions.unwrap_or(receipt.prompt_tokens.len() + receipt.tokens.len()))
-            .max_images(receipt.request.images.len())
+            .given(receipt.max_images, EngineBuilder::max_images)
             .given(receipt.max_image_tokens, EngineBuilder::max_image_tokens)
             .on_download(move |download| progress.download(download))
             .kv_cache_dtype(receipt.kv_cache_dtype.parse()?)

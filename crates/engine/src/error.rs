@@ -64,6 +64,10 @@ impl Error {
         Error { field: Some(field), ..self }
     }
 
+    pub(crate) fn within(self, part: impl fmt::Display) -> Self {
+        Error { message: format!("in {part}, {}", self.message), ..self }
+    }
+
     /// The same fault, in the engine's defaults for requests.
     pub(crate) fn in_settings(self) -> Self {
         Error { kind: ErrorKind::InvalidSettings, ..self }

@@ -54,7 +54,7 @@ pub(crate) async fn create(
     let models = served.clone();
     let submitted = served.intake.work(body, move |body| {
         let model = models.chosen_by(body)?;
-        Ok((is_base64(body)?, model.engine.embed(request(body, &model.engine)?)?, model.name))
+        Ok((is_base64(body)?, model.engine.embed(request(body, &model.engine)?).map_err(refusal)?, model.name))
     });
     let (is_base64, replies, model) = submitted.await?;
     let (tokens, mut data) = (replies.iter().map(|reply| reply.prompt().len()).sum::<usize>(), Vec::new());
@@ -69,6 +69,14 @@ pub(crate) async fn create(
     }
     let usage = json!({"prompt_tokens": tokens, "total_tokens": tokens});
     Ok(block_in_place(|| Json(List { object: "list", model, data, usage }).into_response()))
+}
+
+fn refusal(error: lockstep::Error) -> Failure {
+    let mut failure = Failure::from(error);
+    if failure.kind == Kind::ContextLengthExceeded {
+        failure.message += ", or set truncate_prompt_tokens";
+    }
+    failure
 }
 
 fn is_base64(body: &Body<'_>) -> Result<bool, Failure> {

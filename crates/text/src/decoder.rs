@@ -47,9 +47,10 @@ impl Decoder {
         Self { markers, ..self }
     }
 
-    /// Takes no space off the start, so that the text is what a grammar saw.
-    pub fn verbatim(self) -> Self {
-        Self { opening: Opening::Plain, ..self }
+    /// Takes off the start only a space that a grammar [put there](crate::Grammar::marks_first_word), so that the text
+    /// keeps to its format.
+    pub fn verbatim(self, marks_first_word: bool) -> Self {
+        Self { opening: Opening::StripSpaces(marks_first_word.into()), ..self }
     }
 
     /// The text that this token completes. Invalid UTF-8 becomes U+FFFD, and an unknown id gives nothing.

@@ -10,7 +10,7 @@ use super::Given;
 pub struct EncoderFlags {
     /// The most images or frames in one request; 0 leaves the vision tower unloaded [default: 32]
     #[arg(long, value_name = "N")]
-    max_images: Option<usize>,
+    pub max_images: Option<usize>,
     /// Scale down an image that would make more tokens than this, for a model that takes any size [default: 4096]
     #[arg(long, value_name = "N")]
     pub max_image_tokens: Option<usize>,

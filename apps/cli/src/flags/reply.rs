@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Given;
 
-#[derive(Args, Clone, Default, Serialize, Deserialize)]
+#[derive(Args, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Reply")]
 pub struct ReplyFlags {

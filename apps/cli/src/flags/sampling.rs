@@ -4,7 +4,7 @@ use clap::Args;
 use lockstep::Sampling;
 use serde::{Deserialize, Serialize};
 
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[command(next_help_heading = "Sampling (the defaults come from the model's generation_config.json)")]
 pub struct SamplingFlags {

@@ -58,6 +58,9 @@ impl Run {
         if self.receipt.is_some() && prompt.is_none() {
             return Err(Error::Usage("--receipt is for one reply, and not for a chat; give a prompt".into()));
         }
+        if self.receipt.is_some() && self.beams.is_search() {
+            return Err(Error::Usage("--receipt does not go with --num-beams above 1".into()));
+        }
         self.receipt.iter().try_for_each(|path| receipt::check_writable(path))?;
         self.engine.exact |= self.receipt.is_some();
         let engine = self.engine.load(self.sampling.sampling())?;
@@ -65,10 +68,16 @@ impl Run {
             return Err(Error::NoImages);
         }
         if engine.info().embedding_size.is_some() {
+            if self.reply != ReplyFlags::default()
+                || self.sampling != SamplingFlags::default()
+                || self.beams.is_search()
+            {
+                return Err(Error::Usage("an embedding model takes no flags for a reply, sampling or beams".into()));
+            }
             return embed(&engine, prompt.filter(|_| self.receipt.is_none()));
         }
         let mut speaker = Speaker::new(engine, self.reply, shown, self.beams)?;
-        if self.beams.num_beams.is_some_and(|beams| beams > 1) {
+        if self.beams.is_search() {
             // Only a temperature that was asked for is at odds with a search.
             speaker.sampling.temperature = self.sampling.sampling().temperature.or(Some(0.0));
         }
@@ -146,6 +155,7 @@ impl Speaker {
             adapter: flags.adapters.only()?.map(|adapter| locatable(adapter)),
             quantization: flags.quantization.map(|format| format.to_string()),
             kv_cache_dtype: info.kv_cache_dtype.to_string(),
+            max_images: flags.encoder.max_images,
             max_image_tokens: flags.encoder.max_image_tokens,
             positions: info.is_encoder_decoder.then_some(info.max_model_len),
             fingerprint: info.fingerprint.clone().unwrap_or_default(),

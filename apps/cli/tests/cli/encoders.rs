@@ -32,6 +32,7 @@ fn images_reach_the_model_and_the_receipt() {
     let frames = "--image frame-0.png --image frame-1.png";
     let shown = ["", "--image wide.png", "--image wide.png --max-image-tokens 2", frames, &format!("{frames} --fps 1")];
     let mut replies = shown.map(|words| verified("qwen3_5", "What?", &format!("--seed 1 --max-tokens 20 {words}")));
+    verified("qwen3_5", "What?", "--seed 1 --max-tokens 2 --max-images 0");
     replies.sort();
     assert!(replies.is_sorted_by(|a, b| a < b), "{replies:?}");
 }
@@ -50,6 +51,8 @@ fn a_translation_is_transformers() {
     let words = format!("--src-lang {} --tgt-lang {} --max-tokens 24", field("src_lang"), field("tgt_lang"));
     assert_eq!(verified("nllb", field("prompt"), &words).trim_end(), field("text"));
     run("nllb", "Hello", "--tgt-lang xx").finish().refused("xx");
+    let refusal = run("nllb", "Hello", "--tgt-lang xx").finish().stderr;
+    assert!(refusal.contains("_Latn") && !refusal.contains("-Latn"), "{refusal}");
 }
 
 #[test]
@@ -63,7 +66,7 @@ fn an_embedding_is_printed_as_json() {
 
 #[test]
 fn beams_find_another_reply_than_greedy_decoding() {
-    let reply = |words: &str| tiny("run", &format!("Hello --max-tokens 12 {words}")).finish();
+    let reply = |words: &str| tiny("run", &format!("Hello --ignore-eos --max-tokens 12 {words}")).finish();
     let greedy = reply("--temperature 0").succeeded().stdout;
     assert_ne!(reply("--num-beams 4 --length-penalty 0.5 --early-stopping never").succeeded().stdout, greedy);
     reply("--num-beams 33").refused("32");

@@ -9,7 +9,7 @@ use super::{
     Preparer,
     checks::{MAX_NAME_BYTES, check_chat},
 };
-use crate::{Error, Message, ToolChoice, request::ChatOptions};
+use crate::{Error, Message, ToolChoice, request::Options};
 
 /// Templates know the switch by either name.
 const THINKING_SWITCHES: [&str; 2] = ["enable_thinking", "thinking"];
@@ -28,7 +28,8 @@ pub(super) struct Turn {
 }
 
 impl Preparer {
-    pub(super) fn render(&self, messages: &[Message], options: &ChatOptions) -> Result<(String, Turn), Error> {
+    pub(super) fn render(&self, messages: &[Message], options: &Options) -> Result<(String, Turn), Error> {
+        let (is_search, options) = (options.search.width().is_some(), &options.chat);
         check_chat(options)?;
         let Some(last) = messages.last() else {
             return Err(Error::invalid("messages", "there are no messages; give at least one"));
@@ -63,7 +64,12 @@ impl Preparer {
             // With channels the answer has a header of its own, so it is the budget that keeps thinking off.
             invites_thinking: dialect.thinking.has_channels()
                 || (thinking != Some(false) && chat.invites_thinking(&prompt)),
-            thinking_budget: if thinking == Some(false) { Some(0) } else { options.thinking_budget },
+            thinking_budget: match thinking {
+                // Beams take no masks, so for them the prompt alone keeps thinking off.
+                Some(false) if is_search && !dialect.thinking.has_channels() => None,
+                Some(false) => Some(0),
+                _ => options.thinking_budget,
+            },
             tools: tools.into(),
             required: named.is_some() || options.tool_choice == ToolChoice::Required,
             single_call: named.is_some() || options.single_call,

@@ -42,10 +42,10 @@ impl Inputs {
         }
     }
 
-    fn check_length(&self, tokens: usize, remedy: &str) -> Result<(), Error> {
+    fn check_length(&self, tokens: usize) -> Result<(), Error> {
         let message = || {
             format!(
-                "the prompt has {tokens} tokens, but the model's encoder takes at most {}; {remedy}",
+                "the prompt has {tokens} tokens, but the model's encoder takes at most {}; shorten it",
                 self.most_outputs
             )
         };
@@ -92,7 +92,7 @@ impl Preparer {
         if opening.is_empty() {
             return Ok(tokens);
         }
-        self.inputs.check_length(tokens.len(), "shorten it")?;
+        self.inputs.check_length(tokens.len())?;
         Ok([&vec![TokenId(0); tokens.len().next_multiple_of(PAGE_TOKENS)], opening].concat())
     }
 
@@ -127,12 +127,19 @@ impl Preparer {
             {
                 ids.drain(most - usize::from(is_closed)..ids.len() - usize::from(is_closed));
             }
-            self.inputs.check_length(ids.len(), "shorten it, or set truncate_prompt_tokens")?;
+            self.inputs.check_length(ids.len())?;
             let mut job = Job { prompt: self.known("prompt", &ids)?, ..job.clone() };
             encode(&mut job, Purpose::Result, &embedder.words, &ids);
             let choices = vec![reading.start(self, &options, &[], 0)];
             Ok(Prepared { job, prompt: ids.into(), pooling: Some(embedder.pooling), choices })
         };
-        self.tokenize(prompt, &options, admit)?.prompts.into_iter().map(prepared).collect()
+        let prompts = self.tokenize(prompt, &options, admit)?.prompts;
+        let is_alone = prompts.len() == 1;
+        let placed = |error: Error, index| if is_alone { error } else { error.within(format_args!("input[{index}]")) };
+        prompts
+            .into_iter()
+            .enumerate()
+            .map(|(index, ids)| prepared(ids).map_err(|error| placed(error, index)))
+            .collect()
     }
 }

@@ -30,17 +30,17 @@ fn refusal(message: impl ToString) -> Error {
     Error::invalid("messages", message)
 }
 
-fn misplaced() -> Error {
-    refusal(
-        "the images have no clear places in the prompt: a message spells the token that stands for one, or the chat template leaves one out",
-    )
+fn misplaced(token: &str) -> Error {
+    refusal(format!(
+        "the images have no clear places in the prompt: a message spells {token}, which stands for one, or the chat template leaves one out"
+    ))
 }
 
 /// A rendered chat, with each slot replaced by its layout's text.
 pub(super) fn with_tiles(text: String, media: &[Placed]) -> Result<String, Error> {
     let (mut done, mut rest) = (String::new(), &*text);
     for Placed { layout, .. } in media {
-        let (before, after) = rest.split_once(layout.slot).ok_or_else(misplaced)?;
+        let (before, after) = rest.split_once(layout.slot).ok_or_else(|| misplaced(layout.place))?;
         done.extend([before, &layout.text]);
         rest = after;
     }
@@ -77,7 +77,13 @@ impl Preparer {
             (_, pixels @ MAX_PIXELS.., _) => {
                 Err(refusal(format!("the images have {pixels} pixels, and must have under {MAX_PIXELS} in all")))
             }
-            _ => all.map(|media| self.place(&**vision, media).map_err(refusal)).collect(),
+            _ => {
+                let placed = |(number, media)| {
+                    self.place(&**vision, media)
+                        .map_err(|cause| refusal(cause).within(format_args!("image or video {number} of the chat")))
+                };
+                (1..).zip(all).map(placed).collect()
+            }
         }
     }
 
@@ -112,15 +118,16 @@ impl Preparer {
         let (mut next, mut expanded) = (0, Vec::with_capacity(ids.len()));
         for id in ids {
             let mut count = 1;
-            if places.contains(&id) {
+            if let Some(kind) = places.iter().position(|&place| place == id) {
+                let token = media[kind].layout.place;
                 let Placed { layout, starts, .. } =
-                    media.get_mut(next).filter(|_| places[next] == id).ok_or_else(misplaced)?;
+                    media.get_mut(next).filter(|_| places[next] == id).ok_or_else(|| misplaced(token))?;
                 starts.push(expanded.len());
                 (count, next) = (layout.outputs, next + usize::from(starts.len() == layout.tiles));
             }
             expanded.extend(repeat_n(id, count));
         }
-        if next == media.len() { Ok(expanded) } else { Err(misplaced()) }
+        media.get(next).map_or(Ok(expanded), |left| Err(misplaced(left.layout.place)))
     }
 
     /// Decodes and resizes them, a few frames at a time.
@@ -136,7 +143,7 @@ impl Preparer {
         for Placed { media, layout, starts } in media {
             let mut decode = |frame: &Image| {
                 number += 1;
-                frame.0.decode().map_err(|cause| refusal(format!("in image {number} of the chat, {cause}")))
+                frame.0.decode().map_err(|cause| refusal(cause).within(format_args!("image {number} of the chat")))
             };
             let mut tiles = Vec::new();
             for frames in media.frames.chunks(vision.patching().frames) {

@@ -170,7 +170,7 @@ impl Preparer {
         match prompt {
             Prompt::Chat(messages) => {
                 let mut media = self.lay_out(&messages)?;
-                let (text, turn) = self.render(&messages, &options.chat)?;
+                let (text, turn) = self.render(&messages, options)?;
                 let ids = encode("messages", &images::with_tiles(text, &media)?, false)?;
                 Ok(Tokenized { prompts: vec![self.expand(ids, &mut media)?], turn: Some(turn), media })
             }

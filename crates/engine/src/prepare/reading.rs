@@ -23,6 +23,8 @@ pub(super) struct Reading {
     calls: Calls,
     /// The reply to a chat or a source is a text of its own, and any other continues its prompt.
     continues: bool,
+    /// An encoder-decoder has only ever begun a reply with the start of a word, so a format must let it.
+    marks_first_word: bool,
 }
 
 impl Reading {
@@ -37,10 +39,14 @@ impl Reading {
         let tags = turn.map(|turn| turn.dialect.thinking).unwrap_or_default();
         let tools = turn.filter(|turn| !turn.tools.is_empty()).map(|turn| (turn.dialect.calls, turn.tools.clone()));
 
+        let has_source = matches!(preparer.inputs.intake, Intake::Source(_));
+        let marks_first_word = has_source && preparer.tokenizer.marks_first_word();
+
         let mut guide = Guide { grammar: None, budget: turn.map(|turn| budget(preparer, turn)).transpose()?.flatten() };
         if format.is_some() || rules.is_some() {
             let field = if format.is_some() { "format" } else { "tools" };
-            let matcher = preparer.grammars.compile(&Grammar { start, thinking: tags, format, calls: rules });
+            let matcher =
+                preparer.grammars.compile(&Grammar { start, thinking: tags, format, calls: rules, marks_first_word });
             guide.grammar = Some((matcher.map_err(|cause| refusal(field, cause))?, field));
         }
         let markers = match turn {
@@ -60,21 +66,26 @@ impl Reading {
             stops: StopMatcher::new(options.stop.clone()),
             markers,
             calls: turn.map(calls).unwrap_or_default(),
-            continues: (turn.is_none() && !matches!(preparer.inputs.intake, Intake::Source(_)))
-                || options.chat.continues,
+            continues: (turn.is_none() && !has_source) || options.chat.continues,
+            marks_first_word,
         })
     }
 
     pub fn check_search(&self, is_search: bool) -> Result<(), Error> {
-        let message = "num_beams does not go with a format, a thinking budget, thinking turned off, or tools that are required or strict";
-        if is_search && self.guide.is_active() { Err(Error::invalid("num_beams", message)) } else { Ok(()) }
+        let other = match self.guide.grammar {
+            _ if !is_search || !self.guide.is_active() => return Ok(()),
+            Some((_, "format")) => "a format",
+            Some(_) => "tool calls that are required, strict or limited to one",
+            None => "a limit on thinking",
+        };
+        Err(Error::invalid("num_beams", format!("num_beams does not go with {other}")))
     }
 
     pub fn start(&self, preparer: &Preparer, options: &Options, prompt: &[u32], seed: u64) -> (Output, Guide) {
         let context = if self.continues { prompt } else { &[] };
         let decoder = Decoder::new(preparer.tokenizer.clone(), context, !options.show_special_tokens)
             .showing(self.markers.clone());
-        let decoder = if options.format.is_some() { decoder.verbatim() } else { decoder };
+        let decoder = if options.format.is_some() { decoder.verbatim(self.marks_first_word) } else { decoder };
         let mut hasher = blake3::Hasher::new();
         if !options.chat.tools.is_empty() {
             hasher

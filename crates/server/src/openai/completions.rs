@@ -25,6 +25,8 @@ pub(crate) struct Completions {
     echo: Option<Arc<Echo>>,
     /// Where the next token starts in the choice's text, in characters.
     offset: isize,
+    /// Whether the next token opens a text of its own, and so loses the space before it.
+    opens: bool,
 }
 
 pub(crate) enum Prompts {
@@ -63,7 +65,9 @@ impl Route for Completions {
             })
         };
         let echoes: Vec<_> = replies.chunks(n).enumerate().map(echo).collect();
-        let start = |index: usize| Completions { logprobs: top.is_some(), echo: echoes[index / n].clone(), offset: 0 };
+        let opens = engine.info().is_encoder_decoder;
+        let start =
+            |index: usize| Completions { logprobs: top.is_some(), echo: echoes[index / n].clone(), offset: 0, opens };
         Ok((0..).map(start).take(replies.len()).zip(replies).collect())
     }
 
@@ -88,7 +92,7 @@ impl Completions {
         let (mut tokens, mut offsets) = (Vec::new(), Vec::new());
         for bytes in first.into_iter().chain(scored().map(|token| token.id)).map(|id| engine.token_bytes(id)) {
             offsets.push(self.offset.max(0));
-            self.offset += characters(&bytes);
+            self.offset += characters(&bytes) - isize::from(std::mem::take(&mut self.opens) && bytes.starts_with(b" "));
             tokens.push(name(bytes));
         }
         let unscored = || first.map(|_| Value::Null).into_iter();

@@ -46,6 +46,12 @@ fn a_translation_takes_its_languages() {
 }
 
 #[test]
+fn a_search_goes_with_thinking_turned_off() {
+    let changes = json!({"num_beams": 2, "chat_template_kwargs": {"enable_thinking": false}});
+    assert!(TINY.ask(CHAT, changes).json()["choices"][0]["message"]["content"].is_string());
+}
+
+#[test]
 fn a_search_that_cannot_be_run_is_a_400_that_names_the_field() {
     for (changes, field) in [
         (json!({"stream": true}), "stream"),

@@ -40,6 +40,8 @@ fn a_batch_comes_back_in_order_as_floats_or_base64() {
 fn a_text_too_long_is_cut_only_if_asked() {
     let long = "fox ".repeat(600);
     assert_eq!(embed(json!({"input": long})).error(400)["code"], "context_length_exceeded");
+    let message = embed(json!({"input": ["fox", long]})).error(400)["message"].to_string();
+    assert!(message.contains("input[1]") && message.contains("truncate_prompt_tokens"), "{message}");
     let tokens = |limit: i32| embed(json!({"input": long, "truncate_prompt_tokens": limit})).json()["usage"].take();
     assert_eq!(tokens(5)["prompt_tokens"], 5);
     assert_eq!(tokens(-1)["prompt_tokens"], BERT.engine.info().max_model_len);

@@ -135,6 +135,7 @@ pub(super) fn compose(grammar: &Grammar<'_>) -> Result<TopLevelGrammar, Error> {
             thought(&mut lark)
         ),
     };
-    let whole = GrammarWithLexer::from_lark(format!("start: {thinking} ({answer})\n{}", lark.rules.join("\n")));
+    let mark = if grammar.marks_first_word { literal(" ") } else { String::new() };
+    let whole = GrammarWithLexer::from_lark(format!("start: {mark} {thinking} ({answer})\n{}", lark.rules.join("\n")));
     Ok(TopLevelGrammar { grammars: [whole].into_iter().chain(lark.parts).collect(), max_tokens: None })
 }

@@ -59,6 +59,8 @@ pub struct Grammar<'a> {
     pub format: Option<&'a Format>,
     /// With a format too, the reply is either an answer or calls.
     pub calls: Option<CallRules<'a>>,
+    /// Whether the reply opens with the space that marks a word, which is no part of its text.
+    pub marks_first_word: bool,
 }
 
 /// Compiles grammars for one model.
@@ -129,10 +131,15 @@ impl Matcher {
 
     /// The tokens that may come next: token `t` is bit `t % 32` of word `t / 32`. There is at least one.
     pub fn mask(&mut self) -> Result<Vec<u32>, Error> {
-        let mut allowed = self.inner.compute_mask_or_eos().map_err(failure)?;
+        let stuck = || failure("the model has no token for a character that must come next");
+        let is_stuck = |cause: &dyn fmt::Display| cause.to_string().contains("NoExtensionBias");
+        let mut allowed = self
+            .inner
+            .compute_mask_or_eos()
+            .map_err(|cause| if is_stuck(&cause) { stuck() } else { failure(cause) })?;
         allowed.disallow_token(self.logits as u32);
         if allowed.is_zero() {
-            return Err(failure("none of the model's tokens can go on from here"));
+            return Err(stuck());
         }
         Ok(allowed.as_slice()[..self.logits.div_ceil(32)].to_vec())
     }

@@ -147,6 +147,11 @@ impl Tokenizer {
         texts.into_iter().filter_map(|text| self.inner.token_to_id(text)).filter(|&id| self.is_special(id)).collect()
     }
 
+    /// Whether a text's first word has a space before it, which decoding takes off.
+    pub fn marks_first_word(&self) -> bool {
+        self.opening() != Opening::Plain
+    }
+
     pub(crate) fn is_special(&self, id: u32) -> bool {
         self.special.contains_key(&id)
     }

@@ -55,8 +55,15 @@ fn only_the_body_of_an_analysis_is_thinking() {
 #[test]
 fn a_format_binds_the_final_message() {
     let yes = Format::Choice(vec!["yes".into()]);
-    let matcher =
-        |start| compile_whole(&Grammar { start, thinking: ThinkingTags::HARMONY, format: Some(&yes), calls: None });
+    let matcher = |start| {
+        compile_whole(&Grammar {
+            start,
+            thinking: ThinkingTags::HARMONY,
+            format: Some(&yes),
+            calls: None,
+            marks_first_word: false,
+        })
+    };
     assert_language(
         &matcher(Start::Either).unwrap(),
         &[&format!("{FINAL}yes"), &format!("{THOUGHT}no{NEXT}{FINAL}yes")],

@@ -17,7 +17,13 @@ static GRAMMARS: LazyLock<Grammars> =
     LazyLock::new(|| Grammars::new(Arc::new(Tokenizer::of_bytes(257).unwrap()), 257, vec![EOS], Vec::new()));
 
 pub fn compile(start: Start, format: Option<&Format>, calls: Option<CallRules<'_>>) -> Result<Matcher, String> {
-    compile_whole(&Grammar { start, thinking: tags(calls.map(|rules| rules.format)), format, calls })
+    compile_whole(&Grammar {
+        start,
+        thinking: tags(calls.map(|rules| rules.format)),
+        format,
+        calls,
+        marks_first_word: false,
+    })
 }
 
 pub fn compile_whole(grammar: &Grammar<'_>) -> Result<Matcher, String> {
@@ -73,6 +79,19 @@ fn each_format_takes_its_language_and_no_more() {
     for (format, inside, outside) in cases {
         assert_language(&compile(Start::Answer, Some(&format), None).unwrap(), inside, outside);
     }
+}
+
+#[test]
+fn the_mark_of_a_first_word_comes_before_the_format() {
+    let format = Format::Choice(vec!["a".into(), " b".into()]);
+    let grammar = Grammar {
+        start: Start::Answer,
+        thinking: tags(None),
+        format: Some(&format),
+        calls: None,
+        marks_first_word: true,
+    };
+    assert_language(&compile_whole(&grammar).unwrap(), &[" a", "  b"], &["a", " b", "  a"]);
 }
 
 #[test]

@@ -116,6 +116,14 @@ fn flan_t5_agrees_with_transformers() {
         println!("Flan-T5: mean error {mean:.5}");
         assert!(mean <= USUAL.mean_error, "{mean}");
     }
+
+    // A form that allows the free reply must leave it as it is.
+    let ask = || Request::text("Translate to German: The house is small.").max_tokens(32);
+    let free = complete(&engine, ask());
+    let held = complete(&engine, ask().format(OutputFormat::choice(["Nein.", &free.text])));
+    assert_eq!((&held.text, held.tokens[0].id), (&free.text, free.tokens[0].id));
+    let braces = engine.submit(ask().format(OutputFormat::regex(r"a\{"))).and_then(Reply::complete).unwrap_err();
+    assert!(braces.to_string().contains("no token for a character"), "{braces}");
 }
 
 fn search() -> Request {
