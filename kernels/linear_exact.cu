@@ -68,7 +68,11 @@ INLINE void finish(const Linear& linear, float sum, u32 panel, u32 row, const Bi
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) linear_exact(const Step* step, const Linear linear) {
+// Left to itself, the assembler would spill the experts' rows to fit two blocks on a multiprocessor.
+constexpr u32 FEWEST_BLOCKS = INDEXED && !SPLIT ? 1 : 0;
+
+extern "C" __global__ void __launch_bounds__(THREADS, FEWEST_BLOCKS)
+    linear_exact(const Step* step, const Linear linear) {
     // The shuffle tells the compiler that the loops below are the same for a whole warp.
     const u32 warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0), lane = threadIdx.x % WARP;
     const Bin bin = linear.bin(step, blockIdx.x, SPLIT ? ROWS : SEGMENTS * ROWS);

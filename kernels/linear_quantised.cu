@@ -12,8 +12,8 @@ constexpr u32 TILES = 2;
 constexpr u32 SPAN_STAGES = SPAN_BLOCKS / 2;
 // With many rows, these types leave registers for the codes of only half a span, and for the work of only one stage.
 constexpr bool IS_CROWDED = GROUPS > 1 && (STEP_GROUPS > 1 || (HAS_MINS && BITS > 4));
-// Stages whose codes are fetched together.
-constexpr u32 RUN = IS_CROWDED ? SPAN_STAGES / 2 : SPAN_STAGES;
+// Stages whose codes are fetched together. Q2_K's experts have registers for only one.
+constexpr u32 RUN = !IS_CROWDED ? SPAN_STAGES : INDEXED && HAS_MINS && STEP_GROUPS > 1 ? 1 : SPAN_STAGES / 2;
 constexpr u32 SCALE_WORDS = (SPAN_BITS + 31) / 32;
 
 template <u32 count>
@@ -117,33 +117,38 @@ struct Patch {
     const Linear& linear;
     Bin bin;
     u32 first_tile, first_row;
+    // Where a table gives the rows, a lane keeps just one and shares it, which saves registers.
+    u32 listed_row = INDEXED ? linear.input_row(bin, first_row + threadIdx.x % WARP) : 0;
 
     INLINE u32 spans() const { return (linear.stages + SPAN_STAGES - 1) / SPAN_STAGES; }
     INLINE u32 segment_spans() const { return (spans() + SEGMENTS - 1) / SEGMENTS; }
 
     // Rows past the last repeat it, and are never stored.
     INLINE const u8* operands(u32 group, u32 span) const {
-        const u32 row = linear.input_row(bin, first_row + group * 8 + threadIdx.x % WARP / 4);
+        const u32 row = INDEXED ? __shfl_sync(ALL_LANES, listed_row, group * 8 + threadIdx.x % WARP / 4)
+                                : linear.input_row(bin, first_row + group * 8 + threadIdx.x % WARP / 4);
         return reinterpret_cast<const u8*>(linear.input) + (u64(row) * spans() + span) * SPAN_BYTES;
     }
 
     INLINE void add_span(float4 (&sums)[TILES][GROUPS], u32 span) const {
         const u32 t = threadIdx.x % 4;
         Span weights[TILES];
+        const u8* rows[GROUPS];
         float2 scales[GROUPS];
 #pragma unroll
         for (u32 tile = 0; tile < TILES; tile++)
             weights[tile].fetch({linear.weights, linear.stages, linear.packed_tile(bin, first_tile + tile)}, span);
 #pragma unroll
         for (u32 group = 0; group < GROUPS; group++) {
-            scales[group] = __ldg(reinterpret_cast<const float2*>(operands(group, span) + SPAN_TERMS) + t);
+            rows[group] = operands(group, span);
+            scales[group] = __ldg(reinterpret_cast<const float2*>(rows[group] + SPAN_TERMS) + t);
         }
         // Operands past the depth are zeros, and add nothing.
 #pragma unroll
         for (u32 stage = 0; stage < SPAN_STAGES; stage++) {
             // The branch keeps the compiler from overlapping stages.
             if (IS_CROWDED && stage > 0 && span * SPAN_STAGES + stage >= linear.stages) return;
-            if (stage == RUN) {
+            if (stage > 0 && stage % RUN == 0) {
 #pragma unroll
                 for (u32 tile = 0; tile < TILES; tile++)
                     weights[tile].fetch_codes(
@@ -152,7 +157,9 @@ struct Patch {
             uint4 levels[GROUPS];
 #pragma unroll
             for (u32 group = 0; group < GROUPS; group++) {
-                levels[group] = __ldg(reinterpret_cast<const uint4*>(operands(group, span)) + stage * 4 + t);
+                // The compiler merges repeated arithmetic as it sees fit, but no shuffles.
+                const u8* row = INDEXED ? rows[group] : operands(group, span);
+                levels[group] = __ldg(reinterpret_cast<const uint4*>(row) + stage * 4 + t);
             }
 #pragma unroll
             for (u32 half = 0; half < 2; half++) {

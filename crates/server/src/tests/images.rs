@@ -45,7 +45,8 @@ fn expected(name: &str) -> (Value, Value) {
     let answers = read_json(&fixture("encoders/qwen3_5.json"));
     let case = list(&answers["cases"]).iter().find(|case| case["name"] == name).unwrap();
     let text = READER.send("/detokenize", &json!({"tokens": case["output_ids"]})).answer().json()["prompt"].take();
-    (text, json!(list(&case["prompt_ids"]).len()))
+    // A reply shows no special token.
+    (json!(text.as_str().unwrap().replace("</s>", "")), json!(list(&case["prompt_ids"]).len()))
 }
 
 fn said_in_chat(answer: Answer) -> (Value, Value) {

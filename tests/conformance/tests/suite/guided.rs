@@ -243,7 +243,7 @@ fn mistakes_name_their_field() {
 #[test]
 fn guesses_do_not_change_how_a_thinking_budget_closes() {
     // With no special token for it, the closing tag is several tokens.
-    let (plain, folder) = speaking("qwen3", &MARKERS[..1]);
+    let (plain, folder) = speaking("hermes", &MARKERS[..1]);
     let builder = Engine::builder(folder.path()).device(Device::Cpu).threads(1);
     let guessing = builder.draft_model(folder.path()).num_speculative_tokens(4).load().unwrap();
     for budget in 0..8 {
