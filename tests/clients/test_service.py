@@ -10,6 +10,7 @@ import pytest
 from support import ASK, CONTEXT, TEMPLATES, Server, answers, checkpoint, serve
 
 MODELS = ["llama", *TEMPLATES]
+IMAGE_BLOCK = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}
 LONG = "x" * CONTEXT
 IMAGE = "data:image/png;base64,AAAA"
 
@@ -118,7 +119,7 @@ def test_a_bad_request_names_its_field(
     [
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "user", "content": LONG}]}, "prompt is too long"),
-        ({"messages": [{"role": "user", "content": [{"type": "image", "source": {}}]}]}, "image"),
+        ({"messages": [{"role": "user", "content": [IMAGE_BLOCK]}]}, "reads no images"),
         ({"tool_choice": {"type": "tool", "name": "dig"}}, '"dig"'),
     ],
 )
