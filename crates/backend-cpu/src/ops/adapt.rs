@@ -3,7 +3,8 @@
 //! Layout: both of a part's matrices are rows of vectors in bf16, padded with zeros to whole runs of four. An adapter is
 //! one region in the order that a step reads it, so that prefetching runs on from each matrix into the next.
 //!
-//! Threads: a task is one part for a few rows with the same adapter, which read its weights from memory once.
+//! Threads: a task is one part for a few rows with the same adapter. They take turns at each piece of its weights, so
+//! that the next piece arrives behind their arithmetic. A worker's tasks follow one another through one adapter.
 
 use std::ops::Range;
 
@@ -114,7 +115,7 @@ impl Adapters<'_> {
     /// Its rows, its part, and the delta that they have there.
     #[inline(always)]
     fn task(&self, task: usize) -> (&[usize], usize, Option<Held<'_>>) {
-        let (team, part) = (&self.teams[task % self.teams.len()], task / self.teams.len());
+        let (team, part) = (&self.teams[task / self.site.parts.len()], task % self.site.parts.len());
         let slot = team.slot.map(|slot| &self.slots[usize::from(slot)]);
         let delta = slot.and_then(|slot| Some((&slot.deltas.get(self.id.index())?[part], slot.region.get())));
         (&team.rows, part, delta.filter(|(delta, _)| delta.rank > 0))
@@ -126,25 +127,25 @@ pub fn shrink(machine: &mut Machine<impl Simd>, input: Input<'_>, adapters: Adap
     let (most, length) = (output.width / parts.len(), depth.div_ceil(adapter::LANES));
     machine.pool.run(adapters.tasks(), |task, _| {
         let (rows, part, delta) = adapters.task(task);
-        let mut operands = vec![[[0.0; LANES]; RUN]; delta.map_or(0, |_| length)];
+        // SAFETY: each task has its own part of its own rows, and uses one row at a time.
+        let reduced = |row| unsafe { output.columns(row, part * most, most) };
+        rows.iter().for_each(|&row| reduced(row).fill(0.0));
+        let Some((delta, runs)) = delta else { return };
+        let mut operands = vec![[[0.0; LANES]; RUN]; rows.len() * length];
         simd.enable(
             #[inline(always)]
             || {
-                for &row in rows {
-                    // SAFETY: each task has its own part of its own rows.
-                    let reduced = unsafe { output.columns(row, part * most, most) };
-                    reduced.fill(0.0);
-                    let Some((delta, runs)) = delta else { continue };
-                    for (operand, &x) in operands.as_flattened_mut().as_flattened_mut().iter_mut().zip(input.row(row)) {
-                        *operand = round_operand(x);
-                    }
-                    for (reduced, weights) in reduced.iter_mut().zip(runs[delta.down.clone()].chunks_exact(length)) {
+                for (&row, operands) in rows.iter().zip(operands.chunks_exact_mut(length)) {
+                    round_into(operands.as_flattened_mut().as_flattened_mut(), input.row(row));
+                }
+                for (column, weights) in runs[delta.down.clone()].chunks_exact(length).enumerate() {
+                    for (&row, operands) in rows.iter().zip(operands.chunks_exact(length)) {
                         let mut sums = [simd.splat(0.0); RUN];
                         for (operands, weights) in operands.iter().zip(weights) {
                             add_run(simd, &mut sums, weights, |index| simd.load(&operands[index]));
                         }
                         let [a, b, c, d] = sums;
-                        *reduced = flush(simd.sum_lanes(simd.add(simd.add(a, c), simd.add(b, d))));
+                        reduced(row)[column] = flush(simd.sum_lanes(simd.add(simd.add(a, c), simd.add(b, d))));
                     }
                 }
             },
@@ -161,38 +162,47 @@ pub fn expand(
     let (simd, parts) = (machine.simd, &adapters.site.parts);
     machine.pool.run(adapters.tasks(), |task, _| {
         let (rows, part, delta) = adapters.task(task);
-        let mut operands = vec![0.0; delta.map_or(0, |(delta, _)| delta.rank)];
+        let (columns, first) = (&parts[part], part * (reduced.width / parts.len()));
+        // SAFETY: each task has its own part of its own rows, and uses one row at a time.
+        let target = |row, columns: &Range<usize>| unsafe { output.columns(row, columns.start, columns.len()) };
+        let Some((delta, runs)) = delta else {
+            return rows.iter().for_each(|&row| target(row, columns).copy_from_slice(&sums.row(row)[columns.clone()]));
+        };
+        let mut operands = vec![0.0; rows.len() * delta.rank];
         simd.enable(
             #[inline(always)]
             || {
-                for &row in rows {
-                    // SAFETY: each task has its own part of its own rows.
-                    let target = unsafe { output.columns(row, parts[part].start, parts[part].len()) };
-                    target.copy_from_slice(&sums.row(row)[parts[part].clone()]);
-                    let Some((delta, runs)) = delta else { continue };
-                    for (operand, &x) in
-                        operands.iter_mut().zip(&reduced.row(row)[part * (reduced.width / parts.len())..])
-                    {
-                        *operand = round_operand(x);
-                    }
-                    let up = runs[delta.up.clone()].chunks_exact(delta.rank);
-                    for (target, weights) in target.chunks_mut(adapter::LANES).zip(up) {
-                        let mut sums = [simd.splat(0.0); RUN];
+                for (&row, operands) in rows.iter().zip(operands.chunks_exact_mut(delta.rank)) {
+                    round_into(operands, &reduced.row(row)[first..]);
+                }
+                let up = runs[delta.up.clone()].chunks_exact(delta.rank);
+                for (start, weights) in columns.clone().step_by(adapter::LANES).zip(up) {
+                    let run = start..columns.end.min(start + adapter::LANES);
+                    for (&row, operands) in rows.iter().zip(operands.chunks_exact(delta.rank)) {
+                        let mut totals = [simd.splat(0.0); RUN];
                         for (&operand, weights) in operands.iter().zip(weights) {
-                            add_run(simd, &mut sums, weights, |_| simd.splat(operand));
+                            add_run(simd, &mut totals, weights, |_| simd.splat(operand));
                         }
                         let mut changes = [[0.0; LANES]; RUN];
                         for index in 0..RUN {
-                            changes[index] = simd.store(sums[index]);
+                            changes[index] = simd.store(totals[index]);
                         }
-                        for (x, change) in target.iter_mut().zip(changes.as_flattened()) {
-                            *x = flush(*x + change);
+                        let terms = sums.row(row)[run.clone()].iter().zip(changes.as_flattened());
+                        for (x, (sum, change)) in target(row, &run).iter_mut().zip(terms) {
+                            *x = flush(sum + change);
                         }
                     }
                 }
             },
         );
     });
+}
+
+#[inline(always)]
+fn round_into(operands: &mut [f32], numbers: &[f32]) {
+    for (operand, &x) in operands.iter_mut().zip(numbers) {
+        *operand = round_operand(x);
+    }
 }
 
 #[inline(always)]
