@@ -93,18 +93,27 @@ impl Engine {
         Ok(self.submit_choices(alone(request)?, 1)?.remove(0))
     }
 
-    /// The same for `n` replies to each prompt, from 1 to 128, that share the prompt's work and memory. Those to the
-    /// first prompt come first, and there may be 2,048 in all.
+    /// The same for 1 to 2,048 requests, which reach the scheduler at one moment, however long each takes to check.
+    /// If any is refused, none is queued.
+    pub fn submit_all(&self, requests: impl IntoIterator<Item = Request>) -> Result<Vec<Reply>, Error> {
+        let (requests, arrival): (Vec<_>, _) = (requests.into_iter().collect(), self.worker.now());
+        let places = self.queue.take(reply_count(requests.len(), 1)?)?;
+        let mut prepared = Vec::new();
+        for (index, request) in requests.into_iter().enumerate() {
+            let one = alone(request).and_then(|request| self.preparer.prepare(request, 1, arrival));
+            prepared.extend(one.map_err(|error| error.within(format_args!("requests[{index}]")))?);
+        }
+        self.start(prepared, places, arrival)
+    }
+
+    /// Queues `n` replies to each prompt of a request, from 1 to 128, that share the prompt's work and memory. Those to
+    /// the first prompt come first, and there may be 2,048 in all.
     ///
     /// Each has the seed of the one before plus one, and is what its prompt would get alone with that seed.
     pub fn submit_choices(&self, request: Request, n: usize) -> Result<Vec<Reply>, Error> {
         let arrival = self.worker.now();
-        let mut places = self.queue.take(reply_count(request.prompt.count(), n)?)?;
-        let mut replies = Vec::new();
-        for prepared in self.preparer.prepare(request, n, arrival)? {
-            replies.extend(self.start(prepared, places.split_off(places.len() - n), arrival)?);
-        }
-        Ok(replies)
+        let places = self.queue.take(reply_count(request.prompt.count(), n)?)?;
+        self.start(self.preparer.prepare(request, n, arrival)?, places, arrival)
     }
 
     /// For an embedding model: queues each text or list of tokens in the request. Each reply has one
@@ -112,8 +121,7 @@ impl Engine {
     pub fn embed(&self, request: Request) -> Result<Vec<Reply>, Error> {
         let arrival = self.worker.now();
         let places = self.queue.take(reply_count(request.prompt.count(), 1)?)?;
-        let prepared = self.preparer.embeddings(request, arrival)?.into_iter().zip(places);
-        prepared.map(|(prepared, place)| Ok(self.start(prepared, vec![place], arrival)?.remove(0))).collect()
+        self.start(self.preparer.embeddings(request, arrival)?, places, arrival)
     }
 
     /// Works out in one prefill pass, and not a step for each token, which token the request would choose in each place
@@ -122,28 +130,32 @@ impl Engine {
         let arrival = self.worker.now();
         let places = self.queue.take(1)?;
         let (prepared, text, is_whole) = self.preparer.replay(alone(request)?, reply, arrival)?;
-        Ok(Replay { reply: self.start(prepared, places, arrival)?.remove(0), text, is_whole })
+        Ok(Replay { reply: self.start(vec![prepared], places, arrival)?.remove(0), text, is_whole })
     }
 
-    fn start(
-        &self,
-        Prepared { mut job, prompt, pooling, choices }: Prepared,
-        places: Vec<Place>,
-        arrival: Duration,
-    ) -> Result<Vec<Reply>, Error> {
-        job.adapter.clone_from(&self.adapter);
-        let (extent, seed) = (Extent { tokens: prompt.len(), positions: job.prompt.len(), pooling }, job.sampling.seed);
-        let connect = |(choice, place)| {
-            let (sender, events) = flume::unbounded();
-            (Stream::new(sender, choice, place, extent, arrival), events)
+    /// There is a place for each choice.
+    fn start(&self, prepared: Vec<Prepared>, places: Vec<Place>, arrival: Duration) -> Result<Vec<Reply>, Error> {
+        let (mut places, mut jobs, mut readers) = (places.into_iter(), Vec::new(), Vec::new());
+        for Prepared { mut job, prompt, pooling, choices } in prepared {
+            job.adapter.clone_from(&self.adapter);
+            let extent = Extent { tokens: prompt.len(), positions: job.prompt.len(), pooling };
+            let mut streams = Vec::new();
+            for (index, (choice, place)) in (0..).zip(choices.into_iter().zip(&mut places)) {
+                let (sender, events) = flume::unbounded();
+                streams.push(Stream::new(sender, choice, place, extent, arrival));
+                readers.push((events, prompt.clone(), job.sampling.seed.wrapping_add(index)));
+            }
+            jobs.push((job, streams));
+        }
+        let reply = |((events, prompt, seed), canceller)| Reply {
+            events,
+            canceller,
+            worker: self.worker.clone(),
+            prompt,
+            seed,
+            ended: false,
         };
-        let (streams, events): (_, Vec<_>) = choices.into_iter().zip(places).map(connect).unzip();
-        let choices = (0..).zip(events).zip(self.worker.submit(job, streams)?);
-        let reply = |((choice, events), canceller)| {
-            let (worker, prompt, seed) = (self.worker.clone(), prompt.clone(), seed.wrapping_add(choice));
-            Reply { events, canceller, worker, prompt, seed, ended: false }
-        };
-        Ok(choices.map(reply).collect())
+        Ok(readers.into_iter().zip(self.worker.submit(jobs)?).map(reply).collect())
     }
 
     /// The token ids that a request's prompt comes to, with its template, tools and images, whether or not they fit the context.

@@ -32,8 +32,8 @@ use crate::{
 struct Ticket(u64);
 
 enum Command {
-    /// A job, and where each of its choices goes.
-    Submit(Box<Job>, Vec<(Ticket, Stream)>),
+    /// Jobs, and where each of their choices goes.
+    Submit(Vec<(Job, Vec<(Ticket, Stream)>)>),
     Cancel(Ticket),
     Swap(Answer),
     /// A mask is ready.
@@ -107,13 +107,16 @@ impl Worker {
         self.shared.epoch.elapsed()
     }
 
-    /// Queues a choice of `job` for each stream.
-    pub fn submit(&self, job: Job, streams: Vec<Stream>) -> Result<Vec<Canceller>, Error> {
-        let ticketed = |stream| (Ticket(self.tickets.fetch_add(1, Ordering::Relaxed)), stream);
-        let streams: Vec<_> = streams.into_iter().map(ticketed).collect();
-        let canceller = |&(ticket, _): &_| Canceller { commands: self.commands.clone(), ticket };
-        let cancellers = streams.iter().map(canceller).collect();
-        self.commands.send(Command::Submit(Box::new(job), streams)).map_err(|_| self.failure())?;
+    /// Queues a choice of each job for each of its streams. No step is planned between the first and the last.
+    pub fn submit(&self, jobs: Vec<(Job, Vec<Stream>)>) -> Result<Vec<Canceller>, Error> {
+        let mut cancellers = Vec::new();
+        let mut ticketed = |stream| {
+            let ticket = Ticket(self.tickets.fetch_add(1, Ordering::Relaxed));
+            cancellers.push(Canceller { commands: self.commands.clone(), ticket });
+            (ticket, stream)
+        };
+        let jobs = jobs.into_iter().map(|(job, streams)| (job, streams.into_iter().map(&mut ticketed).collect()));
+        self.commands.send(Command::Submit(jobs.collect())).map_err(|_| self.failure())?;
         Ok(cancellers)
     }
 

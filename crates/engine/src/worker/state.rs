@@ -80,7 +80,7 @@ impl State {
         let mut ended = Vec::new();
         for command in awaited.into_iter().chain(inbox.try_iter()) {
             match command {
-                Command::Submit(job, streams) => self.add(*job, streams),
+                Command::Submit(jobs) => jobs.into_iter().for_each(|(job, streams)| self.add(job, streams)),
                 Command::Cancel(ticket) => {
                     ended.extend(self.ids.get(&ticket).and_then(|&id| self.scheduler.cancel(id)))
                 }

@@ -75,18 +75,9 @@ fn run<const N: usize>(
         let output = Output::new(decoder, parser, StopMatcher::new(vec![]), 0, Default::default());
         let place = Queue::new(1).take(1).unwrap().remove(0);
         let job = Job { prompt: vec![token], max_tokens: 40, ..Job::default() };
-        worker
-            .submit(
-                job,
-                vec![Stream::new(
-                    events,
-                    (output, Default::default()),
-                    place,
-                    Extent { tokens: 1, positions: 1, pooling: None },
-                    worker.now(),
-                )],
-            )
-            .unwrap();
+        let extent = Extent { tokens: 1, positions: 1, pooling: None };
+        let stream = Stream::new(events, (output, Default::default()), place, extent, worker.now());
+        worker.submit(vec![(job, vec![stream])]).unwrap();
         reply
     });
     let endings = replies.map(|reply| {

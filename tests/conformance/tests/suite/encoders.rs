@@ -191,10 +191,10 @@ fn each_conforms_and_has_the_cpus_bits_on_cuda() {
 
 #[test]
 fn chunks_preemption_and_swap_change_no_bit_and_a_source_is_encoded_once() {
-    let request = |index: u32| Request::tokens((0..20 + 5 * index).map(|at| 5 + at * (index + 1) % 90));
+    let source = |index: u32| (0..20 + 5 * index).map(|at| 5 + at * (index + 1) % 90).collect();
+    let request = Request::token_batch((0..4).map(source)).temperature(1.0).seed(3).max_tokens(40);
     let together = |engine: &Engine| -> Vec<_> {
-        let sampled = |index| request(index).temperature(1.0).seed(3).max_tokens(40).ignore_eos(true).logits(true);
-        let replies: Vec<_> = (0..4).flat_map(|index| engine.submit_choices(sampled(index), 2).unwrap()).collect();
+        let replies = engine.submit_choices(request.clone().ignore_eos(true).logits(true), 2).unwrap();
         replies.into_iter().map(|reply| reply.complete().unwrap().tokens).collect()
     };
     let rounded = |builder: EngineBuilder| builder.quantization(Quantization::Q8_0).kv_cache_dtype(KvCacheDtype::Q8);

@@ -4,7 +4,7 @@
 
 use std::ops::ControlFlow;
 
-use lockstep::{Device, Engine, EngineBuilder, Request, Token};
+use lockstep::{Device, Engine, EngineBuilder, Request};
 use lockstep_conformance::{
     Arithmetic, Bound, Subject, backends,
     replay::{Replay, Settings},
@@ -14,7 +14,7 @@ use lockstep_models::Model;
 use crate::{
     CUDA, WGPU,
     answers::{Case, cases, check},
-    fixture, tiny,
+    fixture, tiny, tokens_together,
 };
 
 const GRANITE: &str = "ibm-granite/granite-3.1-1b-a400m-instruct";
@@ -106,21 +106,16 @@ fn request(index: u32) -> Request {
     Request::tokens(tokens).temperature(0.9).seed(index.into()).max_tokens(24).ignore_eos(true).logits(true)
 }
 
-fn together(engine: &Engine, requests: u32) -> Vec<Vec<Token>> {
-    let replies: Vec<_> = (0..requests).map(|index| engine.submit(request(index)).unwrap()).collect();
-    replies.into_iter().map(|reply| reply.complete().unwrap().tokens).collect()
-}
-
 /// Each variant is the most tokens in a step, and the GiB of swap. The pool is too small for the requests' replies.
 fn check_scheduling(device: Device, requests: u32, variants: &[(usize, f64)]) {
     for name in [&FAMILIES[..], &QUANTISED].concat() {
         let alone = model(name, device).max_num_seqs(1).enable_prefix_caching(false).overlap(false);
-        let expected = together(&alone.load().unwrap(), requests);
+        let expected = tokens_together(&alone.load().unwrap(), (0..requests).map(request));
         for &(chunk, swap) in variants {
             let engine = model(name, device).kv_cache_tokens(128).max_num_batched_tokens(chunk).swap_space(swap);
             let (engine, variant) = (engine.load().unwrap(), format!("{name} in chunks of {chunk}"));
-            assert!(together(&engine, requests) == expected, "{variant}");
-            assert!(engine.stats().preemptions > 0, "{variant}");
+            assert!(tokens_together(&engine, (0..requests).map(request)) == expected, "{variant}");
+            assert!(engine.stats().preemptions > 0, "{variant} preempted nothing");
 
             // The first has lost its pages to the crowd or to swap, and leaves them for the second.
             let again = [(); 2].map(|()| engine.submit(request(0)).unwrap().complete().unwrap());

@@ -7,7 +7,7 @@ use lockstep::{Completion, Device, Engine, ErrorKind, FinishReason, Message, Out
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{fixture, requests::copy_of_llama, tiny};
+use crate::{fixture, requests::copy_of_llama, tiny, together};
 
 /// Special tokens, in the three ids that the tiny tokenizer leaves free.
 const OPEN: u32 = 298;
@@ -62,11 +62,8 @@ fn check_masks(device: Device, count: u64) {
         _ => ask(seed).format(OutputFormat::json_schema(schema())).logit_bias([(EOS, 100.0)]),
     };
     let alone = tiny("llama", device).overlap(false).enable_prefix_caching(false).load().unwrap();
-    // Room for little more than one reply, so that preemption does not depend on when each request arrives.
     let crowded = tiny("llama", device).kv_cache_tokens(96).load().unwrap();
-    let replies: Vec<_> = (0..count).map(|seed| crowded.submit(request(seed)).unwrap()).collect();
-    for (seed, reply) in (0..).zip(replies) {
-        let reply = reply.complete().unwrap();
+    for (seed, reply) in (0..).zip(together(&crowded, (0..count).map(request))) {
         assert_eq!(reply.tokens, complete(&alone, request(seed)).tokens);
         if seed % 4 > 0 {
             assert_eq!(reply.finish.reason, FinishReason::Stop);

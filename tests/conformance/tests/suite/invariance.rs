@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use lockstep::{Completion, Device, Engine, EngineBuilder, Request, Sampling};
+use lockstep::{Device, EngineBuilder, Request, Sampling};
 use lockstep_conformance::{
     plan::{Plan, Workload},
     run,
@@ -11,17 +11,12 @@ use lockstep_core::{Choice, Draw, Graph, KvFormat, Limits, Outcome, TokenId};
 use lockstep_cpu::Cpu;
 use lockstep_models::{Model, Precision};
 
-use crate::{CUDA, MIXED, TINY_MODELS, WGPU, answers::cases, cuda, fixture, gpu, smollm2, tiny};
+use crate::{CUDA, MIXED, TINY_MODELS, WGPU, answers::cases, cuda, fixture, gpu, smollm2, tiny, together};
 
 fn sampled(prompt: &[u32]) -> Request {
     let mut sampling = Sampling::default();
     (sampling.top_p, sampling.repetition_penalty, sampling.frequency_penalty) = (Some(0.95), Some(1.1), Some(0.1));
     Request::tokens(prompt.to_vec()).sampling(sampling).seed(7).max_tokens(12).ignore_eos(true).logprobs(2).logits(true)
-}
-
-fn together(engine: &Engine, requests: impl IntoIterator<Item = Request>) -> Vec<Completion> {
-    let replies: Vec<_> = requests.into_iter().map(|request| engine.submit(request).unwrap()).collect();
-    replies.into_iter().map(|reply| reply.complete().unwrap()).collect()
 }
 
 /// Chunks of 1, 7, 64 and the whole prompt, alone and among other requests.

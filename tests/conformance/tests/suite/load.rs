@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use lockstep::{
     Completion, Device, Engine, EngineBuilder, ErrorKind, Event, FinishReason, KvCacheDtype, Request, Sampling,
-    Scheduler, Token,
+    Scheduler,
 };
 use tempfile::TempDir;
 
-use crate::{CUDA, MIXED, WGPU, smollm2, tiny};
+use crate::{CUDA, MIXED, WGPU, smollm2, tiny, tokens_together};
 
 /// Every other request has penalties, which depend on the token that is still on the device.
 fn request(index: u32, prompt: usize, reply: usize) -> Request {
@@ -28,11 +28,6 @@ fn request(index: u32, prompt: usize, reply: usize) -> Request {
 
 fn complete(engine: &Engine, request: Request) -> Completion {
     engine.submit(request).unwrap().complete().unwrap()
-}
-
-fn together(engine: &Engine, requests: &[Request]) -> Vec<Vec<Token>> {
-    let replies: Vec<_> = requests.iter().map(|request| engine.submit(request.clone()).unwrap()).collect();
-    replies.into_iter().map(|reply| reply.complete().unwrap().tokens).collect()
 }
 
 fn plain(builder: EngineBuilder) -> Engine {
@@ -66,10 +61,10 @@ fn a_crowd_changes_no_bit_of_quantised_weights_and_cache_on_cuda() {
 /// The pool holds four requests at their full length, and admits more while they are short.
 fn check_crowd(builder: impl Fn() -> EngineBuilder, requests: u32, variants: &[Variant<'_>]) {
     let requests: Vec<_> = (0..requests).map(|index| request(index, 24, 40)).collect();
-    let expected = together(&plain(builder()), &requests);
+    let expected = tokens_together(&plain(builder()), requests.clone());
     for (name, vary) in variants {
         let engine = vary(builder().kv_cache_tokens(4 * 64)).load().unwrap();
-        assert!(together(&engine, &requests) == expected, "{name}");
+        assert!(tokens_together(&engine, requests.clone()) == expected, "{name}");
         let stats = engine.stats();
         assert!(stats.preemptions > 0 && (stats.swapped_in_tokens > 0) == name.contains("swap"), "{name}: {stats:?}");
         assert_eq!((stats.running, stats.waiting, stats.kv_cache_tokens_used), (0, 0, 0), "{name}");

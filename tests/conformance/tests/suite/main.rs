@@ -25,7 +25,7 @@ mod speculation;
 
 use std::path::PathBuf;
 
-use lockstep::{Device, Engine, EngineBuilder};
+use lockstep::{Completion, Device, Engine, EngineBuilder, Request, Token};
 
 const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const TINY_MODELS: [&str; 4] = ["llama", "llama-linear", "llama-llama3-sharded", "llama-yarn-biased"];
@@ -48,6 +48,15 @@ fn tiny(name: &str, device: Device) -> EngineBuilder {
 
 fn smollm2(device: Device) -> EngineBuilder {
     Engine::builder(SMOLLM2).device(device).kv_cache_tokens(2048)
+}
+
+/// The requests arrive at one moment, so whether they crowd each other does not depend on this thread's timing.
+fn together(engine: &Engine, requests: impl IntoIterator<Item = Request>) -> Vec<Completion> {
+    engine.submit_all(requests).unwrap().into_iter().map(|reply| reply.complete().unwrap()).collect()
+}
+
+fn tokens_together(engine: &Engine, requests: impl IntoIterator<Item = Request>) -> Vec<Vec<Token>> {
+    together(engine, requests).into_iter().map(|reply| reply.tokens).collect()
 }
 
 fn gpu() -> lockstep_wgpu::Gpu {

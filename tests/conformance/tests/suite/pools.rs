@@ -1,8 +1,8 @@
 //! What the pools of window and recurrent layers do for requests. None of it changes a bit of a reply.
 
-use lockstep::{Completion, Device, Engine, EngineBuilder, Message, Request, Token};
+use lockstep::{Completion, Device, Engine, EngineBuilder, Message, Request};
 
-use crate::fixture;
+use crate::{fixture, tokens_together};
 
 fn model(name: &str) -> EngineBuilder {
     Engine::builder(fixture(&format!("families/{name}"))).device(Device::Cpu)
@@ -24,11 +24,8 @@ fn complete(engine: &Engine, request: Request) -> Completion {
 /// Each prompt is within one page, so it starts with one state, and needs a second when its reply leaves that page.
 #[test]
 fn running_out_of_recurrent_states_preempts() {
-    let replies = |engine: &Engine| -> Vec<Vec<Token>> {
-        let started: Vec<_> = (0..5).map(|seed| engine.submit(sampled(prompt(seed, 10), 40)).unwrap()).collect();
-        started.into_iter().map(|reply| reply.complete().unwrap().tokens).collect()
-    };
-    let builder = || model("qwen3_5").kv_cache_tokens(4096).admission_window(std::time::Duration::from_secs(1));
+    let replies = |engine: &Engine| tokens_together(engine, (0..5).map(|seed| sampled(prompt(seed, 10), 40)));
+    let builder = || model("qwen3_5").kv_cache_tokens(4096);
     let roomy = builder().recurrent_states(32).load().unwrap();
     let expected = replies(&roomy);
     assert_eq!(roomy.stats().preemptions, 0);

@@ -6,7 +6,7 @@ use lockstep::{Completion, Device, Engine, ErrorKind, Event, FinishReason, Messa
 use safetensors::SafeTensors;
 use tempfile::TempDir;
 
-use crate::{CUDA, WGPU, fixture, smollm2, tiny};
+use crate::{CUDA, WGPU, fixture, smollm2, tiny, together};
 
 const EOS: u32 = 1;
 
@@ -120,6 +120,34 @@ fn a_bad_request_names_its_field() {
     assert_eq!((huge.kind(), huge.field()), (ErrorKind::ContextLengthExceeded, Some("messages")));
 }
 
+/// An encoder takes all that is waiting, so its batches show what arrived at once.
+#[test]
+fn requests_that_are_submitted_together_share_their_first_step() {
+    let engine = tiny("encoders/t5", Device::Cpu).encoder_batch_tokens(512).max_num_seqs(64).load().unwrap();
+    let request = |index: u32| Request::tokens([5, 6 + index]).seed(index.into()).max_tokens(2).logits(true);
+    let replies = together(&engine, (0..64).map(request));
+    assert_eq!((engine.stats().encoder_batches, engine.stats().encoded_inputs), (1, 64));
+    assert!((0..).zip(replies).all(|(index, reply)| reply.tokens == complete(&engine, request(index)).tokens));
+}
+
+#[test]
+fn one_refusal_among_several_requests_queues_none() {
+    let engine = tiny("llama", Device::Cpu).max_num_seqs(1).max_queued_requests(2).load().unwrap();
+    let cases = [
+        (vec![fox(), fox().temperature(-1.0)], "temperature", "in requests[1], "),
+        (vec![fox(), fox(), Request::text_batch(["a", "b"])], "prompt", "in requests[2], "),
+        (vec![], "prompt", "from 1 to 2048"),
+        (vec![fox(); 2049], "prompt", "from 1 to 2048"),
+    ];
+    for (requests, field, expected) in cases {
+        let error = engine.submit_all(requests).unwrap_err();
+        assert!(error.field() == Some(field) && error.to_string().contains(expected), "{error}");
+    }
+    // More than the queue's room, which only an empty queue takes.
+    let replies = together(&engine, vec![fox(); 5]);
+    assert_eq!(engine.stats().generated_tokens, replies.iter().map(|reply| reply.tokens.len() as u64).sum::<u64>());
+}
+
 #[test]
 fn cancelled_and_dropped_replies_free_their_place() {
     let engine = smollm2(Device::Cpu).max_num_seqs(1).load().unwrap();
@@ -158,7 +186,7 @@ fn check_nan_stays_in_its_request(device: Device) {
     let engine = Engine::builder(folder.path()).device(device).kv_cache_tokens(128).load().unwrap();
     let sound = || fox().logit_bias([(CURSED, -100.0)]).logits(true);
     let expected = complete(&engine, sound());
-    let [beside, cursed] = [sound(), Request::tokens([CURSED; 70])].map(|request| engine.submit(request).unwrap());
+    let [beside, cursed] = engine.submit_all([sound(), Request::tokens([CURSED; 70])]).unwrap().try_into().unwrap();
     assert_eq!(cursed.complete().unwrap_err().kind(), ErrorKind::NotFinite);
     assert!(beside.complete().unwrap() == expected && complete(&engine, sound()) == expected);
 }
