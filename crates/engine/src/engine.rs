@@ -6,8 +6,9 @@ use lockstep_core::adapter::Adapter;
 use lockstep_text::Decoder;
 
 use crate::{
-    DeviceInfo, EngineBuilder, Error, KvCacheDtype, Replay, Reply, Request, Sampling, Scheduler, Speculative, Stats,
-    prepare::{Prepared, Preparer, reply_count},
+    DeviceInfo, EngineBuilder, Error, ErrorKind, KvCacheDtype, Replay, Reply, Request, Sampling, Scheduler,
+    Speculative, Stats,
+    prepare::{MAX_REPLIES, Prepared, Preparer, reply_count},
     queue::{Place, Queue},
     stream::{Extent, Stream},
     work::Work,
@@ -93,11 +94,17 @@ impl Engine {
         Ok(self.submit_choices(alone(request)?, 1)?.remove(0))
     }
 
-    /// The same for 1 to 2,048 requests, which reach the scheduler at one moment, however long each takes to check.
-    /// If any is refused, none is queued.
+    /// Checks up to 2,048 requests of one prompt each, on this thread, and queues them at one moment. If any is
+    /// refused, or the queue has no room for them all or their images, none is queued.
+    ///
+    /// The replies are in the same order, and each ends or fails by itself. Timeouts count from the call.
     pub fn submit_all(&self, requests: impl IntoIterator<Item = Request>) -> Result<Vec<Reply>, Error> {
-        let (requests, arrival): (Vec<_>, _) = (requests.into_iter().collect(), self.worker.now());
-        let places = self.queue.take(reply_count(requests.len(), 1)?)?;
+        let (arrival, requests) = (self.worker.now(), Vec::from_iter(requests.into_iter().take(MAX_REPLIES + 1)));
+        if requests.len() > MAX_REPLIES {
+            let message = format!("there are over {MAX_REPLIES} requests; submit them in parts");
+            return Err(Error::new(ErrorKind::InvalidRequest, message));
+        }
+        let places = self.queue.take(requests.len())?;
         let mut prepared = Vec::new();
         for (index, request) in requests.into_iter().enumerate() {
             let one = alone(request).and_then(|request| self.preparer.prepare(request, 1, arrival));
@@ -106,10 +113,10 @@ impl Engine {
         self.start(prepared, places, arrival)
     }
 
-    /// Queues `n` replies to each prompt of a request, from 1 to 128, that share the prompt's work and memory. Those to
-    /// the first prompt come first, and there may be 2,048 in all.
+    /// Queues `n` replies, from 1 to 128, to each prompt of a request. They share their prompt's work and memory. Those
+    /// to the first prompt come first, and there may be 2,048 in all.
     ///
-    /// Each has the seed of the one before plus one, and is what its prompt would get alone with that seed.
+    /// A prompt's replies have consecutive seeds, and each is what the prompt would get alone with that seed.
     pub fn submit_choices(&self, request: Request, n: usize) -> Result<Vec<Reply>, Error> {
         let arrival = self.worker.now();
         let places = self.queue.take(reply_count(request.prompt.count(), n)?)?;

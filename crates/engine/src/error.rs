@@ -68,6 +68,11 @@ impl Error {
         Error { message: format!("in {part}, {}", self.message), ..self }
     }
 
+    /// Says which of a `list` of `count` is at fault, unless it is the only one.
+    pub(crate) fn among(self, list: &str, index: usize, count: usize) -> Self {
+        if count == 1 { self } else { self.within(format_args!("{list}[{index}]")) }
+    }
+
     /// The same fault, in the engine's defaults for requests.
     pub(crate) fn in_settings(self) -> Self {
         Error { kind: ErrorKind::InvalidSettings, ..self }

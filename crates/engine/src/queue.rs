@@ -25,10 +25,10 @@ impl Queue {
 
     /// All or none. An empty queue takes any number, since waiting would never make more room.
     pub fn take(self: &Arc<Self>, count: usize) -> Result<Vec<Place>, Error> {
-        let more = |taken: usize| Some(taken + count).filter(|&total| taken == 0 || total <= self.places);
+        let more = |taken: usize| Some(taken + count).filter(|&total| taken == 0 || count == 0 || total <= self.places);
         self.taken.fetch_update(Relaxed, Relaxed, more).map_err(|taken| {
             let message = format!(
-                "the queue is full, with {taken} requests unfinished and room for {}; try again shortly",
+                "the queue is full, with {taken} of its {} places taken and {count} more needed; try again shortly",
                 self.places
             );
             Error::new(ErrorKind::Overloaded, message)

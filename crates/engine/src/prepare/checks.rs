@@ -15,7 +15,7 @@ const MAX_STOP_STRINGS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
 const MAX_SALT_BYTES: usize = 1024;
 const MAX_CHOICES: usize = 128;
-const MAX_REPLIES: usize = 2048;
+pub(crate) const MAX_REPLIES: usize = 2048;
 const MAX_FORMAT_BYTES: usize = 256 << 10;
 const MAX_TOOLS: usize = 512;
 const MAX_TOOL_BYTES: usize = 1 << 20;
@@ -29,13 +29,11 @@ pub(crate) fn reply_count(prompts: usize, n: usize) -> Result<usize, Error> {
         return Err(Error::invalid("n", format!("n is {n}, and must be from 1 to {MAX_CHOICES}")));
     }
     Some(prompts * n).filter(|replies| (1..=MAX_REPLIES).contains(replies)).ok_or_else(|| {
-        Error::invalid(
-            "prompt",
-            format!(
-                "{prompts} prompts with n = {n} make {} replies, and there must be from 1 to {MAX_REPLIES}",
-                prompts * n
-            ),
-        )
+        let count = match n {
+            1 => format!("there are {prompts} prompts"),
+            _ => format!("{prompts} prompts with n = {n} make {} replies", prompts * n),
+        };
+        Error::invalid("prompt", format!("{count}, and there must be from 1 to {MAX_REPLIES}"))
     })
 }
 

@@ -134,12 +134,8 @@ impl Preparer {
             Ok(Prepared { job, prompt: ids.into(), pooling: Some(embedder.pooling), choices })
         };
         let prompts = self.tokenize(prompt, &options, admit)?.prompts;
-        let is_alone = prompts.len() == 1;
-        let placed = |error: Error, index| if is_alone { error } else { error.within(format_args!("input[{index}]")) };
-        prompts
-            .into_iter()
-            .enumerate()
-            .map(|(index, ids)| prepared(ids).map_err(|error| placed(error, index)))
-            .collect()
+        let count = prompts.len();
+        let placed = |(index, ids)| prepared(ids).map_err(|error: Error| error.among("input", index, count));
+        prompts.into_iter().enumerate().map(placed).collect()
     }
 }

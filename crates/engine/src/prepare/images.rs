@@ -136,7 +136,8 @@ impl Preparer {
             return Ok(Arc::default());
         };
         let bytes = |Placed { media, layout, .. }: &Placed| 3 * layout.size.area() * media.frames.len();
-        let crowded = |_| Error::new(ErrorKind::Overloaded, "too many images are waiting; try again shortly");
+        let crowded =
+            |_| Error::new(ErrorKind::Overloaded, "too many images are waiting; send fewer, or try again shortly");
         let room: Arc<[Place]> =
             self.inputs.held.take(media.iter().map(bytes).sum::<usize>().div_ceil(1 << 20)).map_err(crowded)?.into();
         let (mut inputs, mut number) = (Vec::new(), 0);

@@ -12,8 +12,8 @@ mod replay;
 use std::{sync::Arc, time::Duration};
 
 use chat::Turn;
-pub(crate) use checks::reply_count;
 use checks::top_count;
+pub(crate) use checks::{MAX_REPLIES, reply_count};
 pub(crate) use encoded::Inputs;
 use images::Placed;
 use lockstep_core::{
@@ -91,12 +91,15 @@ impl Preparer {
         let Tokenized { prompts, turn, media } =
             self.tokenize(prompt, &options, |text| self.check_bytes(field, text))?;
         let tokens = n * prompts.iter().map(Vec::len).sum::<usize>();
-        for ids in &prompts {
+        let mut check = |ids: &[u32]| {
             job.prompt = self.places(self.known(field, ids)?, &opening)?;
             job.check(self.context).map_err(|refusal| match refusal {
                 Refusal::EmptyPrompt => empty(field),
                 Refusal::PromptTooLong => self.too_long(field, ids.len().to_string()),
-            })?;
+            })
+        };
+        for (index, ids) in prompts.iter().enumerate() {
+            check(ids).map_err(|error| error.among("prompt", index, prompts.len()))?;
         }
         if tokens > MAX_BATCH_TOKENS {
             return Err(Error::invalid(

@@ -136,13 +136,16 @@ fn one_refusal_among_several_requests_queues_none() {
     let cases = [
         (vec![fox(), fox().temperature(-1.0)], "temperature", "in requests[1], "),
         (vec![fox(), fox(), Request::text_batch(["a", "b"])], "prompt", "in requests[2], "),
-        (vec![], "prompt", "from 1 to 2048"),
-        (vec![fox(); 2049], "prompt", "from 1 to 2048"),
     ];
     for (requests, field, expected) in cases {
         let error = engine.submit_all(requests).unwrap_err();
         assert!(error.field() == Some(field) && error.to_string().contains(expected), "{error}");
     }
+    assert!(engine.submit_all(std::iter::repeat(fox())).unwrap_err().to_string().contains("over 2048 requests"));
+    assert!(engine.submit_all([]).unwrap().is_empty());
+    let batch = engine.submit_choices(Request::token_batch([vec![5], vec![], vec![6]]), 1).unwrap_err();
+    assert!(batch.to_string().starts_with("in prompt[1], "), "{batch}");
+
     // More than the queue's room, which only an empty queue takes.
     let replies = together(&engine, vec![fox(); 5]);
     assert_eq!(engine.stats().generated_tokens, replies.iter().map(|reply| reply.tokens.len() as u64).sum::<u64>());
