@@ -96,6 +96,11 @@ impl Models {
         if let Status::Ready(engine) = &self.status { Some(engine) } else { None }
     }
 
+    #[cfg(test)]
+    pub fn is_listing(&self) -> bool {
+        self.listing_devices.is_some() || self.listing_cache.is_some() || self.listing_elsewhere.is_some()
+    }
+
     /// Where a model would be loaded.
     pub fn device(&self) -> Option<&DeviceInfo> {
         self.devices.as_ref()?.usable.iter().find(|info| self.device == Device::Auto || info.device == self.device)

@@ -224,6 +224,7 @@ fn a_message_is_copied_and_every_screen_comes_to_rest_with_its_controls_named() 
     ] {
         window.app().preferences.port = 0;
         window.click(place);
+        window.until(|state| !state.models.is_listing());
         window.run_steps(8);
         // This fails on a control with no name.
         window.run();

@@ -40,7 +40,8 @@ fn first_run() {
     let Some(folder) = child_folder() else { return };
     let (mut window, offer) = (Window::open(&folder, None), &CATALOG[0]);
     assert!(window.shows("Welcome") && window.shows("271 MB download") && window.shows("Fits this computer"));
-    window.click("Download: SmolLM2 135M");
+    window.control("Download: SmolLM2 135M").click_accesskit();
+    window.step();
     let start = std::time::Instant::now();
     // Frames are slow beside a fast mirror, so this watches without drawing any.
     while window.app().models.downloads.get(offer.id).is_none_or(|download| download.progress().done < 5 << 20) {

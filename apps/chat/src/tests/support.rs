@@ -81,7 +81,7 @@ impl Window {
 
     /// The last with this name.
     #[track_caller]
-    fn control<'a>(&'a self, name: &'a str) -> Node<'a> {
+    pub fn control<'a>(&'a self, name: &'a str) -> Node<'a> {
         self.get_all_by_label(name).rfind(|node| node.accesskit_node().role() != Role::Label).unwrap()
     }
 

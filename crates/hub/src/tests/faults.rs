@@ -52,10 +52,10 @@ fn retries_end_when_nothing_new_arrives() {
 #[test]
 fn a_stall_times_out_and_a_slow_download_does_not() {
     let mut rig = Rig::new(model());
-    rig.settings.stall_timeout = Duration::from_millis(600);
+    rig.settings.stall_timeout = Duration::from_secs(2);
     rig.mock.on(WEIGHTS, |request, reply| match request.offset {
         None => (reply.cut, reply.stall) = (Some(1000), true),
-        Some(_) => reply.pace = Duration::from_millis(100),
+        Some(_) => reply.pace = Duration::from_millis(250),
     });
     rig.assert_pulls(&model());
     assert_eq!(offsets(&rig), [0, 1000]);

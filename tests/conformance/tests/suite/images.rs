@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::{
     CUDA, WGPU,
     encoders::{Answer, IN_BF16, USUAL, cases, complete, model},
-    fixture, tiny,
+    fixture, tiny, tokens_together,
 };
 
 const READERS: [&str; 2] = ["idefics3", "qwen3_5"];
@@ -162,8 +162,7 @@ fn smolvlm_agrees_with_transformers_and_a_repeated_image_is_not_encoded_again() 
 fn replies(engine: &Engine, name: &str, count: usize) -> Vec<Vec<Token>> {
     let sampled = |case: &Case| case.request().temperature(0.9).seed(5).max_tokens(30).ignore_eos(true).logits(true);
     let requests: Vec<_> = cases::<Case>(&format!("encoders/{name}")).iter().rev().take(count).map(sampled).collect();
-    let started: Vec<_> = requests.into_iter().map(|request| engine.submit(request).unwrap()).collect();
-    started.into_iter().map(|reply| reply.complete().unwrap().tokens).collect()
+    tokens_together(engine, requests)
 }
 
 #[test]
@@ -211,13 +210,9 @@ fn about(message: Message) -> Request {
 
 #[test]
 fn images_that_arrive_together_are_one_batch() {
-    let engine = model("qwen3_5", Device::Cpu)
-        .admission_window(std::time::Duration::from_secs(10))
-        .max_num_seqs(3)
-        .load()
-        .unwrap();
+    let engine = model("qwen3_5", Device::Cpu).load().unwrap();
     let requests = ["wide.png", "square.webp", "wide.png"].map(|name| about(Message::user("").with_image(image(name))));
-    for reply in requests.map(|request| engine.submit(request).unwrap()) {
+    for reply in engine.submit_all(requests).unwrap() {
         assert!(reply.map(Result::unwrap).any(|event| matches!(event, Event::Token(_))));
     }
     assert_eq!((engine.stats().encoder_batches, engine.stats().encoded_inputs), (1, 2));

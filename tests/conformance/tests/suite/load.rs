@@ -140,7 +140,12 @@ fn progress_rises_by_whole_pages_to_the_whole_prompt() {
 
 #[test]
 fn a_deadline_ends_queued_and_running_replies_and_keeps_their_text() {
-    let engine = smollm2(Device::Cpu).max_num_seqs(1).request_timeout(Duration::from_secs(3)).load().unwrap();
+    let engine = smollm2(Device::Cpu)
+        .kv_cache_tokens(8192)
+        .max_num_seqs(1)
+        .request_timeout(Duration::from_secs(3))
+        .load()
+        .unwrap();
     let endless = || Request::text("Once").temperature(0.0).logit_bias((0..17).map(|special| (special, -100.0)));
     let timeouts = [Duration::MAX, Duration::from_millis(1)];
     let [running, queued] = timeouts.map(|timeout| engine.submit(endless().timeout(timeout)).unwrap());

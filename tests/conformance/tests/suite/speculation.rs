@@ -5,7 +5,7 @@ use lockstep_core::{Choice, Draw, Limits, PageId, Pass, Pools, Position, Sequenc
 use lockstep_models::{Model, Precision};
 use serde::Deserialize;
 
-use crate::{CUDA, SMOLLM2, WGPU, cuda, fixture, gpu, read_fixture, smollm2, tiny};
+use crate::{CUDA, SMOLLM2, WGPU, cuda, fixture, gpu, read_fixture, smollm2, tiny, together};
 
 const HEADS: [&str; 2] = ["heads/qwen3_5", "heads/deepseek_v3"];
 
@@ -40,8 +40,7 @@ fn request(index: u32) -> Request {
 
 /// All at once, and then the first again, which finds its prompt and its reply in the cache.
 fn replies(engine: &Engine, count: u32) -> Vec<Completion> {
-    let started: Vec<_> = (0..count).map(|index| engine.submit(request(index)).unwrap()).collect();
-    let mut replies: Vec<_> = started.into_iter().map(|reply| reply.complete().unwrap()).collect();
+    let mut replies = together(engine, (0..count).map(request));
     let so_far = (0..36).map(|at| 40 + at % 5).chain(replies[0].tokens.iter().map(|token| token.id));
     let next = Request::tokens(so_far).temperature(0.0).max_tokens(4).logits(true);
     replies.push(engine.submit(next).unwrap().complete().unwrap());
