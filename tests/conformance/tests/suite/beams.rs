@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    CUDA, WGPU,
-    encoders::{Source, USUAL, cases, complete},
+    CUDA, WGPU, complete,
+    encoders::{Source, USUAL, cases},
     fixture, tiny,
 };
 

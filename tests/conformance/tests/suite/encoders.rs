@@ -2,16 +2,14 @@
 
 use std::ops::ControlFlow;
 
-use lockstep::{
-    Completion, Device, Engine, EngineBuilder, ErrorKind, KvCacheDtype, Quantization, Request, Speculative,
-};
+use lockstep::{Device, Engine, EngineBuilder, ErrorKind, KvCacheDtype, Quantization, Request, Speculative};
 use lockstep_conformance::{
     Bound, Subject, backends,
     replay::{Replay, Settings},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::{CUDA, WGPU, fixture, read_fixture, tiny};
+use crate::{CUDA, WGPU, complete, fixture, read_fixture, tiny};
 
 pub const USUAL: Bound = Bound { mean_error: 0.01 };
 pub const IN_BF16: Bound = Bound { mean_error: 0.03 };
@@ -81,10 +79,6 @@ struct Translation {
     #[serde(flatten)]
     answer: Answer,
     text: String,
-}
-
-pub fn complete(engine: &Engine, request: Request) -> Completion {
-    engine.submit(request).unwrap().complete().unwrap()
 }
 
 fn check_translations(engine: &Engine, cases: &[Translation], bound: Bound) {
@@ -192,18 +186,19 @@ fn each_conforms_and_has_the_cpus_bits_on_cuda() {
 #[test]
 fn chunks_preemption_and_swap_change_no_bit_and_a_source_is_encoded_once() {
     let source = |index: u32| (0..20 + 5 * index).map(|at| 5 + at * (index + 1) % 90).collect();
-    let request = Request::token_batch((0..4).map(source)).temperature(1.0).seed(3).max_tokens(40);
-    let together = |engine: &Engine| -> Vec<_> {
-        let replies = engine.submit_choices(request.clone().ignore_eos(true).logits(true), 2).unwrap();
+    let request =
+        Request::token_batch((0..4).map(source)).temperature(1.0).seed(3).max_tokens(40).ignore_eos(true).logits(true);
+    let choices = |engine: &Engine| -> Vec<_> {
+        let replies = engine.submit_choices(request.clone(), 2).unwrap();
         replies.into_iter().map(|reply| reply.complete().unwrap().tokens).collect()
     };
     let rounded = |builder: EngineBuilder| builder.quantization(Quantization::Q8_0).kv_cache_dtype(KvCacheDtype::Q8);
     for precision in [|builder| builder, rounded] {
         let t5 = || precision(model("t5_gated", Device::Cpu));
-        let expected = together(&t5().max_num_seqs(1).enable_prefix_caching(false).load().unwrap());
+        let expected = choices(&t5().max_num_seqs(1).enable_prefix_caching(false).load().unwrap());
         for (chunk, swap) in [(7, 0.0), (64, 0.01)] {
             let engine = t5().kv_cache_tokens(144).max_num_batched_tokens(chunk).swap_space(swap).load().unwrap();
-            assert!(together(&engine) == expected);
+            assert!(choices(&engine) == expected);
             assert!(engine.stats().preemptions > 0 && engine.stats().encoded_inputs == 4, "{:?}", engine.stats());
         }
     }

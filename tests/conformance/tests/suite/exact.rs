@@ -4,13 +4,13 @@
 
 use std::ops::ControlFlow;
 
-use lockstep::{Completion, Device, Engine, KvCacheDtype, Message, OutputFormat, Request, Sampling};
+use lockstep::{Device, KvCacheDtype, Message, OutputFormat, Request, Sampling};
 use lockstep_conformance::{
     Subject, backends,
     replay::{Replay, Settings},
 };
 
-use crate::{CUDA, MIXED, SMOLLM2, WGPU, fixture, tiny};
+use crate::{CUDA, MIXED, SMOLLM2, WGPU, complete, fixture, tiny};
 
 const BUILT_IN_HASH: &str = "8d6fa4d1c5493e12";
 const MIXED_HASH: &str = "b283cb3e880f0a00";
@@ -78,10 +78,6 @@ fn requests() -> [Request; 3] {
     let chat = Request::chat([Message::user("Name a colour")]);
     let digits = OutputFormat::regex("[0-9]{40}");
     [Request::text("The sea was").logit_bias([(9, 2.5)]), chat.clone().format(digits), chat].map(sampled)
-}
-
-fn complete(engine: &Engine, request: Request) -> Completion {
-    engine.submit(request).unwrap().complete().unwrap()
 }
 
 /// The device has other limits, and so other plans.

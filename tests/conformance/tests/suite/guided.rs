@@ -3,11 +3,11 @@
 
 use std::fs;
 
-use lockstep::{Completion, Device, Engine, ErrorKind, FinishReason, Message, OutputFormat, Request, Tool, ToolChoice};
+use lockstep::{Device, Engine, ErrorKind, FinishReason, Message, OutputFormat, Request, Tool, ToolChoice};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{fixture, requests::copy_of_llama, tiny, together};
+use crate::{complete, fixture, requests::copy_of_llama, tiny, together};
 
 /// Special tokens, in the three ids that the tiny tokenizer leaves free.
 const OPEN: u32 = 298;
@@ -48,10 +48,6 @@ fn ask(seed: u64) -> Request {
 
 fn with_tool(request: Request) -> Request {
     request.tools([Tool::new("plant").with_parameters(schema()), Tool::new("rest")])
-}
-
-fn complete(engine: &Engine, request: Request) -> Completion {
-    engine.submit(request).unwrap().complete().unwrap()
 }
 
 /// Guided and free replies share steps in a pool that cannot hold them all, and each is what it would be alone.

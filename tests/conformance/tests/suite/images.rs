@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    CUDA, WGPU,
-    encoders::{Answer, IN_BF16, USUAL, cases, complete, model},
+    CUDA, WGPU, complete,
+    encoders::{Answer, IN_BF16, USUAL, cases, model},
     fixture, tiny, tokens_together,
 };
 
@@ -161,8 +161,7 @@ fn smolvlm_agrees_with_transformers_and_a_repeated_image_is_not_encoded_again() 
 
 fn replies(engine: &Engine, name: &str, count: usize) -> Vec<Vec<Token>> {
     let sampled = |case: &Case| case.request().temperature(0.9).seed(5).max_tokens(30).ignore_eos(true).logits(true);
-    let requests: Vec<_> = cases::<Case>(&format!("encoders/{name}")).iter().rev().take(count).map(sampled).collect();
-    tokens_together(engine, requests)
+    tokens_together(engine, cases::<Case>(&format!("encoders/{name}")).iter().rev().take(count).map(sampled))
 }
 
 #[test]

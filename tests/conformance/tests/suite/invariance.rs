@@ -11,7 +11,7 @@ use lockstep_core::{Choice, Draw, Graph, KvFormat, Limits, Outcome, TokenId};
 use lockstep_cpu::Cpu;
 use lockstep_models::{Model, Precision};
 
-use crate::{CUDA, MIXED, TINY_MODELS, WGPU, answers::cases, cuda, fixture, gpu, smollm2, tiny, together};
+use crate::{CUDA, MIXED, TINY_MODELS, WGPU, answers::cases, complete, cuda, fixture, gpu, smollm2, tiny, together};
 
 fn sampled(prompt: &[u32]) -> Request {
     let mut sampling = Sampling::default();
@@ -22,11 +22,11 @@ fn sampled(prompt: &[u32]) -> Request {
 /// Chunks of 1, 7, 64 and the whole prompt, alone and among other requests.
 fn check_chunks(builder: impl Fn() -> EngineBuilder, prompt: &[u32]) {
     let subject = || sampled(prompt).prompt_logprobs(0);
-    let expected = together(&builder().max_num_batched_tokens(1024).load().unwrap(), [subject()]).remove(0);
+    let expected = complete(&builder().max_num_batched_tokens(1024).load().unwrap(), subject());
     assert_eq!((expected.scored_prompt.len(), expected.tokens.len()), (prompt.len() - 1, 12));
     for (chunk, threads) in [(1, 2), (7, 1), (64, 3), (1024, 2)] {
         let engine = builder().max_num_batched_tokens(chunk).threads(threads).load().unwrap();
-        assert!(together(&engine, [subject()])[0] == expected, "alone in chunks of {chunk}");
+        assert!(complete(&engine, subject()) == expected, "alone in chunks of {chunk}");
         let crowd = [sampled(&prompt[3..8]), sampled(prompt), subject(), sampled(&prompt[40..60])];
         let crowd = together(&engine, crowd);
         assert!(crowd[2] == expected && crowd[1].tokens == expected.tokens, "among others in chunks of {chunk}");

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use lockstep::{
-    Completion, Device, Engine, EngineBuilder, ErrorKind, Event, FinishReason, KvCacheDtype, Request, Sampling,
-    Scheduler,
+    Device, Engine, EngineBuilder, ErrorKind, Event, FinishReason, KvCacheDtype, Request, Sampling, Scheduler,
 };
 use tempfile::TempDir;
 
-use crate::{CUDA, MIXED, WGPU, smollm2, tiny, tokens_together};
+use crate::{CUDA, MIXED, WGPU, complete, smollm2, tiny, tokens_together};
 
 /// Every other request has penalties, which depend on the token that is still on the device.
 fn request(index: u32, prompt: usize, reply: usize) -> Request {
@@ -24,10 +23,6 @@ fn request(index: u32, prompt: usize, reply: usize) -> Request {
         .ignore_eos(true)
         .logprobs(2)
         .logits(true)
-}
-
-fn complete(engine: &Engine, request: Request) -> Completion {
-    engine.submit(request).unwrap().complete().unwrap()
 }
 
 fn plain(builder: EngineBuilder) -> Engine {

@@ -50,6 +50,10 @@ fn smollm2(device: Device) -> EngineBuilder {
     Engine::builder(SMOLLM2).device(device).kv_cache_tokens(2048)
 }
 
+fn complete(engine: &Engine, request: Request) -> Completion {
+    engine.submit(request).unwrap().complete().unwrap()
+}
+
 /// The requests arrive at one moment, so whether they crowd each other does not depend on this thread's timing.
 fn together(engine: &Engine, requests: impl IntoIterator<Item = Request>) -> Vec<Completion> {
     engine.submit_all(requests).unwrap().into_iter().map(|reply| reply.complete().unwrap()).collect()

@@ -1,8 +1,8 @@
 //! What the pools of window and recurrent layers do for requests. None of it changes a bit of a reply.
 
-use lockstep::{Completion, Device, Engine, EngineBuilder, Message, Request};
+use lockstep::{Device, Engine, EngineBuilder, Message, Request};
 
-use crate::{fixture, tokens_together};
+use crate::{complete, fixture, tokens_together};
 
 fn model(name: &str) -> EngineBuilder {
     Engine::builder(fixture(&format!("families/{name}"))).device(Device::Cpu)
@@ -15,10 +15,6 @@ fn sampled(request: Request, max_tokens: usize) -> Request {
 fn prompt(seed: u64, length: usize) -> Request {
     let mut random = fastrand::Rng::with_seed(seed);
     Request::tokens((0..length).map(|_| random.u32(20..300)))
-}
-
-fn complete(engine: &Engine, request: Request) -> Completion {
-    engine.submit(request).unwrap().complete().unwrap()
 }
 
 /// Each prompt is within one page, so it starts with one state, and needs a second when its reply leaves that page.

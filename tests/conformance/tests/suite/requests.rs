@@ -6,16 +6,12 @@ use lockstep::{Completion, Device, Engine, ErrorKind, Event, FinishReason, Messa
 use safetensors::SafeTensors;
 use tempfile::TempDir;
 
-use crate::{CUDA, WGPU, fixture, smollm2, tiny, together};
+use crate::{CUDA, WGPU, complete, fixture, smollm2, tiny, together};
 
 const EOS: u32 = 1;
 
 fn engine() -> Engine {
     tiny("llama", Device::Cpu).load().unwrap()
-}
-
-fn complete(engine: &Engine, request: Request) -> Completion {
-    engine.submit(request).unwrap().complete().unwrap()
 }
 
 fn ids(completion: &Completion) -> Vec<u32> {
